@@ -1,0 +1,22 @@
+"""Compatibility tests for ``torch.compile``. Importing this package does not import torch."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from compile_suite.authoring import scenario
+
+if TYPE_CHECKING:
+    from compile_suite.eager.optimizers import optimizer_configs
+    from compile_suite.execution.run import Run
+
+__all__ = ["Run", "optimizer_configs", "scenario"]
+
+_NEEDS_TORCH = {"Run": "compile_suite.execution.run", "optimizer_configs": "compile_suite.eager.optimizers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _NEEDS_TORCH:
+        return getattr(importlib.import_module(_NEEDS_TORCH[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,119 @@
+"""The ``compile-suite`` command. Each subcommand imports what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from compile_suite.model import Refusal
+from compile_suite.reporting.text import printable
+
+_PYTEST_COMMANDS = ("run", "list", "lint", "compare")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="compile-suite",
+        description="Compatibility tests for torch.compile.",
+        epilog="Exit status: 0 is green, 1 is red, 2 is a wrong call or an unusable environment.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, text: str, usage: str = "") -> argparse.ArgumentParser:
+        usage = usage and f"compile-suite {name} {usage}"
+        sub = commands.add_parser(name, help=text, description=text, usage=usage or None, allow_abbrev=False)
+        sub.set_defaults(module=module)
+        return sub
+
+    def running(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--mode", help="comma-separated: eager, dynamo, aot, inductor, fake, MODULE:FUNCTION")
+        sub.add_argument("--device", help="comma-separated (default: cpu)")
+        sub.add_argument("--json", metavar="FILE", help="write the results here")
+        sub.add_argument("--timeout", metavar="SECONDS", help="the deadline of each run of a cell (default: 300)")
+        sub.add_argument("--cold", action="store_true", help="neither read nor write the kernel cache")
+        importing(sub)
+
+    def importing(sub: argparse.ArgumentParser) -> None:
+        text = "import this first, as an out-of-tree device may need"
+        sub.add_argument("--import", dest="imports", metavar="MODULE", action="append", default=[], help=text)
+
+    def baselines(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--baselines", metavar="DIR", help="your baselines (default: baselines in the project)")
+
+    paths = "[PATH ...] [options] [pytest's arguments]"
+    run = command("run", "scenarios", "run the built-in catalog, or the scenarios under PATH", paths)
+    running(run)
+    baselines(run)
+    run.add_argument("--tier", help="comma-separated: default, full (which includes default), large")
+    run.add_argument("--shard", metavar="I/N", help="run the I-th of N equal parts")
+    run.add_argument("--scenario", metavar="PATTERN", action="append", default=[], help="only these, in any tier")
+
+    check = command("check", "check", "check one model or function, with no test file")
+    check.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="it returns (callable, args)")
+    running(check)
+    check.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
+    check.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
+    check.add_argument("--strict", action="store_true", help="strides and the sign of zero must agree too")
+    check.add_argument("-n", "--workers", metavar="N", help="targets to check at once (default: one a core)")
+
+    report = command("report", "results", "merge results files into one matrix")
+    report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
+    report.add_argument("--html", metavar="FILE", type=Path, help="write a self-contained page")
+    report.add_argument("--markdown", metavar="FILE", type=Path, help="write a summary for a CI job")
+
+    diff = command("diff", "results", "say what changed between two runs; exit 1 if anything got worse")
+    diff.add_argument("old", metavar="OLD", type=Path)
+    diff.add_argument("new", metavar="NEW", type=Path)
+
+    usage = "--old TORCH --new TORCH [--with REQUIREMENT] [the arguments of run]"
+    compare = command("compare", "compare", "run scenarios on two torch releases, and print the diff", usage)
+    for side in ("--old", "--new"):
+        compare.add_argument(side, required=True, metavar="TORCH", help="a release such as 2.13.0, or a Python")
+    text = "also install this beside a release, such as . for your project"
+    compare.add_argument("--with", dest="extras", metavar="REQUIREMENT", action="append", default=[], help=text)
+
+    repro = command("repro", "results", "write a standalone script and a report draft for each failing cell")
+    repro.add_argument("results", metavar="RESULTS", type=Path)
+    repro.add_argument("--out", required=True, metavar="DIR", type=Path)
+    repro.add_argument("--bisect", action="store_true", help="name the part of Inductor that is at fault")
+
+    accept = command("accept", "results", "write baselines from a run made elsewhere")
+    accept.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
+    baselines(accept)
+
+    baselines(command("lint", "scenarios", "find baselines and xfails whose scenario is gone", paths))
+    listing = command("list", "scenarios", "list the catalog, or the scenarios under PATH", paths)
+    listing.add_argument("--tier", help="comma-separated (default: all)")
+    listing.add_argument("--markdown", action="store_true", help="print the catalog's docs page")
+
+    doctor = command("doctor", "doctor", "show what this machine can run")
+    doctor.add_argument("--device", help="comma-separated; exit 2 unless these work")
+    importing(doctor)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments, arguments_for_pytest = parser.parse_known_args(argv)
+    if arguments_for_pytest and arguments.command not in _PYTEST_COMMANDS:
+        parser.error(f"unrecognized arguments: {' '.join(arguments_for_pytest)}")
+    arguments.rest = arguments_for_pytest
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        module = importlib.import_module(f"compile_suite.cli.{arguments.module}")
+        return int(getattr(module, f"{arguments.command}_command")(arguments))
+    except Refusal as refusal:
+        print(printable(f"compile-suite: {refusal}"), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("compile-suite: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

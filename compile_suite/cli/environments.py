@@ -1,0 +1,47 @@
+"""Virtual environments that hold one torch release each. Standard library only, since tox starts it bare."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+from compile_suite.model import Refusal
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def ensure(folder: Path, requirements: list[str], stamp: str = "") -> Path:
+    """The Python of an environment with these requirements. Of several callers, one installs and the rest wait."""
+    python, installed = folder / "bin" / "python", folder / "installed.txt"
+    wanted = "\n".join([*requirements, stamp])
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (python.exists() and installed.exists() and wanted in installed.read_text().split("\0")):
+            print(f"installing {' '.join(requirements)} into {folder}", flush=True)
+            if not (folder / "bin" / "pip").exists():
+                venv.create(folder, with_pip=True, symlinks=True)
+            if subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=False).returncode:
+                raise Refusal(f"pip could not install {' '.join(requirements)}")
+            with installed.open("a") as record:
+                record.write(f"\0{wanted}\0")
+    return python
+
+
+def run_with(python: str | Path, arguments: list[str]) -> int:
+    """Run this copy of the command under another Python, which need not have it installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        # The package's own parent could be a site-packages with another torch in it.
+        Path(folder, _PACKAGE.name).symlink_to(_PACKAGE)
+        path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        sys.stdout.flush()
+        try:
+            command = [python, "-m", _PACKAGE.name, *arguments]
+            return subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=False).returncode
+        except OSError as error:
+            raise Refusal(f"cannot run {python}: {error.strerror}") from None

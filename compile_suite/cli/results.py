@@ -1,0 +1,105 @@
+"""The subcommands that start from results files: ``report``, ``diff``, ``repro`` and ``accept``."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from compile_suite.model import Refusal
+from compile_suite.model.files import write_atomically
+from compile_suite.model.options import project_root
+from compile_suite.model.result import first_failing_modes
+from compile_suite.reporting.diff import WORSE, changes, render_diff
+from compile_suite.reporting.html import render_html
+from compile_suite.reporting.markdown import render_markdown
+from compile_suite.reporting.merge import Merged, merge
+from compile_suite.reporting.terminal import red_cells, summary
+from compile_suite.reporting.text import plural, printable
+
+
+def _read(*paths: Path) -> Merged:
+    merged = merge(paths)
+    if not merged.cells:
+        raise Refusal(f"there is no cell in {', '.join(map(str, paths))}")
+    return merged
+
+
+def _warn(gaps: list[str]) -> None:
+    for gap in gaps:
+        print(printable(f"warning: {gap}"))
+
+
+def report_command(arguments: argparse.Namespace) -> int:
+    merged = _read(*arguments.results)
+    outputs = [
+        (path, render)
+        for path, render in ((arguments.html, render_html), (arguments.markdown, render_markdown))
+        if path
+    ]
+    for path, _ in outputs:
+        if path.resolve() in map(Path.resolve, arguments.results):
+            raise Refusal(f"{path} is one of the results files, and would be overwritten")
+    print(summary(merged.cells), end="\n\n")
+    _warn(merged.gaps)
+    for path, render in outputs:
+        write_atomically(path, render(merged))
+        print(f"wrote {path.absolute()}")
+    return 0 if merged.green else 1
+
+
+def diff_files(old_file: Path, new_file: Path) -> int:
+    old, new = _read(old_file), _read(new_file)
+    found = changes(old.cells, new.cells)
+    print(render_diff(old.cells, new.cells, found))
+    _warn(old.gaps + new.gaps)
+    return 1 if any(change.category in WORSE for change in found) else 0
+
+
+def diff_command(arguments: argparse.Namespace) -> int:
+    return diff_files(arguments.old, arguments.new)
+
+
+def repro_command(arguments: argparse.Namespace) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from compile_suite.reporting.repro import write_repro
+
+    cells = _read(arguments.results).cells
+    first = first_failing_modes(cells)
+    failing = [cell for cell in cells if cell.outcome.fails]
+    for cell in cells:
+        if not cell.outcome.fails and (not cell.ok or cell.xfail):
+            print(
+                printable(
+                    f"{cell.scenario} [{cell.mode}]: no script, since '{cell.outcome}' is no difference from eager"
+                )
+            )
+    confirmed = 0
+    with ThreadPoolExecutor(max(1, min(4, os.cpu_count() or 1))) as pool:
+        try:
+            for repro in pool.map(lambda c: write_repro(c, first[c.key[:3]], arguments.out, arguments.bisect), failing):
+                confirmed += repro.confirmed
+                print(printable(f"{repro.result.scenario} [{repro.result.mode}]: {repro.remark}"), flush=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    print(f"{confirmed} of {plural(len(failing), 'failing cell')} confirmed by a standalone script")
+    return 0 if confirmed == len(failing) else 1
+
+
+def accept_command(arguments: argparse.Namespace) -> int:
+    from compile_suite.expectations.verdict import Judge
+
+    cells = [cell for cell in _read(*arguments.results).cells if cell.source != "check"]
+    if not cells:
+        raise Refusal("these results come from 'check', which has no baselines")
+    judge = Judge(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines"), accepting=True)
+    for cell in cells:
+        judge.judge(cell)
+    changed = judge.write_baselines()
+    print(
+        printable("\n".join([*red_cells(cells), f"{plural(len(changed), 'file')} changed in {judge.baselines.folder}"]))
+    )
+    if red := sum(not cell.ok for cell in cells):
+        print(f"{plural(red, 'red cell')} not accepted: a baseline never excuses a failure")
+    return 1 if red else 0

@@ -1,0 +1,1 @@
+"""Snapshots of what a caller can observe, and the differences between two."""

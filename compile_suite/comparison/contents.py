@@ -1,0 +1,140 @@
+"""What is inside a Python object. Each part is named by an expression that evaluates to it."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import inspect
+import io
+import logging
+import re
+import types
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+_LITERALS = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
+_MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}
+# Dynamo leaves these on the objects that it traces.
+_COMPILER_ATTRIBUTE = re.compile(r"_+(torch)?dynamo|_is_torch_compile|_compiled_call_impl|__weakref__|__dict__")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
+
+
+@dataclass
+class Contents:
+    facts: dict[str, object] = field(default_factory=dict)
+    parts: list[tuple[str, Any]] = field(default_factory=list)
+    uncompared: str = ""
+
+
+def is_immutable(value: object) -> bool:
+    """Whether identity tells a caller nothing."""
+    atoms = (*_LITERALS, float, complex, tuple, frozenset, enum.Enum, type, range, slice, types.ModuleType)
+    return isinstance(value, atoms) or inspect.isroutine(value) or type(value).__module__ == "numpy"
+
+
+def contents_of(value: Any, path: str) -> Contents:
+    if isinstance(value, (*_LITERALS, enum.Enum, bytearray, range)):
+        return Contents({"value": hex(value) if isinstance(value, int) and abs(value) > 2**256 else repr(value)})
+    if isinstance(value, complex):
+        return Contents(parts=[(f"{path}.real", value.real), (f"{path}.imag", value.imag)])
+    if isinstance(value, (type, types.ModuleType, logging.Logger)):
+        return Contents({"value": getattr(value, "__name__", None) or getattr(value, "name", "")})
+    if inspect.isroutine(value) or isinstance(value, (Iterator, io.IOBase)):
+        return Contents(uncompared=f"a {type(value).__name__} has no value to read")
+    if isinstance(value, torch.Generator):
+        return Contents(parts=[(f"{path}.get_state()", value.get_state())])
+    if isinstance(value, torch.optim.Optimizer):
+        return _optimizer(value, path)
+    if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
+        return _mapping(value.state_dict(), f"{path}.state_dict()")
+    if isinstance(value, torch.nn.Module):
+        return _module(value, path)
+    if isinstance(value, functools.partial):
+        return Contents(parts=[(f"{path}.args", value.args), (f"{path}.keywords", value.keywords)])
+    return _container_or_object(value, path)
+
+
+def _container_or_object(value: Any, path: str) -> Contents:
+    found = Contents()
+    if isinstance(value, Mapping):
+        found = _mapping(value, path)
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        found.parts = [(f"{path}.{name}", item) for name, item in zip(value._fields, value, strict=True)]
+    elif isinstance(value, (list, tuple, collections.deque)):
+        found = Contents({"length": len(value)}, [(f"{path}[{index}]", item) for index, item in enumerate(value)])
+    elif isinstance(value, (set, frozenset)):
+        found.facts = {"length": len(value), "value": str(sorted(repr(item) for item in value if _is_literal(item)))}
+        found.uncompared = "" if all(map(_is_literal, value)) else "the objects in a set have no order to pair them by"
+    elif isinstance(value, BaseException):
+        found.parts = [(f"{path}.args", value.args)]
+    elif not hasattr(value, "__dict__") and not _slots(value):
+        text = repr(value)
+        opaque = _ADDRESS.search(text)
+        return Contents(uncompared=f"a {type(value).__name__} is opaque") if opaque else Contents({"value": text})
+    attributes = _attributes(value)
+    if isinstance(value, Mapping):  # such as a model's output, which holds each item twice
+        attributes = {name: item for name, item in attributes.items() if all(item is not p for _, p in found.parts)}
+    if attributes or not (found.facts or found.parts):
+        found.facts["attributes"] = sorted(attributes)
+        found.parts += [(_attribute_path(path, name), attributes[name]) for name in sorted(attributes)]
+    return found
+
+
+def _is_literal(value: object) -> bool:
+    return isinstance(value, (*_LITERALS[:5], float)) or (type(value) is tuple and all(map(_is_literal, value)))
+
+
+def _mapping(mapping: Mapping[Any, Any], path: str) -> Contents:
+    keys, parts = [], []
+    for index, (key, item) in enumerate(mapping.items()):
+        spelled = _is_literal(key) or isinstance(key, enum.Enum)
+        keys.append(repr(key) if spelled else type(key).__name__)
+        parts.append((f"{path}[{key!r}]" if _is_literal(key) else f"list({path}.values())[{index}]", item))
+    return Contents({"keys": f"[{', '.join(keys)}]"}, parts)
+
+
+def _slots(value: object) -> list[str]:
+    classes = [base for base in type(value).__mro__ if "__slots__" in vars(base)]
+    return [name for base in classes for name, slot in vars(base).items() if inspect.ismemberdescriptor(slot)]
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    found = dict(getattr(value, "__dict__", {}))
+    found.update({name: getattr(value, name) for name in _slots(value) if hasattr(value, name)})
+    return {str(name): item for name, item in found.items() if not _COMPILER_ATTRIBUTE.match(str(name))}
+
+
+def _attribute_path(path: str, name: str) -> str:
+    return f"{path}.{name}" if name.isidentifier() else f"getattr({path}, {name!r})"
+
+
+def _module(module: torch.nn.Module, path: str) -> Contents:
+    members = {name: item for name, item in _attributes(module).items() if name not in _MODULE_MACHINERY}
+    members.update({**module._parameters, **module._buffers, **module._modules})
+    indexed = isinstance(module, (torch.nn.Sequential, torch.nn.ModuleList))
+    positions = {name: index for index, name in enumerate(module._modules) if indexed and name.isdigit()}
+    parts = [
+        (f"{path}[{positions[name]}]" if name in positions else _attribute_path(path, name), members[name])
+        for name in sorted(members)
+    ]
+    return Contents({"attributes": sorted(members)}, parts)
+
+
+def _optimizer(optimizer: torch.optim.Optimizer, path: str) -> Contents:
+    parts = []
+    for number, group in enumerate(optimizer.param_groups):
+        parts += [(f"{path}.param_groups[{number}][{name!r}]", group[name]) for name in sorted(group)]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for number, parameter in enumerate(parameters):
+        state = optimizer.state.get(parameter, {})
+        parts += [(f"{path}.state_dict()['state'][{number}][{name!r}]", state[name]) for name in sorted(state)]
+    return Contents({"keys": sorted(name.removeprefix(path) for name, _ in parts)}, parts)
+
+
+def changes_by_design(path: str) -> bool:
+    """On an accelerator, Dynamo makes an optimizer capturable and moves its step counts to the device."""
+    return bool(re.search(r"param_groups\[\d+\]\['capturable'\]$|\['state'\]\[\d+\]\['(step|mu_product)'\]$", path))

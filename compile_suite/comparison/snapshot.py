@@ -1,0 +1,169 @@
+"""Copies everything that a caller can observe about some values."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from compile_suite.comparison.contents import changes_by_design, contents_of, is_immutable
+from compile_suite.comparison.trace import Node, NumberFile, Observation, Trace
+from compile_suite.eager import tensors
+
+MAX_DEPTH = 100
+_DENSE_LIMIT = 1 << 24
+
+
+class TooDeep(Exception):
+    pass
+
+
+@dataclass
+class _Walk:
+    observation: Observation
+    seen: dict[int, tuple[str, Any]] = field(default_factory=dict)  # holds the object, so that no id is reused
+    tensors: list[tuple[str, str, torch.Tensor]] = field(default_factory=list)
+
+
+class Recorder:
+    """Builds the trace of one run."""
+
+    def __init__(self, stem: Path, readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor) -> None:
+        self.trace = Trace()
+        self._stem = stem
+        self._file = NumberFile(stem)
+        self._readable = readable
+        # Kept across observations, so that a result which reuses the memory of an earlier one shows.
+        self._owners: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+
+    def observe(
+        self, label: str, state: dict[str, Any], outputs: dict[str, Any]
+    ) -> list[tuple[str, str, torch.Tensor]]:
+        """Add an observation, and return the path and role of each tensor in it."""
+        walk = _Walk(Observation(label))
+        with tensors.unobserved():
+            for role, roots in (("state", state), ("output", outputs)):
+                for path, value in roots.items():
+                    self._visit(walk, path, value, Node(role, ""), 0)
+        self.trace.observations.append(walk.observation)
+        return walk.tensors
+
+    def finish(self) -> Trace:
+        self._file.close()
+        self.trace.save(self._stem)
+        return self.trace
+
+    def _visit(self, walk: _Walk, path: str, value: Any, node: Node, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise TooDeep(f"{path[:60]}... is nested more than {MAX_DEPTH} levels deep, which is the limit")
+        walk.observation.nodes[path] = node
+        node.lenient = changes_by_design(path)
+        kind = tensors.type_of(value) if isinstance(value, torch.Tensor) else type(value)
+        node.facts["type"] = kind.__name__
+        try:
+            parts = self._describe(walk, path, value, node)
+        except OSError:  # a full disk is not a property of the value
+            raise
+        except Exception as error:
+            node.uncompared, parts = f"reading it raised {type(error).__name__}: {str(error)[:120]}", []
+        for part_path, part in parts:
+            is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
+            self._visit(walk, part_path, part, Node("gradient" if is_gradient else node.role, path), depth + 1)
+
+    def _describe(self, walk: _Walk, path: str, value: Any, node: Node) -> list[tuple[str, Any]]:
+        if isinstance(value, torch.Tensor):
+            return self._tensor(walk, path, value, node)
+        if isinstance(value, (float, numpy.floating)):
+            node.numbers = self._file.add_float(float(value))
+            return []
+        if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+            node.facts["type"] = type(value).__name__.removeprefix("Sym").lower()
+            return []
+        if isinstance(value, numpy.ndarray):
+            return self._array(path, value, node)
+        if not is_immutable(value):
+            first, _ = walk.seen.setdefault(id(value), (path, value))
+            node.facts["identity"] = "a separate object" if first == path else f"the same object as {first}"
+            if first != path:
+                return []
+        contents = contents_of(value, path)
+        node.facts.update(contents.facts)
+        node.uncompared = contents.uncompared if node.role == "output" or not callable(value) else ""
+        return contents.parts
+
+    def _array(self, path: str, array: numpy.ndarray, node: Node) -> list[tuple[str, Any]]:
+        node.facts.update(dtype=str(array.dtype), shape=list(array.shape))
+        if array.dtype.kind not in "biufc":
+            return [(f"{path}.tolist()", array.tolist())]
+        tensor = torch.from_numpy(numpy.array(array))
+        base = array.base
+        if isinstance(base, torch.Tensor) and base.numpy().__array_interface__ == array.__array_interface__:
+            tensor = base
+        self._store(tensor, node)
+        return []
+
+    def _tensor(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> list[tuple[str, Any]]:
+        walk.tensors.append((path, node.role, tensor))
+        facts = node.facts
+        facts["dtype"] = str(tensor.dtype).removeprefix("torch.")
+        if not tensor.is_nested:
+            facts["shape"] = [size if isinstance(size, int) else None for size in tensor.shape]
+        facts["device"] = str(tensor.device)
+        facts["layout"] = str(tensor.layout).removeprefix("torch.")
+        facts["requires_grad"] = tensor.requires_grad
+        facts["attached"] = attached = tensors.is_attached(tensor)
+        parts: list[tuple[str, Any]] = []
+        if (not attached or tensor.retains_grad) and (node.role != "gradient" or tensor.requires_grad):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if tensor.requires_grad or tensor.grad is not None:
+                    parts.append((f"{path}.grad", tensor.grad))
+        if tensor.is_nested:
+            return [*parts, (f"{path}.detach().unbind()", tuple(part.clone() for part in tensor.detach().unbind()))]
+        if hasattr(tensor, "__tensor_flatten__") and tensors.has_values(tensor):
+            return parts + [(f"{path}.{name}", getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
+        if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):
+            facts["coalesced"] = tensor.is_coalesced()
+        if node.role != "gradient" and (storage := tensors.storage_of(tensor)) is not None:
+            facts["alias"] = self._sharing(storage, walk.observation.label, path)
+        if tensor.layout == torch.strided and all(isinstance(step, int) for step in tensor.stride()):
+            # A stride along a dimension of one element means nothing.
+            steps = zip(tensor.stride(), tensor.shape, strict=True)
+            facts["stride"] = [step if size != 1 and tensor.numel() else 0 for step, size in steps]
+        if not tensors.has_values(tensor):
+            node.uncompared = "a fake or meta tensor has no values"
+        elif tensor.layout in (torch.sparse_coo, *tensors.COMPRESSED_LAYOUTS) and tensor.numel() > _DENSE_LIMIT:
+            parts += _nonzeros(self._readable(tensor).detach(), path)
+        else:
+            self._store(tensor, node)
+        return parts
+
+    def _sharing(self, storage: torch.UntypedStorage, label: str, path: str) -> str:
+        first_label, first_path = self._owners.setdefault(storage, (label, path))
+        if (first_label, first_path) == (label, path):
+            return "has its own storage"
+        return f"shares storage with {first_path}" + ("" if first_label == label else f" of {first_label}")
+
+    def _store(self, tensor: torch.Tensor, node: Node) -> None:
+        values = tensors.materialized(self._readable(tensor))
+        if values.layout != torch.strided:
+            values = values.cpu().to_dense()  # on the CPU, duplicates are summed in a fixed order
+        dtype = values.dtype
+        if dtype != tensor.dtype and not tensor.is_quantized and tensor.dtype.to_real() != torch.float64:
+            dtype = torch.complex64 if dtype.is_complex else torch.float32  # enough for a float64 shadow
+        node.numbers = self._file.add_tensor(values, dtype)
+
+
+def _nonzeros(tensor: torch.Tensor, path: str) -> list[tuple[str, Any]]:
+    """The meaning of a sparse tensor that is too large to make dense."""
+    summed = tensor.to_sparse_coo().coalesce()
+    values = summed.values()
+    kept = (values != 0).flatten(1).any(1) if values.dim() > 1 else values != 0
+    stem = f"{path}.to_sparse_coo().coalesce()"
+    return [(f"{stem}.indices()", summed.indices()[:, kept]), (f"{stem}.values()", values[kept])]

@@ -1,0 +1,96 @@
+"""What one run showed. Numbers live in a file and are read in chunks, so a large tensor costs no memory."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Numbers:
+    file: str
+    offset: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    def chunks(self) -> Iterator[bytes]:
+        count, size = torch.Size(self.shape).numel(), self.dtype.itemsize
+        with open(self.file, "rb") as stream:
+            stream.seek(self.offset)
+            for start in range(0, count, CHUNK):
+                yield stream.read(min(CHUNK, count - start) * size)
+
+    def tensors(self) -> Iterator[torch.Tensor]:
+        return (torch.frombuffer(bytearray(chunk), dtype=self.dtype) for chunk in self.chunks())
+
+
+@dataclass
+class Node:
+    """One value inside an observation."""
+
+    role: str  # "output", "state" or "gradient"
+    parent: str
+    facts: dict[str, object] = field(default_factory=dict)  # compared exactly, in this order
+    numbers: Numbers | None = None
+    uncompared: str = ""  # why the contents cannot be compared
+    lenient: bool = False  # torch.compile changes it by design
+
+
+@dataclass
+class Raised:
+    types: list[str]  # the class and its bases
+    message: str
+    traceback: str
+    by_compiler: bool
+
+    def __str__(self) -> str:
+        return self.types[0].rpartition(".")[2] + (f": {self.message}" if self.message else "")
+
+
+@dataclass
+class Observation:
+    label: str
+    nodes: dict[str, Node] = field(default_factory=dict)
+    raised: Raised | None = None
+
+
+@dataclass
+class Trace:
+    observations: list[Observation] = field(default_factory=list)
+    differentiated: dict[str, list[str]] = field(default_factory=dict)  # the outputs that each backward began at
+
+    def save(self, stem: Path) -> None:
+        stem.with_suffix(".trace").write_bytes(pickle.dumps(self))
+
+    @staticmethod
+    def load(stem: Path) -> Trace:
+        return pickle.loads(stem.with_suffix(".trace").read_bytes())
+
+
+class NumberFile:
+    def __init__(self, stem: Path) -> None:
+        self._path = str(stem.with_suffix(".numbers"))
+        self._stream = open(self._path, "wb")  # noqa: SIM115
+
+    def add_tensor(self, tensor: torch.Tensor, dtype: torch.dtype) -> Numbers:
+        numbers = Numbers(self._path, self._stream.tell(), dtype, tuple(tensor.shape))
+        if tensor.numel():
+            for chunk in tensor.reshape(-1).split(CHUNK):
+                packed = torch.empty(chunk.numel(), dtype=dtype, device="cpu").copy_(chunk)
+                self._stream.write(packed.view(torch.uint8).numpy().data)
+        return numbers
+
+    def add_float(self, value: float) -> Numbers:
+        numbers = Numbers(self._path, self._stream.tell(), torch.float64, ())
+        self._stream.write(struct.pack("d", value))
+        return numbers
+
+    def close(self) -> None:
+        self._stream.close()

@@ -1,0 +1,1 @@
+"""Dynamo, and the proof of compilation that every compiled mode shares."""

@@ -1,0 +1,79 @@
+"""Graph breaks, read from Dynamo's log: its counters miss a break in a loop or a ``try``."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from compile_suite.model import GraphBreak
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+_NOT_THE_USERS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[1] / "execution") + os.sep)
+
+
+@contextlib.contextmanager
+def collecting(breaks: list[GraphBreak]) -> Iterator[None]:
+    """Listen on the loggers themselves, so that no logging configuration can silence a break."""
+
+    def listen(logger: logging.Logger, patches: contextlib.ExitStack) -> None:
+        is_enabled, debug = logger.isEnabledFor, logger.debug
+
+        def on_debug(message: object, *args: object, **kwargs: Any) -> None:
+            found = _parse(str(message) % args if args else str(message))
+            if found and found not in breaks:
+                breaks.append(found)
+            if is_enabled(logging.DEBUG):
+                debug(message, *args, **kwargs)
+
+        patches.enter_context(mock.patch.object(logger, "isEnabledFor", lambda level: True))
+        patches.enter_context(mock.patch.object(logger, "debug", on_debug))
+
+    with contextlib.ExitStack() as patches:
+        for name in list(logging.root.manager.loggerDict):
+            if name.endswith(".__graph_breaks"):
+                listen(logging.getLogger(name), patches)
+        yield
+
+
+def _parse(message: str) -> GraphBreak | None:
+    if "user stack suppressed" in message:
+        return None
+    frames = _FRAME.findall(message.rpartition("User code traceback:")[2])
+    if not frames:
+        return None
+    # Torch 2.9 logs a skipped frame without the reason, which is then in the exception being handled.
+    reason = message if "Graph Break Reason:" in message else str(sys.exc_info()[1] or message)
+    title = re.search(r"([^\n]+)\n\s*Explanation:", reason) or re.search(r"(?:Reason: |^)([^\n]+)", reason)
+    identifier = re.search(r"\bgb\d{4}\b", reason)
+    deepest_file, _, function = frames[-1]
+    file, line, _ = next((frame for frame in reversed(frames) if not frame[0].startswith(_NOT_THE_USERS)), frames[-1])
+    return GraphBreak(
+        id=identifier[0] if identifier else "",
+        reason=title[1].rpartition("Graph Break Reason: ")[2].strip() if title else "",
+        function=original_name(function),
+        file=file,
+        line=int(line),
+        package=_package_of(deepest_file),
+    )
+
+
+def original_name(function: str) -> str:
+    """The user's name for a function that Dynamo resumed after a break, which holds no line number."""
+    while resumed := re.fullmatch(r"torch_dynamo_resume_in_(.+)_at_\d+", function):
+        function = resumed[1]
+    return function
+
+
+def _package_of(file: str) -> str:
+    path = Path(file)
+    packages = [folder for folder in path.parents[:8] if (folder / "__init__.py").is_file()]
+    return packages[-1].name if packages else path.stem

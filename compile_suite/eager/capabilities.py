@@ -1,0 +1,92 @@
+"""What a device can do. Scenarios ask for these, never for a device's name."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+import torch
+from torch.utils._foreach_utils import _get_foreach_kernels_supported_devices
+
+from compile_suite.model import Refusal
+from compile_suite.model.errors import unknown
+
+Probe = Callable[[torch.device], bool]
+
+
+def _has_kernel(operator: str, prefix: str = "") -> Probe:
+    def probe(device: torch.device) -> bool:
+        key = prefix + str(torch._C._dispatch_key_for_device(device.type))
+        return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key)
+
+    return probe
+
+
+def _has_dtype(dtype: torch.dtype) -> Probe:
+    def probe(device: torch.device) -> bool:
+        try:
+            torch.empty(1, dtype=dtype, device=device)
+        except (TypeError, RuntimeError):
+            return False
+        supported = getattr(torch.get_device_module(device), "is_bf16_supported", None)
+        return dtype != torch.bfloat16 or supported is None or bool(supported())
+
+    return probe
+
+
+def _is_capturable(device: torch.device) -> bool:
+    from torch.optim.optimizer import _get_capturable_supported_devices
+
+    return device.type in _get_capturable_supported_devices()
+
+
+CAPABILITIES: dict[str, Probe] = {
+    "autocast": lambda device: torch.amp.is_autocast_available(device.type),
+    "bfloat16": _has_dtype(torch.bfloat16),
+    "capturable": _is_capturable,
+    "cpp_kernels": lambda device: device.type == "cpu",
+    "cuda_graphs": lambda device: hasattr(torch.get_device_module(device), "CUDAGraph"),
+    "float16": _has_dtype(torch.float16),
+    "float64": _has_dtype(torch.float64),
+    "foreach": lambda device: device.type in ("cpu", *_get_foreach_kernels_supported_devices()),
+    "fused_adagrad": _has_kernel("_fused_adagrad_"),
+    "fused_adam": _has_kernel("_fused_adam_"),
+    "fused_adamw": _has_kernel("_fused_adamw_"),
+    "fused_sgd": _has_kernel("_fused_sgd_"),
+    "grad_scaler": _has_kernel("_amp_foreach_non_finite_check_and_unscale_"),
+    # On an accelerator, a bad index is a device-side assertion that takes the process with it.
+    "index_errors": lambda device: device.type == "cpu",
+    "sparse": _has_kernel("_sparse_coo_tensor_with_dims_and_tensors", "Sparse"),
+    "sparse_csr": _has_kernel("crow_indices", "SparseCsr"),
+}
+
+
+def _probe(name: str) -> Probe:
+    if name.startswith("fused_"):  # an optimizer that gains a fused form upstream needs no entry
+        return _has_kernel(f"_{name}_") if hasattr(torch.ops.aten, f"_{name}_") else _unknown(name)
+    return CAPABILITIES.get(name) or _unknown(name)
+
+
+def _unknown(name: str) -> Probe:
+    raise Refusal(unknown("capability", name, CAPABILITIES))
+
+
+def missing_requirement(device: torch.device, requires: tuple[str, ...], memory_gib: float) -> str:
+    """Why a scenario cannot run here, or an empty string."""
+    if missing := [name for name in requires if not _probe(name)(device)]:
+        return f"{device.type} lacks {', '.join(missing)} in torch {torch.__version__}"
+    if memory_gib and (free := free_gib(device)) < memory_gib:
+        return f"needs {memory_gib:g} GiB of memory, and {device.type} has {free:.1f} GiB free"
+    return ""
+
+
+def free_gib(device: torch.device) -> float:
+    if ask := getattr(torch.get_device_module(device), "mem_get_info", None):
+        return ask(device)[0] / 2**30
+    free = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # a container sees the host's memory
+            free = min(free, int(Path(limit).read_text()))
+    return free / 2**30

@@ -1,0 +1,39 @@
+"""The fake mode: the region runs on fake copies of everything that it can reach."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from compile_suite.eager.adapter import Eager
+
+
+class Fake(Eager):
+    def call_on_fakes(self, function: Callable[..., Any], args: Any, kwargs: Any, shared: tuple[type, ...]) -> Any:
+        """Call a copy of the function, closure included, so that no fake tensor is left in the program's state."""
+        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+        kept: list[Any] = []
+
+        class Copier(cloudpickle.Pickler):
+            def persistent_id(self, value: object) -> int | None:
+                if not isinstance(value, (torch.Tensor, *shared)):
+                    return None
+                kept.append(mode.from_tensor(value, static_shapes=True) if isinstance(value, torch.Tensor) else value)
+                return len(kept) - 1
+
+        class Loader(pickle.Unpickler):
+            def persistent_load(self, index: int) -> Any:
+                return kept[index]
+
+        buffer = io.BytesIO()
+        Copier(buffer).dump((function, args, kwargs))
+        function, args, kwargs = Loader(io.BytesIO(buffer.getvalue())).load()
+        with mode:
+            return function(*args, **kwargs)

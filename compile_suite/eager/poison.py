@@ -1,0 +1,45 @@
+"""A second eager run in which ``torch.empty`` is not empty, so that reading it shows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from compile_suite.eager.adapter import Eager
+from compile_suite.eager.tensors import storage_of
+
+# Unlikely as a result, and exact in every dtype.
+POISON = 112
+
+_ALLOCATORS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+
+
+class PassiveMode(TorchDispatchMode):
+    """A dispatch mode that leaves higher-order operators and nested compilation working."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
+class _Poison(PassiveMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        allocated = func.__name__.partition(".")[0] in _ALLOCATORS and isinstance(result, torch.Tensor)
+        if allocated and result.layout == torch.strided and storage_of(result) is not None:
+            with contextlib.suppress(RuntimeError):  # a dtype or device that cannot be filled
+                result.fill_(POISON)
+        return result
+
+
+class Poisoned(Eager):
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with super().watching(), _Poison():
+            yield

@@ -1,0 +1,69 @@
+"""Questions about a tensor that only private API answers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+COMPRESSED_LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    return not (isinstance(tensor, FakeTensor) or tensor.is_meta)
+
+
+def type_of(tensor: torch.Tensor) -> type:
+    return torch.Tensor if isinstance(tensor, FakeTensor) else type(tensor)
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """The memory behind a tensor's values, where it has any that another tensor could share."""
+    if tensor.layout == torch.sparse_coo:
+        tensor = tensor._values()
+    if tensor.layout != torch.strided or tensor.is_nested or tensor._is_zerotensor() or not has_values(tensor):
+        return None
+    try:
+        return tensor.untyped_storage() if tensor.numel() else None
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def materialized(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values in ordinary memory, free of lazy conjugation, negation and zeros."""
+    tensor = tensor.detach()
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
+    return tensor.resolve_conj().resolve_neg()
+
+
+def is_attached(tensor: torch.Tensor) -> bool:
+    """Whether a backward from this tensor reaches another tensor."""
+    try:
+        return tensor.grad_fn is not None
+    except RuntimeError:  # a view whose base was changed in place in a way that autograd forbids
+        return False
+
+
+def can_backpropagate(tensor: torch.Tensor) -> bool:
+    # A view made under no_grad claims requires_grad, yet has no path to its base.
+    return tensor.requires_grad and (is_attached(tensor) or not tensor._is_view())
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether a tracer or a ``torch.func`` transform stands between the tensor and its values."""
+    return isinstance(tensor, FakeTensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Run the harness's own operators outside the program's modes."""
+    with _disable_current_modes(), torch._C._DisableAutocast(), torch.no_grad(), torch._C.DisableTorchFunction():
+        yield

@@ -1,0 +1,1 @@
+"""Runs one cell in child processes, with a deadline."""

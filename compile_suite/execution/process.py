@@ -1,0 +1,145 @@
+"""The client's handle on a child process. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import threading
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from compile_suite.execution import channel, server
+from compile_suite.model import Outcome, Refusal
+
+
+class Step(NamedTuple):
+    """A call to make in a child. The function goes by name, so that the client need not import torch."""
+
+    function: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Lost(Exception):
+    """The child gave no answer."""
+
+    def __init__(self, outcome: Outcome, message: str, stack: str = "") -> None:
+        super().__init__(message)
+        self.outcome, self.stack = outcome, stack
+
+
+def read_output(stem: Path, suffix: str = ".log") -> str:
+    try:
+        return stem.with_suffix(suffix).read_text("utf-8", "replace")
+    except FileNotFoundError:
+        return ""
+
+
+class Process:
+    def __init__(self, connection: socket.socket, pid: int, parent: Process | None) -> None:
+        self._connection, self._pid, self._parent = connection, pid, parent
+        self._lock = threading.Lock()
+        self._released: set[int] = set()
+        self._closed = False
+
+    def fork(self) -> Process:
+        ours, theirs = socket.socketpair()
+        with theirs, self._lock:
+            released, self._released = self._released, set()
+            try:
+                channel.send(self._connection, ("fork", released), theirs.fileno())
+                return Process(ours, channel.receive(self._connection)[0], self)
+            except (EOFError, OSError):
+                ours.close()
+                raise Lost(Outcome.CRASH, "the process that starts cells was killed") from None
+
+    def call(self, step: Step, stem: Path, timeout: float, sample_stack: bool = False) -> Any:
+        """Run the step. Its output and stack go to files beside ``stem``."""
+        try:
+            channel.send(self._connection, ("call", *step, stem, sample_stack))
+            self._wait(stem, timeout)
+            (status, value), _ = channel.receive(self._connection)
+        except (EOFError, OSError):
+            stack = read_output(stem, ".stack") or read_output(stem, ".sample")
+            raise Lost(Outcome.CRASH, self._cause_of_death(), stack) from None
+        if status == "refused":
+            raise Refusal(value)
+        if status == "failed":
+            raise Lost(Outcome.INVALID, f"compile-suite itself failed: {value.splitlines()[-1]}", value)
+        return value
+
+    def close(self) -> None:
+        if self._kill() and self._parent:
+            with self._parent._lock:
+                self._parent._released.add(self._pid)  # reaped at the next fork, so that nobody waits now
+
+    def _kill(self) -> bool:
+        if self._closed:
+            return False
+        self._closed = True
+        with contextlib.suppress(OSError):
+            os.killpg(self._pid, signal.SIGKILL)
+        self._connection.close()
+        return True
+
+    def _wait(self, stem: Path, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        while not poller.poll(200):
+            if self._has_died():  # a child of its own may still hold the socket open
+                raise EOFError
+            if time.monotonic() > deadline:
+                os.kill(self._pid, signal.SIGUSR1)
+                time.sleep(0.2)
+                raise Lost(Outcome.TIMEOUT, f"no answer in {timeout:g} s", read_output(stem, ".stack"))
+
+    def _has_died(self) -> bool:
+        try:
+            return psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return True
+
+    def _cause_of_death(self) -> str:
+        assert self._parent
+        for _ in range(100):  # the socket closes just before the process ends
+            if self._has_died():
+                break
+            time.sleep(0.02)
+        self._kill()
+        try:
+            with self._parent._lock:
+                channel.send(self._parent._connection, ("reap", self._pid))
+                status = channel.receive(self._parent._connection)[0]
+        except (EOFError, OSError):
+            return "the process died, and so did the one that started it"
+        if status >= 0:
+            return f"the process exited with status {status} before it finished"
+        name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+        return f"the process was killed by {name}" + (", as when memory runs out" if name == "SIGKILL" else "")
+
+
+class Supervisor(Process):
+    def __init__(self, scratch: Path, environment: dict[str, str]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._popen = subprocess.Popen(
+                server.command(theirs.fileno(), str(scratch)),
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C must reach the client alone, which then hangs up
+            )
+        super().__init__(ours, self._popen.pid, None)
+
+    def close(self) -> None:
+        self._connection.close()
+        self._popen.wait()

@@ -1,0 +1,107 @@
+"""One run of a program in one mode, inside a child process."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compile_suite.comparison.differences import compare
+from compile_suite.comparison.snapshot import Recorder
+from compile_suite.comparison.trace import Trace
+from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.dynamo.operators import OperatorLog
+from compile_suite.eager.capabilities import missing_requirement
+from compile_suite.execution.adapters import adapter_for
+from compile_suite.execution.jobs import Job, Recording
+from compile_suite.execution.run import Invalid, Run
+from compile_suite.execution.server import resolve
+from compile_suite.model import Refusal
+from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.standalone.shared import seed_everything
+
+END = "the end"
+
+
+def record(job: Job) -> Recording:
+    """Run the program, save its trace, and compare that with the reference if there is one."""
+    if job.surroundings:
+        _enter(*job.surroundings, job.stem)
+    device, options = torch.device(job.device), job.program.options
+    if job.mode == "eager" and (missing := missing_requirement(device, options.requires, options.memory_gib)):
+        return Recording(skip=missing)
+    adapter = adapter_for(job.mode, job.cache)
+    recorder = Recorder(job.stem, adapter.readable)
+    run = Run(device, adapter, recorder)
+    operators = adapter.operators if isinstance(adapter, Dynamo) else OperatorLog()
+    if job.mode == "eager" and options.ops:
+        run._around_calls = operators.recording
+    recording = Recording(evidence=adapter.evidence, operators=operators.at_any_depth)
+    body = resolve(job.program.body.function)
+    seed_everything()
+    try:
+        with _settings_restored(), adapter.watching():
+            run._snapshot(END, {}, {"returned": body(run, *job.program.body.arguments)})
+    except (Refusal, KeyboardInterrupt):
+        raise
+    except Invalid as invalid:
+        recording.invalid = str(invalid)
+    except BaseException as error:
+        if job.mode == "eager" and type(error).__name__ == "Skipped":  # pytest.skip and importorskip
+            recording.skip = str(error) or "the scenario called pytest.skip"
+        run._note_error(END, error)
+        recording.exception = None if job.surroundings else error
+    trace = recorder.finish()
+    failed = [step for step in trace.observations if step.raised]
+    # A scenario says which errors it expects. Anything else has no way to.
+    unexpected = [step for step in failed if step.label == END or not job.program.expects_errors]
+    if unexpected:
+        recording.unexpected = f"{unexpected[0].label}: {unexpected[0].raised}"
+    if job.reference:
+        recording.comparison = compare(Trace.load(job.reference), trace, job.rules)
+    blamed = {difference.where for difference in recording.comparison.red}
+    shown = [step for step in failed if step.label == END] or [step for step in failed if step.label in blamed]
+    recording.traceback = next((step.raised.traceback for step in shown + unexpected if step.raised), "")
+    recording.observed, recording.differentiated = _summary(trace), trace.differentiated
+    return recording
+
+
+def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path]) -> Comparison:
+    return compare(Trace.load(reference), Trace.load(actual), rules, [Trace.load(stem) for stem in float64_runs])
+
+
+def _enter(directory: str, environment: dict[str, str], stem: Path) -> None:
+    """Take on what the fixtures did to the client's process, on top of what imports did to this one."""
+    os.chdir(directory)
+    os.environ.update(environment)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(stem.parent / "inductor")
+
+
+@contextlib.contextmanager
+def _settings_restored() -> Iterator[None]:
+    dtype = torch.get_default_dtype()
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+def _summary(trace: Trace) -> list[str]:
+    """How many tensors of each dtype and shape were compared."""
+    counts: collections.Counter[str] = collections.Counter()
+    for step in trace.observations:
+        if step.raised:
+            counts["an error"] += 1
+        for node in step.nodes.values():
+            shape: Any = node.facts.get("shape")
+            if shape is not None:
+                layout = "" if node.facts.get("layout", "strided") == "strided" else f"{node.facts['layout']} "
+                sizes = ",".join("?" if size is None else str(size) for size in shape)
+                counts[f"{layout}{node.facts['dtype']}[{sizes}]"] += 1
+    return [name if count == 1 else f"{name} x{count}" for name, count in sorted(counts.items())]

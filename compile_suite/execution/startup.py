@@ -1,0 +1,150 @@
+"""What a child process does before any cell: import, warm up, and check that devices and modes work."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from compile_suite.model import Refusal
+from compile_suite.model.modes import is_backend, is_compiled
+
+Needs = list[tuple[str, str]]
+
+_warmed: set[tuple[str, str]] = set()
+
+
+def import_torch(imports: tuple[str, ...], path: list[str]) -> None:
+    sys.path[:] = path
+    gc.disable()  # imports make no garbage, and collecting is a fifth of their time
+    try:
+        importlib.import_module("compile_suite.execution.recording")
+    except ImportError as error:
+        raise Refusal(f"torch cannot be imported by {sys.executable}: {error}") from None
+    finally:
+        gc.freeze()
+        gc.enable()
+    for module in imports:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise Refusal(f"cannot import {module}: {type(error).__name__}: {error}") from None
+
+
+def is_safe_to_fork() -> bool:
+    import torch
+
+    if sys.platform != "linux" or os.environ.get("COMPILE_SUITE_NO_FORK", "0") not in ("", "0"):
+        return False
+    accelerators = [getattr(torch, name, None) for name in ("cuda", "xpu")]
+    if any(module and module.is_initialized() for module in accelerators):
+        return False
+    _in_fork(lambda: None)  # OpenBLAS stops its threads at a fork; any that remain would be lost in the child
+    gc.freeze()
+    alone = psutil.Process().num_threads() == 1
+    return alone and _in_fork(lambda: torch.ones(1, device="cpu", requires_grad=True).sum().backward())
+
+
+def _in_fork(action: Callable[[], object]) -> bool:
+    if not (pid := os.fork()):
+        status = 1
+        with contextlib.suppress(Exception):
+            action()
+            status = 0
+        os._exit(status)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def check_devices(needs: Needs) -> str:
+    import torch
+
+    for name in sorted({device for device, _ in needs}):
+        if problem := device_problem(name):
+            raise Refusal(f"device {name} is not available: {problem}")
+    return str(torch.__version__)
+
+
+def device_problem(name: str) -> str:
+    import torch
+
+    try:
+        device = torch.device(name)
+        module = torch.get_device_module(device)
+    except RuntimeError:
+        return "torch does not know it; if a package provides it, name that package with --import (--compile-import)"
+    if not module.is_available():
+        built = getattr(torch.backends, device.type, None)
+        if hasattr(built, "is_built") and not built.is_built():  # type: ignore[union-attr]
+            return f"torch {torch.__version__} was built without it"
+        return f"torch {torch.__version__} finds no such hardware or driver"
+    try:
+        torch.ones(1, device=device).cpu()
+    except Exception as error:
+        return str(error).partition("\n")[0]
+    return ""
+
+
+def warm_up(needs: Needs, cache: Path) -> None:
+    """Take the compiler through its lazy start-up once, so that no cell has to."""
+    modes = {mode for _, mode in needs}
+    for mode in ("dynamo", "aot", "inductor"):
+        wanted = mode in modes or (mode != "inductor" and any(map(is_backend, modes)))
+        if wanted and not mode_problem("cpu", mode, cache):
+            _warmed.add(("cpu", mode))
+
+
+def check_modes(needs: Needs, cache: Path) -> None:
+    from compile_suite.execution.adapters import load_backend
+
+    for device, mode in needs:
+        if is_backend(mode):
+            load_backend(mode)
+        elif mode == "inductor" and (device, mode) not in _warmed and (problem := mode_problem(device, mode, cache)):
+            raise Refusal(f"{mode} cannot run on {device}: {problem}")
+    if any(is_compiled(mode) for _, mode in needs):
+        from compile_suite.dynamo.failures import active_switch
+
+        if switch := active_switch():
+            raise Refusal(switch)
+
+
+def mode_problem(device: str, mode: str, cache: Path) -> str:
+    import torch
+
+    from compile_suite.execution.adapters import adapter_for
+
+    def pointwise(values: torch.Tensor) -> torch.Tensor:  # a matmul alone would need no C++ compiler or Triton
+        return (values * 2).sin()
+
+    adapter = adapter_for(mode, cache)
+    try:
+        with adapter.watching(), adapter.calling():
+            adapter.compile(pointwise)(torch.ones(32, device=device))
+    except Exception as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip() and "TORCHDYNAMO_VERBOSE" not in line]
+        return f"a pointwise operator does not compile ({' '.join(lines[:3])[:400] or type(error).__name__})"
+    finally:
+        torch.compiler.reset()
+    return ""
+
+
+def describe_device(name: str, cache: Path) -> dict[str, str]:
+    import torch
+
+    from compile_suite.eager.capabilities import CAPABILITIES, free_gib
+
+    if problem := device_problem(name):
+        return {"problem": problem}
+    device = torch.device(name)
+    model = getattr(torch.get_device_module(device), "get_device_name", lambda: "")()
+    return {
+        "summary": ", ".join(filter(None, [model, f"{free_gib(device):.0f} GiB free"])),
+        "inductor": mode_problem(name, "inductor", cache) or "works",
+        "capabilities": ", ".join(capability for capability, probe in CAPABILITIES.items() if probe(device)),
+    }

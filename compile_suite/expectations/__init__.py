@@ -1,0 +1,1 @@
+"""Baselines, xfail lists, and the verdict that follows from them. No torch."""

@@ -1,0 +1,101 @@
+"""Where baselines are, and the one writer that changes them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from compile_suite.expectations.baseline_file import (
+    ENVIRONMENT,
+    Baseline,
+    Body,
+    Key,
+    body_of,
+    format_baseline,
+    key_of,
+    read_baseline,
+)
+from compile_suite.model import Refusal, Result
+from compile_suite.model.files import safe_name, write_atomically
+from compile_suite.model.modes import check_mode
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has them inside the package, and a checkout beside it.
+BUILT_IN = _PACKAGE / "baselines" if (_PACKAGE / "baselines").is_dir() else _PACKAGE.parent / "baselines"
+
+
+def accepting() -> bool:
+    """expecttest itself reads EXPECTTEST_ACCEPT=0 as on."""
+    return os.environ.get("EXPECTTEST_ACCEPT", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def relative_path(function: str, source: str = "scenario") -> Path:
+    *folders, name = ["replay", function] if source == "replay" else function.split("/")
+    return Path(*map(safe_name, folders), f"{safe_name(name)}.expect")
+
+
+class Baselines:
+    """The user's folder, laid over the built-in one."""
+
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise Refusal(f"the baselines folder {folder} is a file")
+        self.folder = folder
+        self.layers = [folder] if folder.resolve() == BUILT_IN else [BUILT_IN, folder]
+        self._read = functools.lru_cache(maxsize=64)(self._merged)
+
+    def records_for(self, result: Result) -> dict[Key, Body]:
+        return self._read(relative_path(result.function, result.source))
+
+    def _merged(self, relative: Path) -> dict[Key, Body]:
+        files = [layer / relative for layer in self.layers if (layer / relative).exists()]
+        return {key: body for file in files for key, body in read_baseline(file).records.items()}
+
+    def check_writable(self) -> None:
+        if {"site-packages", "dist-packages"} & {*self.folder.resolve().parts}:
+            raise Refusal(f"{self.folder} is inside an installed package; choose a baselines folder of your own")
+
+    def accept(self, results: Iterable[Result]) -> list[Path]:
+        """Record these cells, leave all others alone, and return the files that changed."""
+        updates: dict[Path, dict[Key, Body]] = defaultdict(dict)
+        for result in results:
+            check_mode(result.mode)
+            if not ENVIRONMENT.fullmatch(result.environment):
+                raise Refusal(f"{result.environment!r} is not a device and a torch release")
+            if self.records_for(result).get(key_of(result)) != body_of(result):
+                updates[self.folder / relative_path(result.function, result.source)][key_of(result)] = body_of(result)
+        if updates:
+            self.check_writable()
+            with self._locked():
+                for path, records in updates.items():
+                    baseline = (
+                        read_baseline(path) if path.exists() else Baseline()
+                    )  # again: another run may have written
+                    baseline.records.update(records)
+                    write_atomically(path, format_baseline(baseline))
+            self._read.cache_clear()
+        return sorted(updates)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(self.folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)  # on the folder, so that no lock file is left in it
+                except OSError:  # NFS locks only files
+                    held.enter_context(FileLock(self.folder / ".lock"))
+                for leftover in self.folder.rglob(f".{'?' * 32}.partial"):  # from a writer that was killed
+                    leftover.unlink()
+            except OSError as error:
+                raise Refusal(f"cannot write to {self.folder}: {error.strerror}") from None
+            yield

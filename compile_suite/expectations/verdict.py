@@ -1,0 +1,124 @@
+"""Green or red: a pure function of the outcome, the baseline and the xfail entry."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import expecttest
+
+from compile_suite.expectations.baseline_file import Body, Key, body_of, environment_order, key_of
+from compile_suite.expectations.baselines import Baselines
+from compile_suite.expectations.xfails import Xfail, read_xfails
+from compile_suite.model import Outcome, Result
+from compile_suite.model.modes import is_backend
+
+_HOW = "if this is right, run again with EXPECTTEST_ACCEPT=1"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ok: bool
+    why: str = ""
+    recordable: bool = False  # whether accepting may write the cell down
+    known: bool = False  # whether the xfail entry explains it
+
+
+def verdict(result: Result, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
+    if result.outcome is Outcome.SKIP:
+        return Verdict(True)
+    if xfail and xfail.explains(result):
+        return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=True)
+    if result.source == "replay" and result.outcome is Outcome.INVALID:
+        return Verdict(True)  # a gap, which the replay summary counts
+    if not result.outcome.agrees or result.missed_ops:
+        if xfail:
+            expected = f"{xfail.outcome} matching {xfail.match!r}"
+            return Verdict(False, f"fails for another reason than the xfail at {xfail.place}, which expects {expected}")
+        return Verdict(False)
+    key = key_of(result)
+    if xfail:
+        unexpected = f"unexpected pass: delete or narrow the xfail entry at {xfail.place}"
+        on_new_ground = bool(records) and all(other.environment != key.environment for other in records)
+        if accepting or not on_new_ground:
+            return Verdict(False, unexpected)
+        return Verdict(True, f"{unexpected} (not failing, since {key.environment} has no record)")
+    if accepting:
+        return Verdict(True, recordable=True)
+    return (_against_ratchet if result.source == "replay" else _against_baseline)(result, key, records)
+
+
+def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
+    body = body_of(result)
+    if key in records:
+        drift = _drift(records[key], body)
+        return Verdict(not drift, drift and f"differs from its baseline; {_HOW}\n{drift}")
+    nearest = _nearest(key, records)
+    if not nearest and (not records or any(other.environment == key.environment for other in records)):
+        return Verdict(False, f"no baseline for this cell; {_HOW}\n" + "\n".join(f"  {line}" for line in body))
+    if result.outcome is Outcome.FALLBACK and (not nearest or "outcome: fallback" not in records[nearest]):
+        return Verdict(False, f"falls back, and no baseline records that; {_HOW}")
+    if nearest and nearest.mode == key.mode and (drift := _drift(records[nearest], body)):
+        return Verdict(True, f"drift from the nearest record, {nearest.environment}\n{drift}")
+    return Verdict(True)
+
+
+def _against_ratchet(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
+    nearest = key if key in records else _nearest(key, records)
+    body = body_of(result)
+    if not nearest or not (drift := _drift(records[nearest], body)):
+        return Verdict(True)
+    gained = Counter(body) - Counter(records[nearest]) - Counter(["outcome: pass"])
+    if nearest != key:
+        return Verdict(True, f"drift from the nearest record, {nearest.environment}\n{drift}")
+    if gained:
+        return Verdict(False, f"compiles less than its baseline; {_HOW}\n{drift}")
+    return Verdict(True, f"compiles more than its baseline; accept it to keep the gain\n{drift}")
+
+
+def _nearest(key: Key, records: dict[Key, Body]) -> Key | None:
+    """The same device before another, then the closest release. A backend with no record stands on Dynamo's."""
+    device, major, minor = environment_order(key.environment)
+
+    def distance(other: Key) -> tuple[bool, bool, int, str]:
+        other_device, other_major, other_minor = environment_order(other.environment)
+        releases = abs((major - other_major) * 100 + minor - other_minor)
+        return (other.mode != key.mode, other_device != device, releases, other.environment)
+
+    modes = (key.mode, "dynamo") if is_backend(key.mode) else (key.mode,)
+    candidates = [other for other in records if other.variant == key.variant and other.mode in modes]
+    return min(candidates, key=distance, default=None)
+
+
+def _drift(expected: Body, actual: Body) -> str:
+    try:
+        expecttest.assert_eq("".join(f"{line}\n" for line in expected), "".join(f"{line}\n" for line in actual), msg="")
+    except AssertionError as difference:
+        lines = str(difference).splitlines()
+        return "\n".join(f"  {line}" for line in lines if line[:1] in ("+", "-") and line[:3] not in ("+++", "---"))
+    return ""
+
+
+class Judge:
+    """Gives results their verdicts, and remembers which of them to accept."""
+
+    def __init__(self, folder: Path, accepting: bool) -> None:
+        self.baselines = Baselines(folder)
+        self.accepting = accepting
+        if accepting:
+            self.baselines.check_writable()
+        self._xfails = [entry for layer in reversed(self.baselines.layers) for entry in read_xfails(layer)]
+        self._recordable: list[Result] = []
+
+    def judge(self, result: Result) -> None:
+        xfail = next((entry for entry in self._xfails if entry.covers(result)), None)  # the user's come first
+        found = verdict(result, self.baselines.records_for(result), xfail, self.accepting)
+        result.ok, result.verdict = found.ok, found.why
+        result.xfail = {"reason": xfail.reason, "issue": xfail.issue} if xfail and found.known else {}
+        if found.recordable and self.accepting:
+            self._recordable.append(result)
+
+    def write_baselines(self) -> list[Path]:
+        recordable, self._recordable = self._recordable, []
+        return self.baselines.accept(recordable)

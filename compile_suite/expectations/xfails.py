@@ -1,0 +1,153 @@
+"""Known failures, each tied to one signature."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from compile_suite.model import Outcome, Refusal, Result, patterns
+from compile_suite.model.errors import unknown
+from compile_suite.model.files import read_lines
+from compile_suite.model.modes import check_device, check_mode
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_OUTCOMES = [str(outcome) for outcome in Outcome if outcome not in (Outcome.PASS, Outcome.SKIP)]
+_REQUIRED = ("scenarios", "outcome", "match", "reason")
+
+
+@dataclass(frozen=True)
+class Xfail:
+    place: str
+    scenarios: tuple[str, ...]
+    outcome: str
+    match: str
+    reason: str
+    modes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    torch: str = ""
+    issue: str = ""
+
+    def covers(self, result: Result) -> bool:
+        return (
+            (not self.modes or result.mode in self.modes)
+            and (not self.devices or result.device.partition(":")[0] in self.devices)
+            and any(patterns.matches(pattern, result.scenario) for pattern in self.scenarios)
+            and self.covers_release(result.torch)
+        )
+
+    def covers_release(self, version: str) -> bool:
+        release = re.match(r"\d+(\.\d+)*", version)  # a nightly counts as the release that it leads to
+        return not self.torch or (release is not None and SpecifierSet(self.torch).contains(release[0]))
+
+    def explains(self, result: Result) -> bool:
+        return result.outcome == self.outcome and re.search(self.match, result.message) is not None
+
+    def overlaps(self, other: Xfail) -> bool:
+        if any(a and b and not {*a} & {*b} for a, b in ((self.modes, other.modes), (self.devices, other.devices))):
+            return False
+        if not any(patterns.overlap(*pair) for pair in itertools.product(self.scenarios, other.scenarios)):
+            return False
+        # Two ranges that meet do so at, or just past, a release that one of them names.
+        bounds = re.findall(r"(\d+)(?:\.(\d+))?(?:\.(\d+))?", f"0 {self.torch} {other.torch}")
+        releases = [
+            f"{major}.{int(minor or 0) + later}.{int(patch or 0) + fix}"
+            for major, minor, patch in bounds
+            for later, fix in ((0, 0), (0, 1), (1, 0))
+        ]
+        return any(self.covers_release(release) and other.covers_release(release) for release in releases)
+
+
+def read_xfails(baselines: Path) -> list[Xfail]:
+    entries = [entry for path in sorted((baselines / "xfails").rglob("*.toml")) for entry in _read_file(path)]
+    for first, second in itertools.combinations(entries, 2):
+        if first.overlaps(second):
+            raise Refusal(f"{second.place}: this entry overlaps the one at {first.place}; narrow or merge them")
+    return entries
+
+
+def _read_file(path: Path) -> Iterable[Xfail]:
+    lines = read_lines(path)
+    try:
+        document = tomllib.loads("\n".join(lines) + "\n")
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise Refusal(f"{path}:{line[1] if line else len(lines)}: not valid TOML: {error}") from None
+
+    def place(key: str, start: int = 1) -> str:
+        begins = re.compile(rf"\s*\[*\s*[\"']?{re.escape(key)}[\"']?\s*[=\].]")
+        return f"{path}:{next((n for n, line in enumerate(lines, 1) if n >= start and begins.match(line)), start)}"
+
+    for key, tables in document.items():
+        if key != "xfail" or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise Refusal(f"{place(key)}: expected [[xfail]] entries, found {key!r}")
+    starts = [number for number, line in enumerate(lines, 1) if re.match(r"\s*\[\[\s*xfail\s*\]\]", line)]
+    for table, start in zip(document.get("xfail", []), itertools.chain(starts, itertools.repeat(1)), strict=False):
+        fields = {}
+        for key, value in table.items():
+            try:
+                if key not in _FIELDS:
+                    raise Refusal(unknown("key", key, _FIELDS))
+                fields[key] = _FIELDS[key](value)
+            except (Refusal, re.error, InvalidSpecifier) as error:
+                raise Refusal(f"{place(key, start)}: {key + ': ' if key in _FIELDS else ''}{error}") from None
+        if missing := [key for key in _REQUIRED if key not in fields]:
+            raise Refusal(f"{path}:{start}: this entry needs {missing[0]!r}")
+        yield Xfail(f"{path}:{start}", **fields)
+
+
+def _text(value: Any, check: Callable[[str], object] = str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise Refusal("expected a string that is not empty")
+    check(value)
+    return value
+
+
+def _texts(value: Any, check: Callable[[str], object] = str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not value:
+        raise Refusal("expected a list of strings that is not empty")
+    return tuple(_text(item, check) for item in value)
+
+
+def _check_outcome(value: str) -> None:
+    if value not in _OUTCOMES:
+        raise Refusal(unknown("outcome", value, _OUTCOMES))
+
+
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "scenarios": _texts,
+    "modes": lambda value: _texts(value, check_mode),
+    "devices": lambda value: _texts(value, check_device),
+    "torch": lambda value: _text(value, SpecifierSet),
+    "outcome": lambda value: _text(value, _check_outcome),
+    "match": lambda value: _text(value, re.compile),
+    "reason": _text,
+    "issue": _text,
+}
+
+
+def suggested_entry(result: Result) -> str:
+    """An entry that would cover this cell. It stops short of the numbers, which vary between machines."""
+    device, _, release = result.environment.partition("@")
+    signature = re.split(r"(?<=: )(?=\d+ of \d+ elements|eager -?\d)|(?<= in )(?=\d)|0x\w{6}|/tmp", result.message)[0]
+    fields = {
+        "scenarios": [result.scenario],
+        "modes": [result.mode],
+        "devices": [device],
+        "torch": f"=={release}.*",
+        "outcome": str(result.outcome),
+        "match": re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", signature[:160].strip()),
+        "reason": "Say why this fails, and link the upstream report with an 'issue' key.",
+    }
+    return "\n".join(["[[xfail]]", *(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in fields.items())])

@@ -1,0 +1,97 @@
+"""Reuses C++ kernel binaries by content, while Inductor still generates every kernel.
+
+Inductor's own cache trusts whatever file it finds, so each run gets an empty one, and the compiler call is cached here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch._inductor import cpp_builder, cpu_vec_isa, exc
+from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
+
+from compile_suite.model.cache import cached
+
+_COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
+
+
+@contextlib.contextmanager
+def reusing(cache: Path) -> Iterator[None]:
+    run_compiler = functools.partial(_run_quickly, cpp_builder.run_compile_cmd)
+    check_build = cpu_vec_isa.VecISA.check_build
+
+    def compile_or_reuse(command: str, cwd: str) -> None:
+        words = shlex.split(command)
+        sources = [Path(word) for word in words if word.endswith(".cpp")]
+        if "-shared" not in words or "-o" not in words or not sources or {"-c", "-E"} & {*words}:
+            run_compiler(words, cwd)
+            return
+        target = Path(cwd, words[words.index("-o") + 1])
+
+        def build() -> bytes:
+            run_compiler(words, cwd)
+            return target.read_bytes()
+
+        # The command names the precompiled header by a hash of all that it includes.
+        key = (_toolchain(words[0]), command.replace(inductor_dir(), ""), [Path(cwd, s).read_bytes() for s in sources])
+        binary = cached(cache / "kernels", key, build)
+        if not target.exists():
+            target.write_bytes(binary)
+
+    def probe_or_recall(isa: cpu_vec_isa.VecISA, code: str) -> bool:
+        def probe() -> bytes:
+            if not check_build(isa, code):
+                raise LookupError  # a failure may be passing, so it is not kept
+            return b"works"
+
+        key = (_toolchain(cpp_builder.get_cpp_compiler()), isa.build_arch_flags(), code)
+        try:
+            return bool(cached(cache / "probes", key, probe))
+        except LookupError:
+            return False
+
+    with (
+        mock.patch.object(cpp_builder, "run_compile_cmd", compile_or_reuse),
+        mock.patch.object(cpu_vec_isa.VecISA, "check_build", probe_or_recall),
+    ):
+        yield
+
+
+def _run_quickly(run: Callable[[str, str], None], words: list[str], cwd: str) -> None:
+    """Compile without warnings and with a quicker linker. Neither changes the machine code."""
+    if sys.platform == "linux" and "-shared" in words and "-E" not in words:
+        linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") and "-fuse-ld" not in " ".join(words) else []
+        with contextlib.suppress(exc.CppCompileError):  # any failure must be the one that users get
+            return run(shlex.join([*words, "-w", *linker]), cwd)
+    return run(shlex.join(words), cwd)
+
+
+@functools.cache
+def _toolchain(compiler: str) -> tuple[object, ...]:
+    """Everything besides the command and the source that decides what the compiler emits."""
+    files = [shutil.which(compiler) or compiler, torch._C.__file__]
+    return (
+        torch.__version__,
+        torch.version.git_version,
+        cpp_builder.get_compiler_version_info(compiler),
+        [os.stat(file).st_size for file in files],
+        [os.environ.get(name) for name in _COMPILER_VARIABLES],
+        _processor(),  # the command says -march=native
+    )
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+        return "".join(line for line in first_core if line.startswith(("model", "flags", "Features", "CPU part")))
+    return platform.processor()

@@ -1,0 +1,110 @@
+"""``--compile-replay``: workers record while the tests run, and the controller then replays."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from compile_suite.execution.launcher import Launcher
+from compile_suite.model import Refusal, Result, patterns
+from compile_suite.model.results_file import result_to_json
+from compile_suite.plugin.controller import Controller
+from compile_suite.plugin.settings import Settings
+from compile_suite.plugin.worker import Worker
+from compile_suite.replay.calls import Recorded
+from compile_suite.replay.cells import Replay
+
+if TYPE_CHECKING:
+    from compile_suite.replay.recorder import Recorder
+
+_OUTPUT = "compile_suite_replay"
+
+
+class ReplayPlugin:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, worker: Worker, controller: Controller | None
+    ) -> None:
+        self._config, self._settings, self._worker, self._controller = config, settings, worker, controller
+        self._recorder: Recorder | None = None
+        self._recorded = Recorded(settings.replay_calls)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        from compile_suite.replay.package import Package
+        from compile_suite.replay.recorder import Recorder
+
+        tests = {item.module.__name__ for item in session.items if isinstance(item, pytest.Function)}
+        try:
+            package = Package(self._settings.replay, tests)
+            self._recorder = Recorder(package, self._settings.replay_calls, self._settings.replay_bytes)
+        except Refusal as refusal:
+            self._worker.refusal = str(refusal)
+            if self._controller:
+                self._controller.refuse(refusal)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        if self._recorder:
+            path = os.path.relpath(item.path, self._config.invocation_params.dir)
+            self._recorder.test = "::".join([path, *item.nodeid.split("::")[1:]])
+        try:
+            return (yield)
+        finally:
+            if self._recorder:
+                self._recorder.test = ""
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if sent := getattr(node, "workeroutput", {}).pop(_OUTPUT, None):
+            self._recorded.merge(pickle.loads(sent))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        outcome = yield
+        if self._recorder:
+            self._recorded.merge(self._recorder.finish())
+        if not self._controller:
+            self._config.workeroutput[_OUTPUT] = pickle.dumps(self._recorded)  # type: ignore[attr-defined]
+        elif not self._config.option.collectonly:
+            try:
+                self._replay(session, self._controller)
+            except Refusal as refusal:
+                self._controller.refuse(refusal)
+        return outcome
+
+    def _replay(self, session: pytest.Session, controller: Controller) -> None:
+        settings = self._settings
+        chosen = settings.scenarios or ["*"]
+        names = [name for name in sorted(self._recorded.calls) if any(patterns.matches(p, name) for p in chosen)]
+        if not names:
+            missed = ", ".join(f"{count} {why}" for why, count in self._recorded.not_recorded.items())
+            raise Refusal(f"no call into {settings.replay} was recorded" + (f" (calls: {missed})" if missed else ""))
+        if settings.shard:
+            names = names[settings.shard[0] - 1 :: settings.shard[1]]
+        if not (modes := tuple(mode for mode in settings.modes if mode != "fake")):
+            raise Refusal("replay has no fake mode")
+        replay = Replay(settings.replay, self._recorded, modes, settings.repeated())
+        workers = 1 if settings.in_process else len(self._config.getoption("tx", None) or ()) or 1
+        session.testscollected += len(modes) * len(replay.tasks(names))
+        with contextlib.closing(Launcher(settings.imports, settings.cold, settings.in_process)) as launcher:
+            for result in replay.results(launcher, settings.timeout, workers, names):
+                self._report(result)
+                if session.shouldfail:
+                    break
+        controller.replay = replay.coverage()
+
+    def _report(self, result: Result) -> None:
+        """Tell pytest of the cell as of a test that ran, so that the terminal and --junitxml have it."""
+        name = f"{result.scenario}[{result.device}-{result.mode}]"
+        nodeid, location, hook = f"replay::{name}", ("replay", 0, name), self._config.hook
+        hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+        for when in ("setup", "call", "teardown"):
+            extra: Any = (
+                {"compile_result": result_to_json(result), "duration": result.seconds} if when == "call" else {}
+            )
+            hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "passed", None, when, **extra))
+        hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

@@ -1,0 +1,117 @@
+"""The plugin's options."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from compile_suite.authoring import TIERS
+from compile_suite.model import Refusal, options
+from compile_suite.model.errors import unknown
+from compile_suite.model.modes import BUILT_IN_MODES, parse_devices, parse_modes, split_list
+
+CATALOG = Path(__file__).resolve().parents[1] / "scenarios"
+
+MARKERS = (
+    "compile_cell: a cell of a compile-suite scenario",
+    "compile_requires(*capabilities): capabilities that one variant of a scenario needs",
+    "compile_tier(name): the tier of one variant of a scenario",
+    *(f"{mode}: a compile-suite cell in the {mode} mode" for mode in BUILT_IN_MODES),
+)
+
+_VALUES = {
+    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake, MODULE:FUNCTION (default: the first five)"),
+    "device": ("DEVICES", "comma-separated (default: cpu)"),
+    "json": ("FILE", "write the results here"),
+    "timeout": ("SECONDS", f"the deadline of each run of a cell (default: {options.DEFAULT_TIMEOUT:g})"),
+    "baselines": ("DIR", "baselines and xfails, laid over the built-in ones (default: baselines in the project)"),
+    "tier": ("TIERS", "comma-separated: default, full (which includes default), large"),
+    "shard": ("I/N", "run the I-th of N equal parts"),
+    "replay": ("PACKAGE", "record the tests' calls into this package, and replay them compiled"),
+    "replay-calls": ("N", "distinct calls to keep for each callable (default: 4)"),
+    "replay-bytes": ("N", "the largest call to keep (default: 16777216)"),
+}
+_LISTS = {
+    "scenario": ("PATTERN", "run only scenarios of this name, in any tier; * and ? are wildcards"),
+    "import": ("MODULE", "import this first, as an out-of-tree device may need"),
+}
+_FLAGS = {
+    "cold": "neither read nor write the kernel cache",
+    "in-process": "run cells in the pytest process, without isolation or a deadline (--pdb implies it)",
+    "only": "run scenarios and no other tests; without paths, the built-in catalog",
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("compile-suite")
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(f"--compile-{name}", metavar=metavar, help=text)
+    for name, (metavar, text) in _LISTS.items():
+        group.addoption(f"--compile-{name}", metavar=metavar, help=text, action="append", default=[])
+    for name, text in _FLAGS.items():
+        group.addoption(f"--compile-{name}", help=text, action="store_true")
+
+
+@dataclass(frozen=True)
+class Settings:
+    modes: tuple[str, ...]
+    devices: tuple[str, ...]
+    json: Path | None
+    timeout: float
+    root: Path
+    baselines: Path
+    tiers: tuple[str, ...]
+    shard: tuple[int, int] | None
+    replay: str
+    replay_calls: int
+    replay_bytes: int
+    scenarios: tuple[str, ...]
+    imports: tuple[str, ...]
+    cold: bool
+    in_process: bool
+    only: bool
+    rerun_options: dict[str, list[str]]  # the options that a rerun command must repeat
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Settings:
+        given, directory = config.option, config.invocation_params.dir
+        if given.compile_only and config.args_source is not pytest.Config.ArgsSource.ARGS:
+            config.args[:] = ["compile_suite.scenarios"]
+            given.pyargs, given.importmode = True, "importlib"
+        root = options.project_root(directory, [] if given.pyargs else config.args)
+        tiers = split_list(given.compile_tier or ",".join(TIERS if given.compile_scenario else TIERS[:1]), "tier")
+        for tier in tiers:
+            if tier not in TIERS:
+                raise Refusal(unknown("tier", tier, TIERS))
+        repeated = {"baselines": given.compile_baselines, "timeout": given.compile_timeout}
+        return cls(
+            modes=BUILT_IN_MODES if given.compile_mode is None else parse_modes(given.compile_mode),
+            devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
+            json=options.output_file(given.compile_json)
+            if given.compile_json and not hasattr(config, "workerinput")
+            else None,
+            timeout=options.parse_timeout(given.compile_timeout),
+            root=root,
+            baselines=directory / (given.compile_baselines or root / "baselines"),
+            tiers=(*tiers, "default") if "full" in tiers else tiers,
+            shard=options.parse_shard(given.compile_shard) if given.compile_shard else None,
+            replay=given.compile_replay or "",
+            replay_calls=options.parse_count(given.compile_replay_calls or "4", "--compile-replay-calls"),
+            replay_bytes=options.parse_count(given.compile_replay_bytes or str(2**24), "--compile-replay-bytes"),
+            scenarios=tuple(given.compile_scenario),
+            imports=tuple(given.compile_import),
+            cold=given.compile_cold,
+            in_process=given.compile_in_process
+            or config.getoption("usepdb", False)
+            or config.getoption("trace", False),
+            only=given.compile_only,
+            rerun_options={
+                **{name: [value] for name, value in repeated.items() if value},
+                "import": given.compile_import,
+            },
+        )
+
+    def repeated(self, prefix: str = "--compile-") -> list[str]:
+        return [f"{prefix}{name}={value}" for name, values in self.rerun_options.items() for value in values]

@@ -1,0 +1,1 @@
+"""Calls recorded from an existing test suite, and their replay."""

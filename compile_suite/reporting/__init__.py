@@ -1,0 +1,1 @@
+"""Results for people: terminal, HTML, Markdown, diff and repro scripts. No torch."""

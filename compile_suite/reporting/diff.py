@@ -1,0 +1,101 @@
+"""What changed between two runs. Outcomes are compared, not verdicts, so an xfail hides nothing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model.modes import is_compiled, mode_order
+from compile_suite.reporting.text import plural, printable
+
+WORSE = ("newly broken", "compiles less", "missing")
+CATEGORIES = (*WORSE, "fails differently", "fixed", "compiles more", "added")
+
+_Key = tuple[str, str, tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Change:
+    category: str
+    scenario: str
+    mode: str
+    detail: str
+
+
+def _indexed(cells: Sequence[Result], name: str, by_device: bool, by_mode: bool) -> dict[_Key, Result]:
+    indexed: dict[_Key, Result] = {}
+    for cell in cells:
+        mode = cell.mode if by_mode or not is_compiled(cell.mode) else "backend"
+        key = (cell.scenario, cell.device if by_device else "", mode_order(mode))
+        if (other := indexed.setdefault(key, cell)).torch != cell.torch:
+            raise Refusal(f"{name} holds both torch {other.torch} and {cell.torch}; diff needs one release a side")
+    return indexed
+
+
+def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
+    """Where each side has one device, or one backend, those are paired even if their names differ."""
+    devices = [{cell.device for cell in side} for side in (old, new)]
+    backends = [{cell.mode for cell in side if is_compiled(cell.mode)} for side in (old, new)]
+    by_device = any(len(side) != 1 for side in devices)
+    by_mode = any(len(side) != 1 for side in backends)
+    before, after = _indexed(old, "OLD", by_device, by_mode), _indexed(new, "NEW", by_device, by_mode)
+    found = []
+    for key in sorted({*before, *after}):
+        if change := _change(before.get(key), after.get(key)):
+            cell = after.get(key) or before[key]
+            scenario = cell.scenario + (f" on {cell.device}" if by_device else "")
+            found.append(Change(change[0], scenario, cell.mode, change[1]))
+    return found
+
+
+def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
+    was_run = old is not None and old.outcome is not Outcome.SKIP
+    if new is None or new.outcome is Outcome.SKIP:
+        return ("missing", f"skipped: {new.message}" if new else "no longer run") if was_run else None
+    if old is None:
+        return "added", f"{new.outcome}" + (f": {new.message}" if new.message else "")
+    step = f"{old.outcome} -> {new.outcome}"
+    if not new.outcome.agrees:
+        if old.outcome.agrees or not was_run or (old.outcome is Outcome.INVALID and new.outcome.fails):
+            return "newly broken", f"{step}: {new.message}"
+        return ("fails differently", f"{step}: {new.message}") if old.outcome != new.outcome else None
+    if not old.outcome.agrees:
+        return "fixed" if was_run else "added", step
+    if old.outcome != new.outcome:
+        return (
+            ("compiles less", f"{step}: {new.message}") if new.outcome is Outcome.FALLBACK else ("compiles more", step)
+        )
+    return _coverage_change(old, new) if new.outcome is Outcome.PASS else None
+
+
+def _coverage_change(old: Result, new: Result) -> tuple[str, str] | None:
+    escaped, captured = {*new.escaped_ops} - {*old.escaped_ops}, {*old.escaped_ops} - {*new.escaped_ops}
+    if len(escaped) > len(captured):
+        return "compiles less", f"now outside any graph: {', '.join(sorted(escaped))}"
+    if len(captured) > len(escaped):
+        return "compiles more", f"now inside a graph: {', '.join(sorted(captured))}"
+    if len(old.breaks) != len(new.breaks):
+        category = "compiles less" if len(new.breaks) > len(old.breaks) else "compiles more"
+        return category, f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"
+    return None
+
+
+def render_diff(old: Sequence[Result], new: Sequence[Result], found: list[Change]) -> str:
+    def side(cells: Sequence[Result]) -> str:
+        return ", ".join(sorted({f"torch {cell.torch} on {cell.device}" for cell in cells}))
+
+    lines = [f"{side(old)} -> {side(new)}"]
+    for category in CATEGORIES:
+        modes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for change in found:
+            if change.category == category:
+                modes[change.scenario, change.detail[:200]].append(change.mode)
+        if modes:
+            lines += ["", f"{category}: {plural(sum(map(len, modes.values())), 'cell')}"]
+        for (scenario, detail), names in modes.items():
+            lines += [f"  {scenario} ({', '.join(names)})", f"      {detail}"]
+    worse = sum(change.category in WORSE for change in found)
+    lines += ["", f"{plural(worse, 'cell')} got worse" if worse else "nothing got worse"]
+    return printable("\n".join(lines))

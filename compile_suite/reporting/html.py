@@ -1,0 +1,59 @@
+"""The matrix as one page that needs no network."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from compile_suite.model import Result
+from compile_suite.model.modes import mode_order
+from compile_suite.model.result import first_failing_modes
+from compile_suite.reporting.merge import Merged
+from compile_suite.reporting.text import family_of, status
+
+_PAGE = Path(__file__).with_name("page")
+
+
+def _details(cell: Result) -> dict[str, Any]:
+    details = {
+        "status": status(cell),
+        "outcome": str(cell.outcome),
+        "message": cell.message,
+        "verdict": "" if cell.xfail else cell.verdict,
+        "graphs": cell.graphs,
+        "differences": [str(found) for found in cell.differences if found.red],
+        "notes": [str(found) for found in cell.differences if not found.red] + cell.notes,
+        "breaks": [str(found) for found in cell.breaks],
+        "recompiles": cell.recompiles,
+        "escaped": cell.escaped_ops,
+        "xfail": cell.xfail.get("reason"),
+        "links": list(dict.fromkeys(filter(None, [cell.xfail.get("issue"), *cell.links]))),
+        "traceback": cell.traceback[-6000:],
+        "rerun": cell.rerun,
+    }
+    return {name: value for name, value in details.items() if value}
+
+
+def render_html(merged: Merged) -> str:
+    def order(column: tuple[str, str, str]) -> tuple[object, ...]:
+        device, torch, mode = column
+        return (device, [part.zfill(8) for part in torch.split(".")], mode_order(mode))
+
+    columns = sorted({(cell.device, cell.torch, cell.mode) for cell in merged.cells}, key=order)
+    position = {column: index for index, column in enumerate(columns)}
+    first = first_failing_modes(merged.cells)
+    rows: dict[tuple[str, str], dict[int, Any]] = {}
+    for cell in merged.cells:
+        details = _details(cell) | ({"first": first[cell.key[:3]]} if cell.key[:3] in first else {})
+        rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.mode]] = details
+    data = {
+        "gaps": merged.gaps,
+        "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
+        "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],
+    }
+    page = (_PAGE / "page.html").read_text("utf-8")
+    page = page.replace("/*STYLE*/", (_PAGE / "page.css").read_text("utf-8"))
+    page = page.replace("/*SCRIPT*/", (_PAGE / "page.js").read_text("utf-8"))
+    # Without a "<", no text can close the script element.
+    return page.replace("/*DATA*/", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))

@@ -1,0 +1,79 @@
+"""Plain-text reports."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from compile_suite.model import Result
+from compile_suite.model.result import first_failing_modes
+from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
+
+_MOST_NOTES = 10
+
+
+def differences(result: Result) -> Iterator[str]:
+    for difference in result.differences:
+        if str(difference) != result.message:
+            yield f"{'also' if difference.red else 'note'}: {difference}"
+    yield from (f"note: {note}" for note in result.notes)
+
+
+def compilation(result: Result) -> Iterator[str]:
+    yield from (f"graph break: {found}" for found in result.breaks)
+    yield from (f"recompile: {reason}" for reason in result.recompiles)
+    if result.escaped_ops:
+        yield f"escaped operators: {', '.join(result.escaped_ops)}"
+
+
+def explain(result: Result) -> str:
+    """Everything about one cell, most important first."""
+    lines = [f"{result.outcome} in {result.mode}" + (f": {result.message}" if result.message else "")]
+    lines += [*filter(None, [result.verdict]), *differences(result), *compilation(result)]
+    if result.traceback:
+        lines += ["", result.traceback.rstrip()]
+    return printable("\n".join(lines))
+
+
+def red_cells(results: Sequence[Result]) -> Iterator[str]:
+    first = first_failing_modes(results)
+    for result in sorted((result for result in results if not result.ok), key=lambda result: result.key):
+        layer = first.get(result.key[:3])
+        yield f"RED {result.scenario} [{result.mode}, {result.environment}]" + (
+            f", first failing mode: {layer}" if layer else ""
+        )
+        yield f"    {headline(result)}"
+        if result.rerun:
+            yield f"    rerun: {result.rerun}"
+
+
+def summary(results: Sequence[Result], with_table: bool = True) -> str:
+    lines = aligned(family_table(results)) if with_table else []
+    remarks = sorted((r for r in results if r.ok and r.verdict and not r.xfail), key=lambda result: result.key)
+    if remarks:
+        lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]
+        for result in remarks[:_MOST_NOTES]:
+            lines += [f"  {result.scenario} [{result.mode}]", textwrap.indent(result.verdict, "    ")]
+        if len(remarks) > _MOST_NOTES:
+            lines.append(f"  and {len(remarks) - _MOST_NOTES} more, which the results file holds")
+    if red := list(red_cells(results)):
+        lines += ["", *red]
+    return printable("\n".join(lines))
+
+
+def check_report(results: Sequence[Result]) -> str:
+    """The cells of one ``check`` target on one device."""
+    layer = next(iter(first_failing_modes(results).values()), None)
+    culprit = next((r for r in results if r.mode == layer), None) or next((r for r in results if not r.ok), None)
+    state = f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else "pass"
+    lines = [f"{results[0].scenario} on {results[0].device}: {state}"]
+    for result in results:
+        graphs = f" ({plural(result.graphs, 'graph')})" if result.graphs else ""
+        lines.append(f"  {result.mode:9} {result.outcome}{graphs}")
+    details = [f"{culprit.mode}: {culprit.message}", *differences(culprit)] if culprit else []
+    details += [f"{r.mode}: {line}" for r in results if r.ok for line in differences(r)]
+    details += dict.fromkeys(line for result in results for line in compilation(result))
+    if culprit and culprit.traceback:
+        stack = culprit.traceback.rstrip().splitlines()
+        details += stack if len(stack) <= 24 else [*stack[:10], "  ... (--json keeps all of it)", *stack[-12:]]
+    return printable("\n".join([*lines, *(f"  {line}" for line in details)]))

@@ -1,0 +1,1 @@
+"""The built-in catalog. It imports the public API and torch only."""
