@@ -76,6 +76,9 @@ def _container_or_object(value: Any, path: str) -> Contents:
         opaque = _ADDRESS.search(text)
         return Contents(uncompared=f"a {type(value).__name__} is opaque") if opaque else Contents({"value": text})
     attributes = _attributes(value)
+    if type(value).__module__.startswith("torch") and hasattr(value, "__enter__"):
+        # Such as autocast, which notes what to restore on itself. Dynamo restores it in another way.
+        attributes = {name: item for name, item in attributes.items() if not name.startswith("prev")}
     if isinstance(value, Mapping):  # such as a model's output, which holds each item twice
         attributes = {name: item for name, item in attributes.items() if all(item is not p for _, p in found.parts)}
     if attributes or not (found.facts or found.parts):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from compile_suite.eager.adapter import Eager
 
+_NEVER_COPIED = (types.ModuleType, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+
 
 class Fake(Eager):
     def call_on_fakes(self, function: Callable[..., Any], args: Any, kwargs: Any, shared: tuple[type, ...]) -> Any:
@@ -23,7 +26,7 @@ class Fake(Eager):
 
         class Copier(cloudpickle.Pickler):
             def persistent_id(self, value: object) -> int | None:
-                if not isinstance(value, (torch.Tensor, *shared)):
+                if not isinstance(value, (torch.Tensor, *_NEVER_COPIED, *shared)):
                     return None
                 kept.append(mode.from_tensor(value, static_shapes=True) if isinstance(value, torch.Tensor) else value)
                 return len(kept) - 1

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from compile_suite.execution import channel, server
+from compile_suite.execution.stacks import without_harness
 from compile_suite.model import Outcome, Refusal
 
 
@@ -39,6 +40,12 @@ def read_output(stem: Path, suffix: str = ".log") -> str:
         return stem.with_suffix(suffix).read_text("utf-8", "replace")
     except FileNotFoundError:
         return ""
+
+
+def _last_words(stem: Path) -> str:
+    stack = without_harness(read_output(stem, ".stack") or read_output(stem, ".sample"))
+    output = [line[:300] for line in read_output(stem).splitlines()[-4:]]
+    return "\n".join([stack, *(["Its last output:", *output] if output else [])])
 
 
 class Process:
@@ -66,8 +73,7 @@ class Process:
             self._wait(stem, timeout)
             (status, value), _ = channel.receive(self._connection)
         except (EOFError, OSError):
-            stack = read_output(stem, ".stack") or read_output(stem, ".sample")
-            raise Lost(Outcome.CRASH, self._cause_of_death(), stack) from None
+            raise Lost(Outcome.CRASH, self._cause_of_death(), _last_words(stem)) from None
         if status == "refused":
             raise Refusal(value)
         if status == "failed":
@@ -98,7 +104,7 @@ class Process:
             if time.monotonic() > deadline:
                 os.kill(self._pid, signal.SIGUSR1)
                 time.sleep(0.2)
-                raise Lost(Outcome.TIMEOUT, f"no answer in {timeout:g} s", read_output(stem, ".stack"))
+                raise Lost(Outcome.TIMEOUT, f"no answer in {timeout:g} s", _last_words(stem))
 
     def _has_died(self) -> bool:
         try:

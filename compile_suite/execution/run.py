@@ -8,7 +8,6 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,9 +17,11 @@ from compile_suite.comparison.trace import Observation, Raised
 from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.dynamo.failures import active_switch, is_compiler_failure
 from compile_suite.eager.fake import Fake
+from compile_suite.eager.tensors import is_capturing
 from compile_suite.execution.adapters import Adapter
+from compile_suite.execution.stacks import is_harness
 
-_HARNESS = str(Path(__file__).parent)
+_GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
 _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
 
 Tensors = list[tuple[str, str, torch.Tensor]]
@@ -31,13 +32,15 @@ class Invalid(BaseException):
 
 
 def describe(error: BaseException) -> Raised:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_HARNESS)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_harness(frame.filename)]
     text = traceback.TracebackException.from_exception(error)
     text.stack = traceback.StackSummary.from_list(frames)
     lines = [line.strip() for line in _COMPILER_ADVICE.sub("", str(error)).splitlines() if line.strip()]
     message = f"the program calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else " ".join(lines[:6])
     types = [f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__]
-    return Raised(types, message[:800], "".join(text.format()), is_compiler_failure(error))
+    return Raised(
+        types, _GENERATED.sub("<generated>", message)[:800], "".join(text.format()), is_compiler_failure(error)
+    )
 
 
 class Run:
@@ -84,6 +87,8 @@ class Run:
             raise AssertionError(f"did not raise {getattr(expected, '__name__', expected)}")
 
     def _snapshot(self, label: str, state: dict[str, Any], outputs: dict[str, Any]) -> Tensors:
+        if is_capturing():
+            return []
         try:
             return self._recorder.observe(label, state, outputs)
         except TooDeep as error:

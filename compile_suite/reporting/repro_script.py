@@ -47,6 +47,11 @@ def repro_program(run):
 
 CALLS = {calls!r}"""
 
+_START = """\
+if __name__ == "__main__":
+    HARNESS = repro_harness()
+    sys.exit(HARNESS["main"](REPRO_CASE, repro_program))"""
+
 
 def _case(result: Result) -> dict[str, Any]:
     """What the script looks at: the first difference, or for a crash or a hang, the whole program."""
@@ -113,6 +118,5 @@ def script_for(result: Result) -> str:
     header = ["# Exits 0 if torch.compile agrees with eager, and otherwise shows how it does not.", "# Seen:"]
     header += textwrap.wrap(printable(" ".join(seen.split())), 110, initial_indent="#   ", subsequent_indent="#   ")
     imports = "import contextlib\nimport functools\nimport importlib.util\nimport sys\n\nimport torch"
-    start = 'if __name__ == "__main__":\n    HARNESS = repro_harness()\n    sys.exit(HARNESS["main"](REPRO_CASE, repro_program))'
     parts = ["\n".join([*header, "from __future__ import annotations", "", imports]), program, f"REPRO_CASE = {case}"]
-    return "\n\n\n".join([*parts, _harness(), start]) + "\n"
+    return "\n\n\n".join([*parts, _harness(), _START]) + "\n"

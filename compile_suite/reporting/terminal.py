@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from compile_suite.model.result import first_failing_modes
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
 _MOST_NOTES = 10
+_TORCH_FRAMES = re.compile(r'(?:  File "[^"]*/torch/.*\n(?:    .*\n)*){2,}(?=  File)')  # --json keeps them
 
 
 def differences(result: Result) -> Iterator[str]:
@@ -74,6 +76,5 @@ def check_report(results: Sequence[Result]) -> str:
     details += [f"{r.mode}: {line}" for r in results if r.ok for line in differences(r)]
     details += dict.fromkeys(line for result in results for line in compilation(result))
     if culprit and culprit.traceback:
-        stack = culprit.traceback.rstrip().splitlines()
-        details += stack if len(stack) <= 24 else [*stack[:10], "  ... (--json keeps all of it)", *stack[-12:]]
+        details += _TORCH_FRAMES.sub("  ... in torch\n", culprit.traceback).rstrip().splitlines()[-30:]
     return printable("\n".join([*lines, *(f"  {line}" for line in details)]))
