@@ -11,9 +11,8 @@ from compile_suite import optimizer_configs
 
 
 def needing(value: Any, *capabilities: str, name: str | None = None, tier: str = "") -> Any:
-    return pytest.param(
-        value, id=name, marks=[pytest.mark.compile_requires(*capabilities), pytest.mark.compile_tier(tier)]
-    )
+    marks = [pytest.mark.compile_requires(*capabilities), *([pytest.mark.compile_tier(tier)] if tier else [])]
+    return pytest.param(value, id=name, marks=marks)
 
 
 FUSED = [needing(name, f"fused_{name.lower()}") for name in ("Adagrad", "Adam", "AdamW", "SGD")]
