@@ -12,6 +12,9 @@ import torch
 from compile_suite.comparison.trace import CHUNK, Numbers
 
 _RTOL = {torch.float16: 1e-3, torch.bfloat16: 1.6e-2, torch.float32: 1.3e-6, torch.float64: 1e-7}
+# Compiling moves arithmetic on Python floats, such as Adam's 1 - beta**step, from float64 to float32.
+# No eager run shows that error, so the float64 rule allows for it.
+_SCALAR_RTOL = 1e-4
 _MARGIN = 4  # compiled may be this many times further from float64 than rounding noise is
 _LUCK = 16  # a few samples may understate one element's noise by this much
 
@@ -75,14 +78,14 @@ def _distance(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 def _bounds(expected: Numbers, precision: torch.dtype, tolerance: Tolerance) -> tuple[float, float, float]:
-    """The relative tolerance, the absolute one, and the absolute one scaled down to a small tensor's size."""
+    """The relative tolerance, the absolute one, and the size by which a small tensor scales that down."""
     part = precision.to_real()
     rtol = _RTOL.get(part, 2 * torch.finfo(part).eps) if tolerance.rtol is None else tolerance.rtol
     if tolerance.atol is not None:
-        return rtol, tolerance.atol, tolerance.atol
+        return rtol, tolerance.atol, math.inf
     atol = 1e-7 if part == torch.float64 else 1e-5
     total = sum(float(chunk.abs().nan_to_num(0, 0, 0).sum()) for _, (chunk,) in _widened(expected))
-    return rtol, atol, atol * min(1.0, total / math.prod(expected.shape))
+    return rtol, atol, total / math.prod(expected.shape)
 
 
 def compare_numbers(
@@ -99,7 +102,8 @@ def compare_numbers(
     names = ("eager", name, "float64")
     if not (expected.dtype.is_floating_point or expected.dtype.is_complex):
         return _compare_exactly(expected, actual, references, names)
-    bounds = rtol, _, atol = _bounds(expected, precision, tolerance)
+    rtol, plain_atol, size = _bounds(expected, precision, tolerance)
+    atol = plain_atol * min(1.0, size)
     values, nonfinite, zeros = _Worst(), _Worst(), _Worst()
     for number, (eager, compiled) in _widened(expected, actual):
         finite, gap = eager.isfinite() & compiled.isfinite(), (eager - compiled).abs()
@@ -110,6 +114,9 @@ def compare_numbers(
             zeros.add(number, flipped, gap, eager, compiled)
     findings = []
     if references and (values.count or nonfinite.count):
+        bounds = rtol, plain_atol, atol
+        if precision.to_real() == torch.float32 and tolerance.rtol is None:
+            bounds = _SCALAR_RTOL, plain_atol, min(plain_atol, _SCALAR_RTOL * size)
         findings.append(_judge_by_float64(expected, actual, references, bounds, names))
     elif nonfinite.count:
         findings.append(nonfinite.finding("nonfinite", expected.shape, names))

@@ -35,6 +35,7 @@ class _Reference:
     stem: Path
     recording: Recording = field(default_factory=Recording)
     lost: Lost | None = None
+    repeated_apart: bool = False
     unrepeatable: str = ""
     incidental: frozenset[str] = frozenset()  # captured variables that differ from run to run
     float64: list[Path] | None = None
@@ -80,6 +81,10 @@ class Engine:
             result.outcome, result.message = Outcome.INVALID, problem
         else:
             recording = eager if result.mode == "eager" else self._run_mode(result.mode, reference)
+            if recording.comparison.red and not reference.repeated_apart and not self._launcher.in_process:
+                self._repeat(reference)  # before blaming the mode: eager may differ from process to process
+                if reference.unrepeatable or reference.incidental:
+                    return self._fill(result, program)
             _conclude(result, recording, program)
             result.notes += [
                 f"not compared: {path} differs between eager runs" for path in sorted(reference.incidental)
@@ -118,23 +123,29 @@ class Engine:
         while self._stems:
             shutil.rmtree(self._stems.pop().parent, ignore_errors=True)
         reference = _Reference((program, device), self._new_stem())
+        job = self._job(reference, "eager", reference.stem)
+        step = Step(f"{_RECORDING}:record_twice", (job, self._new_stem(), _repeat_rules(program)))
         try:
-            reference.recording = self._record(reference, "eager", reference.stem)
-            if not (reference.recording.skip or reference.recording.invalid):
-                self._repeat(reference)
+            if self._launcher.in_process:  # a breakpoint should be met once
+                reference.recording = self._record(reference, "eager", reference.stem)
+            else:
+                reference.recording, repeated = self._call(program, step, reference.stem)
+                if not repeated:  # it may only be state that the first run left in a module
+                    self._repeat(reference)
         except Lost as lost:
             reference.lost = lost
         self._reference = reference
         return reference
 
     def _repeat(self, reference: _Reference) -> None:
-        options = reference.key[0].options
-        rules = Rules("eager again", options.rtol, options.atol)
-        comparison = self._record(reference, "repeat", self._new_stem(), rules).comparison
+        """Run eager again, in a process of its own."""
+        reference.repeated_apart = True
+        rules, stem = _repeat_rules(reference.key[0]), self._new_stem()
+        comparison = self._record(reference, "repeat", stem, rules).comparison
         while incidental := {found.path for found in comparison.red if "captured[" in found.path}:
             reference.incidental |= incidental
             rules = replace(rules, unrepeatable=reference.incidental)
-            step = Step(f"{_RECORDING}:judge", (reference.stem, self._stems[1], rules, []))
+            step = Step(f"{_RECORDING}:judge", (reference.stem, stem, rules, []))
             comparison = self._call(reference.key[0], step, self._new_stem())
         if comparison.red:
             cause = (
@@ -148,13 +159,16 @@ class Engine:
         self._stems.append(self._launcher.new_stem())
         return self._stems[-1]
 
-    def _record(self, reference: _Reference, mode: str, stem: Path, rules: Rules | None = None) -> Recording:
+    def _job(self, reference: _Reference, mode: str, stem: Path) -> Job:
         launcher, (program, device) = self._launcher, reference.key
         surroundings = None if launcher.in_process else (os.getcwd(), launcher.environment())
-        job = Job(program, mode, device, stem, launcher.cache, surroundings)
+        return Job(program, mode, device, stem, launcher.cache, surroundings)
+
+    def _record(self, reference: _Reference, mode: str, stem: Path, rules: Rules | None = None) -> Recording:
+        job = self._job(reference, mode, stem)
         if rules:
             job = replace(job, reference=reference.stem, rules=rules)
-        return self._call(program, Step(f"{_RECORDING}:record", (job,)), stem)
+        return self._call(job.program, Step(f"{_RECORDING}:record", (job,)), stem)
 
     def _call(self, program: Program, step: Step, stem: Path) -> Any:
         timeout = program.options.timeout or self._timeout
@@ -169,6 +183,10 @@ class Engine:
             oldest = self._loaded.pop(next(iter(self._loaded)))
             if oldest.process and oldest.process is not self._launcher.layer.process:
                 oldest.process.close()
+
+
+def _repeat_rules(program: Program) -> Rules:
+    return Rules("eager again", program.options.rtol, program.options.atol)
 
 
 def _one_at_a_time() -> FileLock:

@@ -38,6 +38,7 @@ class Layer:
 
     process: Process | None
     pending: tuple[Step, ...] = ()
+    devices: tuple[str, ...] = ()  # those to try in a fork, for the step that imports torch
 
     def run(self, step: Step, stem: Path, timeout: float) -> Any:
         if self.process is None:
@@ -56,7 +57,7 @@ class Layer:
             with contextlib.ExitStack() as cleanup:
                 child = cleanup.enter_context(contextlib.closing(self.process.fork()))
                 child.call(step, stem, timeout)
-                if child.call(Step(f"{_STARTUP}:is_safe_to_fork"), stem, _STARTUP_TIMEOUT):
+                if child.call(Step(f"{_STARTUP}:is_safe_to_fork", (self.devices,)), stem, _STARTUP_TIMEOUT):
                     cleanup.pop_all()
                     return Layer(child)
         return self if optional else replace(self, pending=(*self.pending, step))
@@ -94,10 +95,14 @@ class Launcher:
         if any(map(is_compiled, modes)) and (switch := switch_in_environment()):
             raise Refusal(switch)
         try:
-            self._extend(Step(f"{_STARTUP}:import_torch", (self._imports, sys.path)))
+            self.layer = replace(self.layer, devices=tuple({device for device, _ in needs}))
+            modules = ("compile_suite.execution.recording", *self._imports)
+            self._extend(Step(f"{_STARTUP}:import_modules", (modules, sys.path)))
             self.torch_version = self._run(Step(f"{_STARTUP}:check_devices", (needs,)))
-            if not self.in_process and any(map(is_compiled, modes)):
-                self._extend(Step(f"{_STARTUP}:warm_up", (needs, self.cache)), optional=True)
+            if not self.in_process:
+                self._extend(Step(f"{_STARTUP}:import_ahead", (needs,)), optional=True)
+                if any(map(is_compiled, modes)) and self.ask("can_warm_up"):
+                    self._extend(Step(f"{_STARTUP}:warm_up", (needs, self.cache)), optional=True)
             self._run(Step(f"{_STARTUP}:check_modes", (needs, self.cache)))
         except Lost as lost:
             raise Refusal(f"torch cannot be started: {lost}\n{lost.stack}".rstrip()) from None

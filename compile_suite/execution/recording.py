@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import gc
 import os
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,17 @@ from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.standalone.shared import seed_everything
 
 END = "the end"
+
+
+def record_twice(job: Job, again: Path, rules: Rules) -> tuple[Recording, bool]:
+    """The reference, and whether a second run in this same process already repeats it, which saves a fork."""
+    recording = record(job)
+    if recording.skip or recording.invalid:
+        return recording, True
+    with _output_dropped():
+        gc.collect()  # the first run's tensors may be large
+        second = record(replace(job, mode="repeat", stem=again, reference=job.stem, rules=rules))
+    return recording, not (second.comparison.red or second.invalid)
 
 
 def record(job: Job) -> Recording:
@@ -80,6 +94,17 @@ def _enter(directory: str, environment: dict[str, str], stem: Path) -> None:
     os.chdir(directory)
     os.environ.update(environment)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(stem.parent / "inductor")
+
+
+@contextlib.contextmanager
+def _output_dropped() -> Iterator[None]:
+    sys.stdout.flush()
+    with open(os.devnull, "w") as nowhere, contextlib.ExitStack() as restore:
+        for descriptor in (1, 2):
+            restore.callback(os.dup2, os.dup(descriptor), descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        restore.callback(sys.stdout.flush)
+        yield
 
 
 @contextlib.contextmanager

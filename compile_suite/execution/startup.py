@@ -6,7 +6,9 @@ import contextlib
 import gc
 import importlib
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,43 +19,46 @@ from compile_suite.model.modes import is_backend, is_compiled
 
 Needs = list[tuple[str, str]]
 
+_LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
+_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.scheduler")
+
 _warmed: set[tuple[str, str]] = set()
 
 
-def import_torch(imports: tuple[str, ...], path: list[str]) -> None:
+def import_modules(modules: tuple[str, ...], path: list[str]) -> None:
     sys.path[:] = path
     gc.disable()  # imports make no garbage, and collecting is a fifth of their time
-    try:
-        importlib.import_module("compile_suite.execution.recording")
-    except ImportError as error:
-        raise Refusal(f"torch cannot be imported by {sys.executable}: {error}") from None
-    finally:
-        gc.freeze()
-        gc.enable()
-    for module in imports:
+    for module in modules:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise Refusal(f"cannot import {module}: {type(error).__name__}: {error}") from None
+            raise Refusal(f"{sys.executable} cannot import {module}: {type(error).__name__}: {error}") from None
+    gc.freeze()
+    gc.enable()
 
 
-def is_safe_to_fork() -> bool:
+def is_safe_to_fork(devices: tuple[str, ...]) -> bool:
+    """Given devices, try them in a fork. Without, this process is a fork, and must have started no thread."""
     import torch
+
+    def use(device: str) -> None:
+        torch.ones(1 << 16, device=device, requires_grad=True).sum().backward()
 
     if sys.platform != "linux" or os.environ.get("COMPILE_SUITE_NO_FORK", "0") not in ("", "0"):
         return False
-    accelerators = [getattr(torch, name, None) for name in ("cuda", "xpu")]
-    if any(module and module.is_initialized() for module in accelerators):
+    if torch.cuda.is_initialized() or torch.xpu.is_initialized() or threading.active_count() > 1:
         return False
-    _in_fork(lambda: None)  # OpenBLAS stops its threads at a fork; any that remain would be lost in the child
     gc.freeze()
-    alone = psutil.Process().num_threads() == 1
-    return alone and _in_fork(lambda: torch.ones(1, device="cpu", requires_grad=True).sum().backward())
+    if devices:  # importing torch may start threads, such as NVML's, that no fork misses
+        return _in_fork(lambda: [use(device) for device in ["cpu", *devices]])
+    _in_fork(lambda: None)  # OpenBLAS stops its threads at a fork; any that remain would be lost in the child
+    return psutil.Process().num_threads() == 1 and _in_fork(lambda: use("cpu"))
 
 
 def _in_fork(action: Callable[[], object]) -> bool:
     if not (pid := os.fork()):
         status = 1
+        signal.alarm(60)
         with contextlib.suppress(Exception):
             action()
             status = 0
@@ -90,13 +95,31 @@ def device_problem(name: str) -> str:
     return ""
 
 
+def can_warm_up() -> bool:
+    import torch
+
+    return not (torch.cuda.is_available() or torch.xpu.is_available())  # Dynamo would start them
+
+
 def warm_up(needs: Needs, cache: Path) -> None:
-    """Take the compiler through its lazy start-up once, so that no cell has to."""
+    """Take the compiler through its lazy start-up once, so that no cell has to. No backward: it forbids forking."""
     modes = {mode for _, mode in needs}
     for mode in ("dynamo", "aot", "inductor"):
         wanted = mode in modes or (mode != "inductor" and any(map(is_backend, modes)))
         if wanted and not mode_problem("cpu", mode, cache):
             _warmed.add(("cpu", mode))
+
+
+def import_ahead(needs: Needs) -> None:
+    """What a first run would import or read, which is safe even where warming up is not."""
+    from compile_suite.standalone.shared import seed_everything
+
+    seed_everything()
+    modes = {mode for _, mode in needs}
+    modules = _LAZY_IN_DYNAMO * any(map(is_compiled, modes)) + _LAZY_IN_INDUCTOR * ("inductor" in modes)
+    for module in modules:
+        with contextlib.suppress(Exception):  # each release has its own set
+            importlib.import_module(module)
 
 
 def check_modes(needs: Needs, cache: Path) -> None:

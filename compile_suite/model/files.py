@@ -67,7 +67,10 @@ def safe_name(text: str) -> str:
 def cache_dir() -> Path:
     if chosen := os.environ.get("COMPILE_SUITE_CACHE_DIR"):
         return Path(chosen).absolute()
-    parent = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
+    if Path(inductor).name.startswith("torchinductor_"):  # torch's default, which importing Dynamo exports
+        inductor = ""
+    parent = inductor or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return Path(os.path.expanduser(parent)).absolute() / "compile-suite"
 
 

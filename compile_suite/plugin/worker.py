@@ -35,8 +35,8 @@ class Worker:
             from compile_suite.execution.launcher import Launcher
 
             # Now, so that no test's changes to the environment reach the processes that cells start from.
-            self._path = tuple(sys.path)
-            self._launcher = Launcher(self._settings.imports, self._settings.cold, self._settings.in_process)
+            self._path, settings = tuple(sys.path), self._settings
+            self._launcher = Launcher(("pytest", *settings.imports), settings.cold, settings.in_process)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:

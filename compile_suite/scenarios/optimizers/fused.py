@@ -27,7 +27,7 @@ def known_step(run: Run, name: str) -> None:
     assert_values(weight, AFTER_ONE_STEP[name])
 
 
-@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("name", [*FUSED, needing("amsgrad", "fused_adam")])
 @scenario
 def operator(run: Run, name: str) -> None:
     """The fused operator itself, in a whole graph, gives the same values."""
@@ -43,16 +43,16 @@ def operator(run: Run, name: str) -> None:
         elif name == "Adagrad":
             aten._fused_adagrad_(weights, gradients, first, counts, lr_decay=0.0, eps=1e-10, **common)
         else:
-            adam = aten._fused_adam_ if name == "Adam" else aten._fused_adamw_
-            adam(
-                weights, gradients, first, second, [], counts, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, **common
-            )
+            adam = aten._fused_adamw_ if name == "AdamW" else aten._fused_adam_
+            maxima = [torch.zeros_like(second[0])] if name == "amsgrad" else []
+            options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": name == "amsgrad"}
+            adam(weights, gradients, first, second, maxima, counts, **options, **common)
 
     state = [
         [torch.tensor(values, device=run.device)] for values in ([1.0, 2.0], [2.0, -4.0], [0.0, 0.0], [0.0, 0.0], 1.0)
     ]
     step(*state)
-    assert_values(state[0][0], AFTER_ONE_STEP[name])
+    assert_values(state[0][0], AFTER_ONE_STEP["Adam" if name == "amsgrad" else name])
 
 
 @pytest.mark.parametrize("name", FUSED)
@@ -79,7 +79,7 @@ def with_autocast_and_scaler(run: Run, name: str) -> None:
 
     (weight, scaler, step), (twin, twin_scaler, twin_step) = trainer(fused=True), trainer(fused=False)
     compiled_step = run.compile(step)
-    for gain in (1.0, 16384.0, 2.0):  # the second overflows float16, but only in the scaled gradient
+    for gain in (1.0, 2.0**17, 2.0):  # the second overflows float16
         batch = torch.tensor([[1.0, -0.5]], device=device) * gain
         compiled_step(batch)
         twin_step(batch)
