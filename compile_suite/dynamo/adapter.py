@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 import torch._dynamo
-from torch._dynamo import convert_frame
+from torch._dynamo import convert_frame, guards
 from torch._dynamo import utils as dynamo_utils
 
 from compile_suite.dynamo import breaks
@@ -60,6 +60,8 @@ class Dynamo:
         with (
             breaks.collecting(self.evidence.breaks),
             mock.patch.object(convert_frame, "exceeds_recompile_limit", note_limit),
+            # This only feeds a latency metric, and flushes 32 MiB of CPU cache for each frame.
+            mock.patch.object(guards, "profile_guard_manager", lambda *_: 0.0, create=True),
         ):
             try:
                 yield

@@ -20,7 +20,7 @@ from compile_suite.model.modes import is_backend, is_compiled
 Needs = list[tuple[str, str]]
 
 _LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
-_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.scheduler")
+_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices")
 
 _warmed: set[tuple[str, str]] = set()
 
@@ -112,9 +112,12 @@ def warm_up(needs: Needs, cache: Path) -> None:
 
 def import_ahead(needs: Needs) -> None:
     """What a first run would import or read, which is safe even where warming up is not."""
+    import torch
+
     from compile_suite.standalone.shared import seed_everything
 
     seed_everything()
+    torch.overrides.get_overridable_functions()
     modes = {mode for _, mode in needs}
     modules = _LAZY_IN_DYNAMO * any(map(is_compiled, modes)) + _LAZY_IN_INDUCTOR * ("inductor" in modes)
     for module in modules:

@@ -58,7 +58,7 @@ class GraphBreak:
     package: str = ""  # the package whose code could not be traced
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line} in {self.function}: {self.reason}" + (f" ({self.id})" if self.id else "")
+        return f"{self.file}:{self.line}: {self.reason} ({self.id + ' ' if self.id else ''}in {self.function})"
 
 
 @dataclass(kw_only=True)
