@@ -82,7 +82,8 @@ class NumberFile:
     def add_tensor(self, tensor: torch.Tensor, dtype: torch.dtype) -> Numbers:
         numbers = Numbers(self._path, self._stream.tell(), dtype, tuple(tensor.shape))
         if tensor.numel():
-            for chunk in tensor.reshape(-1).split(CHUNK):
+            whole = tensor.cpu() if tensor.numel() <= CHUNK else tensor  # a young backend may have no views yet
+            for chunk in whole.reshape(-1).split(CHUNK):
                 packed = torch.empty(chunk.numel(), dtype=dtype, device="cpu").copy_(chunk)
                 self._stream.write(packed.view(torch.uint8).numpy().data)
         return numbers

@@ -41,8 +41,10 @@ def is_safe_to_fork(devices: tuple[str, ...]) -> bool:
     """Given devices, try them in a fork. Without, this process is a fork, and must have started no thread."""
     import torch
 
-    def use(device: str) -> None:
-        torch.ones(1 << 16, device=device, requires_grad=True).sum().backward()
+    def use_torch() -> None:
+        for device in devices:
+            torch.ones(1, device=device).cpu()
+        torch.ones(1 << 16, device="cpu", requires_grad=True).sum().backward()  # large enough for OpenMP
 
     if sys.platform != "linux" or os.environ.get("COMPILE_SUITE_NO_FORK", "0") not in ("", "0"):
         return False
@@ -50,9 +52,9 @@ def is_safe_to_fork(devices: tuple[str, ...]) -> bool:
         return False
     gc.freeze()
     if devices:  # importing torch may start threads, such as NVML's, that no fork misses
-        return _in_fork(lambda: [use(device) for device in ["cpu", *devices]])
+        return _in_fork(use_torch)
     _in_fork(lambda: None)  # OpenBLAS stops its threads at a fork; any that remain would be lost in the child
-    return psutil.Process().num_threads() == 1 and _in_fork(lambda: use("cpu"))
+    return psutil.Process().num_threads() == 1 and _in_fork(use_torch)
 
 
 def _in_fork(action: Callable[[], object]) -> bool:

@@ -1,0 +1,99 @@
+import pytest
+from harness import result
+
+from compile_suite.expectations.lint import stale_entries
+from compile_suite.expectations.xfails import read_xfails, suggested_entry
+from compile_suite.model import Refusal
+
+ENTRY = """\
+[[xfail]]
+scenarios = ["family/thing*"]
+modes = ["aot"]
+torch = ">=2.9,<2.16"
+outcome = "error"
+match = "Cannot access"
+reason = "Größe."
+"""
+
+
+def read(folder, content):
+    (folder / "xfails").mkdir(exist_ok=True)
+    (folder / "xfails" / "x.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_xfails(folder)
+
+
+@pytest.mark.parametrize("saved", [ENTRY.replace("\n", "\r\n"), "\ufeff" + ENTRY, ENTRY.replace("\n", "  \n")])
+def test_files_saved_by_people_read_as_the_clean_one(tmp_path, saved):
+    assert read(tmp_path, saved) == read(tmp_path, ENTRY)
+    assert read(tmp_path, saved)[0].reason == "Größe."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("modes", "mode", ":3: unknown key 'mode'; did you mean 'modes'"),
+        ('"aot"', '"oat"', ":3: modes: unknown mode 'oat'"),
+        ('["aot"]', '"aot"', ":3: modes: expected a list"),
+        (">=2.9,", "2.9,", ":4: torch"),
+        ('"error"', '"pass"', ":5: outcome: unknown outcome"),
+        ("Cannot access", "(", ":6: match"),
+        ("outcome", "=======\noutcome", ":5: unresolved merge conflict"),
+        ('match = "Cannot access"\n', "", ":1: this entry needs 'match'"),
+        ('"error"', "error", ":5: not valid TOML"),
+        ("[[xfail]]", "[[xfails]]", ":1: expected"),
+    ],
+)
+def test_mistakes_name_the_file_and_line(tmp_path, old, new, complaint):
+    with pytest.raises(Refusal, match=rf"x\.toml{complaint}"):
+        read(tmp_path, ENTRY.replace(old, new))
+
+
+def test_latin_1_is_refused_with_its_line(tmp_path):
+    with pytest.raises(Refusal, match=":7: this is not UTF-8"):
+        read(tmp_path, ENTRY.encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "overlaps"),
+    [
+        ("family/thing*", "*/thing[x]", True),
+        (">=2.9,<2.16", ">2.15.3", True),
+        ('modes = ["aot"]\n', "", True),
+        (">=2.9,<2.16", ">=2.16", False),
+        ("aot", "inductor", False),
+        ("thing*", "other*", False),
+    ],
+)
+def test_overlapping_entries_are_refused(tmp_path, old, new, overlaps):
+    text = ENTRY + ENTRY.replace(old, new)
+    if overlaps:
+        with pytest.raises(Refusal, match=r"x\.toml:8: .*overlaps.*x\.toml:1"):
+            read(tmp_path, text)
+    else:
+        assert len(read(tmp_path, text)) == 2
+
+
+@pytest.mark.parametrize(("torch", "covered"), [("2.9.0", True), ("2.15.0a0+git1", True), ("2.16.0.dev2026", False)])
+def test_a_nightly_counts_as_its_release(tmp_path, torch, covered):
+    assert read(tmp_path, ENTRY)[0].covers(result(torch=torch)) is covered
+
+
+def test_the_suggested_entry_covers_its_cell_and_no_other_failure(tmp_path):
+    message = "value at call 1, out['é'][0]: 3 of 4 elements, worst at [0]: eager 1, aot 2"
+    cell = result('f/g[a"b]', outcome="mismatch", message=message)
+    (entry,) = read(tmp_path, suggested_entry(cell))
+    assert entry.covers(cell) and entry.explains(cell)
+    assert entry.explains(result(outcome="mismatch", message=message.replace("3 of", "2 of")))
+    assert not entry.explains(result(outcome="mismatch", message="dtype at call 1, out"))
+
+
+def test_lint_finds_what_is_gone(tmp_path):
+    read(tmp_path, ENTRY)
+    (tmp_path / "gone.expect").write_text("")
+    (tmp_path / "kept.expect").write_text("variant: a\n[aot] cpu@2.13\nvariant: b\n[aot] cpu@2.13\n")
+    stale = list(stale_entries(tmp_path, ["kept[a]"], "2.13.0", lambda name: False))
+    assert [line.removeprefix(f"{tmp_path}/") for line in stale] == [
+        "gone.expect:1: no scenario has this baseline",
+        "kept.expect:4: the variant [b] is gone",
+        "xfails/x.toml:1: no scenario matches 'family/thing*'",
+    ]

@@ -1,0 +1,55 @@
+"""Real models from tiny random configurations, as `check` targets."""
+
+import torch
+
+
+def bert_in_training():
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(vocab_size=50, hidden_size=16, num_hidden_layers=2, num_attention_heads=2, intermediate_size=32)
+    return BertModel(config).train(), (torch.randint(50, (2, 6)),)
+
+
+def llama(dtype=torch.float32):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        vocab_size=50, hidden_size=16, num_hidden_layers=2, num_attention_heads=2, intermediate_size=32
+    )
+    return LlamaForCausalLM(config).to(dtype), (torch.randint(50, (2, 6)),)
+
+
+def llama_in_bfloat16():
+    return llama(torch.bfloat16)
+
+
+def conv_batchnorm_under_autocast():
+    class Network(torch.nn.Sequential):
+        def forward(self, images):
+            with torch.autocast(images.device.type, dtype=torch.bfloat16):
+                return super().forward(images)
+
+    blocks = [(torch.nn.Conv2d(width, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU()) for width in (3, 8)]
+    return Network(*blocks[0], *blocks[1], torch.nn.Flatten(), torch.nn.Linear(512, 4)), (images(),)
+
+
+def images():
+    return torch.rand(4, 3, 12, 12, requires_grad=True)
+
+
+def gaussian_noise():
+    from kornia.augmentation import RandomGaussianNoise
+
+    return RandomGaussianNoise(p=1.0), (images(),)
+
+
+def gaussian_blur():
+    from kornia.filters import gaussian_blur2d
+
+    return gaussian_blur2d, (images(), (3, 3), (1.5, 1.5))
+
+
+def warp():
+    from kornia.geometry.transform import warp_perspective
+
+    return warp_perspective, (images(), (torch.eye(3) + torch.randn(4, 3, 3) * 0.01).requires_grad_(), (8, 8))

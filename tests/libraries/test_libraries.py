@@ -1,0 +1,38 @@
+"""Optional, and run by `tox -e libraries`."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+TARGETS = [
+    "bert_in_training",
+    "llama",
+    "llama_in_bfloat16",
+    "conv_batchnorm_under_autocast",
+    "gaussian_noise",
+    "gaussian_blur",
+    "warp",
+]
+
+
+@pytest.fixture(scope="module")
+def ran(shared_project):
+    return shared_project.command("check", *(f"{Path(__file__).with_name('models.py')}:{name}" for name in TARGETS))
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_real_model_passes_forward_and_backward(ran, name):
+    cells = [ran.cell(f":{name}", mode) for mode in ("eager", "dynamo", "aot", "inductor")]
+    assert [(cell["outcome"], cell["message"]) for cell in cells] == [("pass", "")] * 4
+    assert cells[-1]["backward_graphs"]
+
+
+def test_replay_leaves_the_tests_of_einops_as_they_are(project):
+    def own_results(*options):
+        ran = project.pytest("--pyargs", "einops.tests", "-v", *options, EINOPS_TEST_BACKENDS="torch,numpy")
+        return ran, re.findall(r"^\S*(?<!replay)::(test\S+ [A-Z]+)", ran.output, re.MULTILINE)
+
+    (_, plain), (ran, recorded) = own_results(), own_results("--compile-replay=einops", "--compile-mode=aot")
+    assert len(plain) > 50 and recorded == plain
+    assert ran.cell("einops.einops.rearrange", "aot")["graphs"]

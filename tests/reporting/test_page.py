@@ -1,0 +1,73 @@
+"""The HTML page, in a real browser."""
+
+import shutil
+
+import pytest
+from harness import result
+from playwright.sync_api import expect, sync_playwright
+
+from compile_suite.model import Difference, GraphBreak
+from compile_suite.reporting.html import render_html
+from compile_suite.reporting.merge import Merged
+
+BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
+pytestmark = pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on PATH")
+
+
+@pytest.fixture
+def show(tmp_path):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        problems = []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
+
+        def show(cells, gaps=()):
+            (tmp_path / "page.html").write_text(render_html(Merged(cells, list(gaps))), "utf-8")
+            page.goto((tmp_path / "page.html").as_uri())
+            return page
+
+        yield show
+        assert problems == []
+
+
+def test_totals_details_filter_and_search(show):
+    known = result(
+        "sparse/gather",
+        outcome="mismatch",
+        ok=True,
+        differences=[Difference(kind="value", where="call 1", path="out", detail="eager 1, aot 2")],
+        breaks=[GraphBreak(id="gb0007", reason="skipped", function="f", file="f.py", line=3)],
+        escaped_ops=["aten::gather"],
+        xfail={"reason": "Asks for storage.", "issue": "https://example.org/1"},
+        rerun="compile-suite run --mode aot",
+    )
+    page = show([known, result("optim/fused", outcome="fallback"), result("optim/plain")], ["shard 2/2 is missing"])
+    expect(page.locator("header")).to_contain_text("shard 2/2 is missing")
+    expect(page.locator("td button")).to_have_text(["○ fallback", "✓ pass", "! xfail"])
+    page.click("td button.xfail")
+    for words in ("eager 1, aot 2", "f.py:3", "aten::gather", "Asks for storage.", "compile-suite run --mode aot"):
+        expect(page.locator("#details")).to_contain_text(words)
+    expect(page.locator("#details a")).to_have_attribute("href", "https://example.org/1")
+    page.fill("#search", "aten::gather")
+    expect(page.locator("td button")).to_have_text(["! xfail"])
+    page.fill("#search", "")
+    page.click("#totals [value=fallback]")
+    expect(page.locator("td button")).to_have_text(["○ fallback"])
+
+
+def test_text_stays_text(show):
+    hostile = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'><!--/*DATA*/"
+    page = show([result(hostile, outcome="error", message=hostile, links=["javascript:window.ran = 1"])])
+    page.click("td button")
+    expect(page.locator("#details")).to_contain_text(hostile)
+    assert page.evaluate("[window.ran, document.images.length, document.links.length]") == [None, 0, 0]
+
+
+def test_a_large_matrix_draws_only_a_part_and_finds_any_cell(show):
+    modes = ("eager", "dynamo", "aot", "inductor")
+    page = show([result(f"f{number % 9}/s{number}", mode) for number in range(5000) for mode in modes])
+    expect(page.locator("#headline")).to_contain_text("20000 cells")
+    assert page.locator("td").count() <= 2000
+    page.fill("#search", "s4999")
+    expect(page.locator("td button")).to_have_count(4)

@@ -1,0 +1,64 @@
+import pytest
+from harness import result, results_file
+
+SCENARIOS = """
+from helper import GAIN
+
+def unused():
+    return pytest.approx(1)
+
+@pytest.mark.parametrize(("dtype", "shape"), [(torch.float32, (2, 2))], ids=["../x"])
+@scenario(rtol=1e-5)
+def scaled(run, dtype, shape):
+    weight = torch.randn(shape, dtype=dtype, requires_grad=True)
+    run.compile(lambda x: x * weight * GAIN)(torch.randn(shape)).backward(torch.randn(shape))
+    run.observe(state={"weight": weight})
+"""
+BLOCKED = "raise ImportError('a repro script must not need this')"
+
+
+def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project):
+    project.write("helper.py", "GAIN = 3")
+    project.write("backend.py", "from faulty import gradient as compiler")
+    project.scenarios(SCENARIOS)
+    project.pytest("--compile-mode=backend:compiler")
+    ran = project.command("repro", "out.json", "--out=repro")
+    assert ran.status == 0, ran.output
+    (script,) = (project.folder / "repro").glob("*.py")
+    assert "state['weight'].grad" in script.with_suffix(".md").read_text()
+    for module in ("pytest", "compile_suite"):
+        project.write(f"repro/{module}.py", BLOCKED)
+    assert "compiled differs from eager" in project.python(script).output
+    project.write("backend.py", "from faulty import honest as compiler")
+    ran = project.command("repro", "out.json", "--out=repro")
+    assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
+
+
+def test_bisect_names_the_part_of_inductor(project):
+    project.write(
+        "target.py",
+        """
+        import torch
+        from torch._inductor import config
+
+        def planted(graph):
+            for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+                node.target = torch.ops.aten.cos.default
+
+        config.post_grad_custom_post_pass = planted
+
+        def build():
+            return lambda x: x.sin(), (torch.randn(4),)
+        """,
+    )
+    project.command("check", "target.py:build", "--mode=inductor")
+    ran = project.command("repro", "out.json", "--out=repro", "--bisect")
+    assert "bisected to inductor, post_grad_passes, post_grad_custom_post_pass" in ran.output
+
+
+@pytest.mark.parametrize("origin", [{}, {"arguments": 3}])
+def test_a_cell_of_unknown_origin_is_said_to_have_no_script(project, origin):
+    results_file(project.folder / "r.json", result(outcome="error", origin=origin))
+    ran = project.command("repro", "r.json", "--out=repro")
+    assert ran.status == 1
+    assert "no script: the results file does not say" in ran.output

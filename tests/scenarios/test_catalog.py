@@ -1,0 +1,35 @@
+from importlib import metadata
+
+import pytest
+from harness import ROOT
+from torch.utils import backend_registration
+
+from compile_suite import optimizer_configs
+
+
+@pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the page lists optim_db of torch 2.13")
+def test_the_docs_page_is_current(project):
+    page = project.command("list", "--markdown").output
+    assert page == (ROOT / "docs" / "catalog.md").read_text("utf-8")
+    assert "|  |" not in page  # every scenario has a docstring
+
+
+def test_optim_db_is_read_without_being_imported(project):
+    code = "import sys, compile_suite; compile_suite.optimizer_configs(); print([m for m in sys.modules if 'common_' in m and 'testing._internal' in m])"
+    assert project.python("-c", code).output.strip() == "[]"
+    identifiers = [config["id"] for config in optimizer_configs()]
+    assert len(identifiers) > 180
+    assert {"Adam-fused-amsgrad=True,weight_decay=0.1", "SGD-foreach-default"} <= set(identifiers)
+
+
+@pytest.mark.skipif(
+    not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"), reason="needs torch 2.13"
+)
+def test_an_out_of_tree_device_autocasts_to_float32(project):
+    chosen = ["--scenario=*float32_as_the_autocast_dtype*", "--scenario=sparse/operators/to_dense"]
+    ran = project.command("run", "--device=toy", "--import=toy_device", "--mode=eager,dynamo,aot", *chosen)
+    assert ran.status == 0, ran.output
+    assert "18 passed, 3 skipped" in ran.output
+    assert "float32[2,2]" in ran.cell("[bfloat16-enabled]", "aot")["observed"]
+    assert "float32[2,2]" not in ran.cell("[bfloat16-disabled]", "aot")["observed"]
+    assert "toy lacks sparse" in ran.cell("to_dense", "aot")["message"]

@@ -1,0 +1,91 @@
+"""Runs the product as its users do, in a folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from compile_suite.model import Outcome, Result
+from compile_suite.model.results_file import Results, write_results
+
+ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
+HEADER = "import os, sys, time\nimport pytest\nimport torch\nfrom compile_suite import scenario\n"
+
+
+@dataclass
+class Ran:
+    status: int
+    output: str
+    results: dict
+
+    def cell(self, name, mode):
+        (found,) = [c for c in self.results["cells"] if c["scenario"].endswith(name) and c["mode"] == mode]
+        return found
+
+    @property
+    def outcomes(self):
+        return {(c["scenario"], c["mode"]): (c["outcome"], c["ok"]) for c in self.results["cells"]}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.write("pytest.ini", "[pytest]\n")
+
+    def write(self, name, text, header=""):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(header + textwrap.dedent(text), "utf-8")
+        return path
+
+    def scenarios(self, text, name="test_it.py"):
+        return self.write(name, text, HEADER)
+
+    def environment(self, **variables):
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "EXPECTTEST_"))}
+        return {**kept, "PYTHONPATH": str(SUPPORT), "COLUMNS": "200", **variables}
+
+    def start(self, *arguments, **variables):
+        return subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment(**variables),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            start_new_session=True,
+        )
+
+    def python(self, *arguments, **variables):
+        results = self.folder / "out.json"
+        if any(str(argument).endswith("json=out.json") for argument in arguments):
+            results.unlink(missing_ok=True)
+        process = self.start(*arguments, **variables)
+        output = process.communicate(timeout=900)[0]
+        return Ran(process.returncode, output, json.loads(results.read_text()) if results.exists() else {})
+
+    def pytest(self, *arguments, **variables):
+        return self.python("-m", "pytest", "--compile-json=out.json", *arguments, **variables)
+
+    def command(self, name, *arguments, **variables):
+        saving = ["--json=out.json"] if name in ("run", "check") else []
+        return self.python("-m", "compile_suite", name, *saving, *arguments, **variables)
+
+    def baselines(self):
+        return {path: path.read_bytes() for path in (self.folder / "baselines").rglob("*") if path.is_file()}
+
+
+def result(scenario="family/thing", mode="aot", outcome="pass", **fields):
+    fields = {"device": "cpu", "torch": "2.13.0+cpu", "graphs": int(outcome == "pass"), **fields}
+    fields.setdefault("ok", outcome in ("pass", "fallback", "skip"))
+    return Result(scenario=scenario, mode=mode, outcome=Outcome(outcome), **fields)
+
+
+def results_file(path, *cells, **fields):
+    write_results(path, Results(cells=list(cells), **fields))
+    return str(path)

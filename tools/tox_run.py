@@ -1,0 +1,78 @@
+"""Runs one tox environment inside the shared environment of its torch release.
+
+tox cannot share one itself: a common ``env_dir`` is rebuilt at each switch, and breaks under ``tox -p``.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from compile_suite.cli import environments  # noqa: E402
+from compile_suite.model import Refusal  # noqa: E402
+from compile_suite.model.modes import BUILT_IN_MODES  # noqa: E402
+
+RELEASES = {"2.9": "2.9.1", "2.13": "2.13.0", "2.14": "2.14.1", "2.16": "2.16.0"}
+DEFAULT_RELEASE = "2.13"
+EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]"}
+
+
+def commands_for(name: str, results: Path, label: str, given: list[str]) -> list[list[str]]:
+    """The arguments of each Python command."""
+    suite = ["-m", "compile_suite"]
+    if cell := re.fullmatch(rf"(cpu|cuda|mps|xpu)-({'|'.join(BUILT_IN_MODES)})", name):
+        (results / f"{label}.json").unlink(missing_ok=True)
+        options = [f"--device={cell[1]}", f"--mode={cell[2]}", f"--json={results / label}.json"]
+        return [[*suite, "run", "-q", "-n", "auto", *options, *given]]
+    matrix = [str(results / f"cpu-{mode}.json") for mode in BUILT_IN_MODES]
+    others = {
+        "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
+        "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", *(given or ["tests"])]],
+        "libraries": [["-m", "pytest", "tests/libraries", *given]],
+        "sensitivity": [["tools/sensitivity.py", *given]],
+        "benchmark": [["benchmarks/speed.py", *given]],
+        "lint": [
+            ["-m", "ruff", "check", "."],
+            ["-m", "ruff", "format", "--check", "."],
+            ["-m", "mypy"],
+            ["-c", "from importlinter.cli import lint_imports_command; lint_imports_command()"],
+            [*suite, "lint"],
+        ],
+    }
+    if name not in others:
+        raise Refusal(f"{label!r} is not a whole environment name; choose one such as cpu-inductor (see `tox list`)")
+    return others[name]
+
+
+def main(label: str, work_dir: str, *given: str) -> int:
+    factors = label.split("-")
+    releases = [factor.removeprefix("torch") for factor in factors if factor.startswith("torch")]
+    name = "-".join(factor for factor in factors if not factor.startswith("torch"))
+    commands = commands_for(name, Path(work_dir, "results"), label, list(given))
+    python: str | Path | None = os.environ.get("COMPILE_SUITE_PYTHON")
+    if len(releases) > (0 if python else 1) or not set(releases) <= set(RELEASES):
+        raise Refusal("choose one torch: a release factor from tox.ini, or COMPILE_SUITE_PYTHON")
+    if not python:
+        release = releases[0] if releases else DEFAULT_RELEASE
+        requirements = [f"torch=={RELEASES[release]}", "-e", f"{ROOT}{EXTRAS.get(name, '')}"]
+        stamp = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+        python = environments.ensure(Path(work_dir, "torch", release), requirements, stamp)
+    try:
+        return max(abs(subprocess.run([python, *command], cwd=ROOT, check=False).returncode) for command in commands)
+    except OSError as error:
+        raise Refusal(f"cannot run {python}: {error.strerror}") from None
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except Refusal as refusal:
+        print(f"compile-suite: {refusal}", file=sys.stderr)
+        sys.exit(2)
