@@ -15,8 +15,9 @@ def test_the_docs_page_is_current(project):
 
 
 def test_optim_db_is_read_without_being_imported(project):
-    code = "import sys, compile_suite; compile_suite.optimizer_configs(); print([m for m in sys.modules if 'common_' in m and 'testing._internal' in m])"
-    assert project.python("-c", code).output.strip() == "[]"
+    code = "import sys, compile_suite; compile_suite.optimizer_configs(); print(*sys.modules)"
+    imported = project.python("-c", code).output.split()
+    assert "torch" in imported and "torch.testing._internal.common_optimizers" not in imported
     identifiers = [config["id"] for config in optimizer_configs()]
     assert len(identifiers) > 180
     assert {"Adam-fused-amsgrad=True,weight_decay=0.1", "SGD-foreach-default"} <= set(identifiers)

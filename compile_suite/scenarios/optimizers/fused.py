@@ -10,7 +10,7 @@ import torch
 
 from compile_suite import Run, scenario
 from compile_suite.scenarios._shared import assert_values, parameter
-from compile_suite.scenarios._variants import FUSED
+from compile_suite.scenarios._variants import FUSED, needing
 
 # One step at lr=0.5 from weights [1, 2] with gradients [2, -4].
 AFTER_ONE_STEP = {"Adagrad": [0.5, 2.5], "Adam": [0.5, 2.5], "AdamW": [0.495, 2.49], "SGD": [0, 4]}
