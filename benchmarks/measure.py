@@ -19,7 +19,7 @@ class Measured(NamedTuple):
     output: str
 
 
-def measure(command: list[str], directory: Path, memory: bool = False, status: int = 0, **variables: str) -> Measured:
+def measure(command: list[str], directory: Path, memory: bool = False, status: int | None = 0, **variables: str) -> Measured:
     """Memory is the proportional set size of the whole process tree, so that shared pages count once."""
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
@@ -34,6 +34,6 @@ def measure(command: list[str], directory: Path, memory: bool = False, status: i
         seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
-    if exited != status:
+    if status not in (None, exited):
         raise SystemExit(f"{' '.join(command)} exited with {exited}:\n{output[-3000:]}")
     return Measured(seconds, peak / 2**20, output)

@@ -25,6 +25,7 @@ class Controller:
         self._accepted: list[Path] | None = None
         self._refusal = ""
         self._finished = 0
+        self._uncollected = False
         self._next_save = 0.0
 
     def refuse(self, why: object) -> None:
@@ -73,6 +74,9 @@ class Controller:
             results = Results(cells=self.results, complete=complete, shard=shard or None, replay=self.replay)
             write_results(self._settings.json, results)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._uncollected |= report.failed  # under xdist the other files still run
+
     def pytest_sessionstart(self) -> None:
         try:
             self._save(complete=False)  # an earlier run's file must not pass for this run's
@@ -91,7 +95,7 @@ class Controller:
         ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED  # xdist says 2 for -x, which here means a wrong call
         try:
-            self._save(complete=ended and self._finished >= session.testscollected)
+            self._save(complete=ended and not self._uncollected and self._finished >= session.testscollected)
             if self._judge and self._judge.accepting:
                 self._accepted = self._judge.write_baselines()
         except Refusal as error:
