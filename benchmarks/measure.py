@@ -19,7 +19,9 @@ class Measured(NamedTuple):
     output: str
 
 
-def measure(command: list[str], directory: Path, memory: bool = False, status: int | None = 0, **variables: str) -> Measured:
+def measure(
+    command: list[str], directory: Path, memory: bool = False, status: int | None = 0, **variables: str
+) -> Measured:
     """Memory is the proportional set size of the whole process tree, so that shared pages count once."""
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0

@@ -15,15 +15,18 @@ from types import CodeType, ModuleType
 from compile_suite.model import Refusal
 
 
-class _RewritingLoader(importlib.machinery.SourceFileLoader):
-    """Gives a failed ``assert`` pytest's explanation."""
+class _Loader(importlib.machinery.SourceFileLoader):
+    """Always reads the source: a ``.pyc`` would hide an edit made within the same second."""
+
+    rewrite_asserts = False
 
     def get_code(self, fullname: str) -> CodeType:
-        from _pytest.assertion.rewrite import rewrite_asserts
-
         source = self.get_data(self.path)
         tree = ast.parse(source, self.path)
-        rewrite_asserts(tree, source, self.path)
+        if self.rewrite_asserts:  # so that a failed assert gets pytest's explanation
+            from _pytest.assertion.rewrite import rewrite_asserts
+
+            rewrite_asserts(tree, source, self.path)
         return compile(tree, self.path, "exec", dont_inherit=True)
 
 
@@ -32,7 +35,8 @@ def import_file(name: str, file: str, rewrite_asserts: bool = False) -> ModuleTy
         with contextlib.suppress(ImportError):  # pytest's importlib mode makes up packages
             importlib.import_module(package)
     if getattr(sys.modules.get(name), "__file__", None) != file:
-        loader = (_RewritingLoader if rewrite_asserts else importlib.machinery.SourceFileLoader)(name, file)
+        loader = _Loader(name, file)
+        loader.rewrite_asserts = rewrite_asserts
         spec = importlib.util.spec_from_file_location(name, file, loader=loader)
         assert spec
         sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -50,7 +54,7 @@ def refusing(action: str) -> Iterator[None]:
     except SyntaxError as error:
         raise Refusal(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from None
     except Exception as error:
-        ours = ("<frozen", __file__.rpartition("/")[0], importlib.__path__[0])
+        ours = ("<frozen", __file__.rpartition("/")[0], importlib.__path__[0], ast.__file__)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
         place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
         first_line = str(error).partition("\n")[0]

@@ -141,7 +141,6 @@ def _state_of(function: Any) -> dict[str, Any]:
 class Region:
     """What ``run.compile`` returns. Attributes are those of the function or module that it wraps."""
 
-    __slots__ = ("__wrapped__", "_compiled", "_run")
     __wrapped__: Callable[..., Any]
     _compiled: Callable[..., Any]
     _run: Run

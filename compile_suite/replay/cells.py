@@ -105,7 +105,8 @@ class Replay:
         tests = dict.fromkeys(call.test for call in calls)
         options = [f"--compile-replay={self.package}", f"--compile-mode={mode}", f"--compile-scenario={name}"]
         rerun = shlex.join(["pytest", *tests, *options, *self.rerun_options])
-        family = ".".join(name.split(".")[:-1][: self.package.count(".") + 2])
+        modules = [module for module in self.recorded.imported if name.startswith(f"{module}.")]
+        family = ".".join(max(modules, key=len, default=self.package).split(".")[: self.package.count(".") + 2])
         return Cell(scenario=name, mode=mode, device=device, family=family, source="replay", rerun=rerun)
 
 

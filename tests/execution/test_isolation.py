@@ -129,7 +129,6 @@ def test_the_kernel_cache_saves_compiles_and_hides_nothing(project):
             *options,
             CXX=str(compiler),
             COMPILE_SUITE_CACHE_DIR=str(cache),
-            PYTHONDONTWRITEBYTECODE="1",
         )
         assert ran.status == 0, ran.output
         assert ran.cell(":build", "inductor")["forward_graphs"] == 1  # Inductor itself ran

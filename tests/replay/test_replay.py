@@ -28,7 +28,8 @@ def noisy(x):
     return x + torch.randn_like(x)
 
 def overlapping(first, second):
-    assert first.stride() == (2,) and first.untyped_storage() is second.untyped_storage()
+    if not torch.compiler.is_compiling():
+        assert first.stride() == (2,) and first.untyped_storage() is second.untyped_storage()
     return first + 1
 
 def locked(x, lock):
