@@ -45,7 +45,7 @@ class _NoInput(io.TextIOBase):
     def read(self, *_: Any) -> NoReturn:
         raise EOFError("the program reads stdin, and a cell has none")
 
-    readline = read  # type: ignore[assignment]
+    readline = read
 
     @property
     def buffer(self) -> _NoInput:

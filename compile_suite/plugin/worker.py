@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from compile_suite.execution.engine import Engine
     from compile_suite.execution.launcher import Launcher
 
-_RESULT = pytest.StashKey[Result]()
-
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
@@ -26,6 +24,7 @@ class Worker:
         self._launcher: Launcher | None = None
         self._engine: Engine | None = None
         self._needs: set[tuple[str, str]] = set()
+        self._result: Result | None = None  # of the cell that has run and is not yet reported
         self._path: tuple[str, ...] = ()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -68,7 +67,7 @@ class Worker:
             result = self._unrun(pyfuncitem, Outcome.INVALID, str(refusal))
         if result.outcome.fails:
             result.origin.update(programs.origin_of(pyfuncitem))
-        pyfuncitem.stash[_RESULT] = result
+        self._result = result
         if not result.outcome.agrees and result.outcome is not Outcome.SKIP:
             if self._engine.exception:
                 raise self._engine.exception  # so that --pdb opens in the scenario's frame
@@ -87,8 +86,8 @@ class Worker:
             why = str(call.excinfo.value) or call.excinfo.typename if call.excinfo else ""
             outcome = Outcome.SKIP if report.skipped else Outcome.INVALID
             # A string, since xdist sends only exact builtin types.
-            report.compile_result = result_to_json(item.stash.get(_RESULT, None) or self._unrun(item, outcome, why))
-            item.stash[_RESULT] = None  # type: ignore[assignment]
+            report.compile_result = result_to_json(self._result or self._unrun(item, outcome, why))
+            self._result = None
         return report
 
     def _unrun(self, item: pytest.Item, outcome: Outcome, message: str) -> Result:

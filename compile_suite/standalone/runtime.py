@@ -156,8 +156,8 @@ def main(case: dict[str, Any], program: Any) -> int:
     faulthandler.enable()
     with tempfile.TemporaryDirectory() as folder:  # eager gets its own process, so that the runs share no state
         subprocess.run([sys.executable, sys.argv[0], "--eager", f"{folder}/eager"], check=True)
-        with open(f"{folder}/eager", "rb") as stream:
-            eager = pickle.load(stream)
+        with open(f"{folder}/eager", "rb") as saved:
+            eager = pickle.load(saved)
 
     from torch._functorch import config as aot_config
     from torch._inductor import config as inductor_config

@@ -16,7 +16,7 @@ UPSTREAM = "https://github.com/pytorch/pytorch/issues/"
 def adam_zero_warmup_rate_gives_nan(run: Run) -> None:
     """An AdamW step at a warm-up rate of zero leaves the weights as they are."""
     weight = parameter([1, 2, 3], run.device, grad=[0.5, 0, -1])
-    optimizer = torch.optim.AdamW([weight], lr=torch.tensor(0.02), foreach=False)  # type: ignore[arg-type]
+    optimizer = torch.optim.AdamW([weight], lr=torch.tensor(0.02), foreach=False)
     warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda count: count / 8)
 
     @run.compile

@@ -56,7 +56,8 @@ def nested_outputs(run: Run) -> None:
 
     @run.compile
     def scaled(loss: torch.Tensor) -> Any:
-        return scaler.scale([loss, (loss + 1, loss * 3)])
+        nested: Any = [loss, (loss + 1, loss * 3)]
+        return scaler.scale(nested)
 
     first, (second, third) = scaled(torch.full((2,), 2.0, device=run.device))
     assert_values(torch.stack([first, second, third]), [[8], [12], [24]])

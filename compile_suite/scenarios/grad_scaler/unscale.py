@@ -45,7 +45,7 @@ def dense(run: Run, kind: str) -> None:
 def sparse(run: Run, value: str) -> None:
     """A sparse gradient is unscaled, and one that holds inf or NaN skips the step."""
     weight = parameter([1, 1, 1], run.device)
-    weight.grad = torch.sparse_coo_tensor([[0, 2]], [4.0, float(value)], (3,), device=run.device)
+    weight.grad = torch.sparse_coo_tensor(torch.tensor([[0, 2]]), [4.0, float(value)], (3,), device=run.device)
     optimizer, scaler = torch.optim.SGD([weight], lr=1.0), ready_scaler(run.device)
 
     @run.compile
@@ -66,7 +66,9 @@ def sparse(run: Run, value: str) -> None:
 def sparse_float16_sum_overflows(run: Run, indices: list[int]) -> None:
     """Two finite float16 values at one index overflow once summed, and that counts as an overflow."""
     weight = parameter([1, 1], run.device, dtype=torch.float16)
-    weight.grad = torch.sparse_coo_tensor([indices], [64000.0, 64000.0], (2,), dtype=torch.float16, device=run.device)
+    weight.grad = torch.sparse_coo_tensor(
+        torch.tensor([indices]), [64000.0, 64000.0], (2,), dtype=torch.float16, device=run.device
+    )
     optimizer, scaler = torch.optim.SGD([weight], lr=1.0), ready_scaler(run.device)
 
     @run.compile

@@ -45,7 +45,7 @@ def twelve_steps(run: Run, name: str, scheduler: str, rate: str) -> None:
 def scheduler_inside_the_region(run: Run) -> None:
     """A scheduler that steps inside the region keeps its count and its tensor rate."""
     weight = parameter([0, 0], run.device, grad=[1, -1])
-    optimizer = torch.optim.Adam([weight], lr=torch.tensor(1.0), foreach=False)  # type: ignore[arg-type]
+    optimizer = torch.optim.Adam([weight], lr=torch.tensor(1.0), foreach=False)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.5)
 
     @run.compile
