@@ -28,6 +28,7 @@ class Contents:
     facts: dict[str, object] = field(default_factory=dict)
     parts: list[tuple[str, Any]] = field(default_factory=list)
     uncompared: str = ""
+    incidental: set[str] = field(default_factory=set)  # the parts that may differ by design
 
 
 def is_immutable(value: object) -> bool:
@@ -82,9 +83,25 @@ def _container_or_object(value: Any, path: str) -> Contents:
     if isinstance(value, Mapping):  # such as a model's output, which holds each item twice
         attributes = {name: item for name, item in attributes.items() if all(item is not p for _, p in found.parts)}
     if attributes or not (found.facts or found.parts):
-        found.facts["attributes"] = sorted(attributes)
+        private = _private_by_design(value, attributes)
+        found.facts["attributes"] = sorted({*attributes} - private)
         found.parts += [(_attribute_path(path, name), attributes[name]) for name in sorted(attributes)]
+        found.incidental = {_attribute_path(path, name) for name in private}
     return found
+
+
+def _private_by_design(owner: object, attributes: Mapping[str, Any]) -> set[str]:
+    """A class that asks whether it is being compiled may keep other private notes when it is."""
+    private = {name for name in attributes if name.startswith("_")}
+    return private if private and _asks_whether_compiling(type(owner)) else set()
+
+
+@functools.cache
+def _asks_whether_compiling(kind: Any) -> bool:
+    classes = [base for base in kind.__mro__ if base.__module__.partition(".")[0] != "torch"]
+    members = [getattr(member, "fget", member) for base in classes for member in vars(base).values()]
+    codes = [inspect.unwrap(member).__code__ for member in members if inspect.isfunction(member)]
+    return any(re.search(r"is_\w*compiling", name) for code in codes for name in code.co_names)
 
 
 def _is_literal(value: object) -> bool:
@@ -117,6 +134,7 @@ def _attribute_path(path: str, name: str) -> str:
 
 def _module(module: torch.nn.Module, path: str) -> Contents:
     members = {name: item for name, item in _attributes(module).items() if name not in _MODULE_MACHINERY}
+    private = _private_by_design(module, members)
     members.update({**module._parameters, **module._buffers, **module._modules})
     indexed = isinstance(module, (torch.nn.Sequential, torch.nn.ModuleList))
     positions = {name: index for index, name in enumerate(module._modules) if indexed and name.isdigit()}
@@ -124,7 +142,8 @@ def _module(module: torch.nn.Module, path: str) -> Contents:
         (f"{path}[{positions[name]}]" if name in positions else _attribute_path(path, name), members[name])
         for name in sorted(members)
     ]
-    return Contents({"attributes": sorted(members)}, parts)
+    incidental = {_attribute_path(path, name) for name in private}
+    return Contents({"attributes": sorted({*members} - private)}, parts, incidental=incidental)
 
 
 def _optimizer(optimizer: torch.optim.Optimizer, path: str) -> Contents:
@@ -138,6 +157,6 @@ def _optimizer(optimizer: torch.optim.Optimizer, path: str) -> Contents:
     return Contents({"keys": sorted(name.removeprefix(path) for name, _ in parts)}, parts)
 
 
-def changes_by_design(path: str) -> bool:
+def is_moved_by_dynamo(path: str) -> bool:
     """On an accelerator, Dynamo makes an optimizer capturable and moves its step counts to the device."""
     return bool(re.search(r"param_groups\[\d+\]\['capturable'\]$|\['state'\]\[\d+\]\['(step|mu_product)'\]$", path))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.numbers import Tolerance, compare_numbers
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
 from compile_suite.eager.poison import POISON
@@ -75,7 +76,7 @@ class _Comparer:
             elif expected is None or actual is None:
                 if node.parent not in explained and not (self.rules.metadata_only and node.parent):
                     only = "eager" if expected else self.rules.name
-                    self._add(_kind("keys", node), eager.label, path, f"exists only in {only}")
+                    self._add(_kind("keys", node), eager.label, path, f"exists only in {only}", node.incidental)
                 explained.add(path)
             elif self._facts(eager.label, path, expected, actual):
                 explained.add(path)
@@ -91,7 +92,8 @@ class _Comparer:
             if value != other:
                 differs = True
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
-                self._add(_kind(fact, expected), where, path, detail, expected.lenient and fact in ("device", "value"))
+                by_design = expected.incidental or (fact in ("device", "value") and is_moved_by_dynamo(path))
+                self._add(_kind(fact, expected), where, path, detail, by_design)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
@@ -114,7 +116,7 @@ class _Comparer:
                 self._rounded.append(f"{where}, {path} ({finding.detail})")
                 continue
             kind = expected.role if finding.kind == "value" and expected.role != "output" else finding.kind
-            self._add(kind, where, path, finding.detail)
+            self._add(kind, where, path, finding.detail, expected.incidental)
             self.found.may_be_rounding |= finding.kind != "signed_zero"
             self.found.poisoned |= finding.actual == POISON
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 import torch
 
-from compile_suite.comparison.contents import changes_by_design, contents_of, is_immutable
+from compile_suite.comparison.contents import contents_of, is_immutable
 from compile_suite.comparison.trace import Node, NumberFile, Observation, Trace
 from compile_suite.eager import tensors
 
@@ -27,8 +27,10 @@ class TooDeep(Exception):
 @dataclass
 class _Walk:
     observation: Observation
-    seen: dict[int, tuple[str, Any]] = field(default_factory=dict)  # holds the object, so that no id is reused
+    # It holds each object, so that no id is reused. What is incidental must not be another part's first sighting.
+    seen: dict[tuple[int, bool], tuple[str, Any]] = field(default_factory=dict)
     tensors: list[tuple[str, str, torch.Tensor]] = field(default_factory=list)
+    incidental: set[str] = field(default_factory=set)
 
 
 class Recorder:
@@ -63,7 +65,6 @@ class Recorder:
         if depth > MAX_DEPTH:
             raise TooDeep(f"{path[:60]}... is nested more than {MAX_DEPTH} levels deep, which is the limit")
         walk.observation.nodes[path] = node
-        node.lenient = changes_by_design(path)
         kind = tensors.type_of(value) if isinstance(value, torch.Tensor) else type(value)
         node.facts["type"] = kind.__name__
         try:
@@ -74,7 +75,9 @@ class Recorder:
             node.uncompared, parts = f"reading it raised {type(error).__name__}: {str(error)[:120]}", []
         for part_path, part in parts:
             is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
-            self._visit(walk, part_path, part, Node("gradient" if is_gradient else node.role, path), depth + 1)
+            inner = Node("gradient" if is_gradient else node.role, path)
+            inner.incidental = node.incidental or part_path in walk.incidental
+            self._visit(walk, part_path, part, inner, depth + 1)
 
     def _describe(self, walk: _Walk, path: str, value: Any, node: Node) -> list[tuple[str, Any]]:
         if isinstance(value, torch.Tensor):
@@ -88,12 +91,13 @@ class Recorder:
         if isinstance(value, numpy.ndarray):
             return self._array(path, value, node)
         if not is_immutable(value):
-            first, _ = walk.seen.setdefault(id(value), (path, value))
+            first, _ = walk.seen.setdefault((id(value), node.incidental), (path, value))
             node.facts["identity"] = "a separate object" if first == path else f"the same object as {first}"
             if first != path:
                 return []
         contents = contents_of(value, path)
         node.facts.update(contents.facts)
+        walk.incidental |= contents.incidental
         node.uncompared = contents.uncompared if node.role == "output" or not callable(value) else ""
         return contents.parts
 
@@ -130,7 +134,7 @@ class Recorder:
             return parts + [(f"{path}.{name}", getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
         if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):
             facts["coalesced"] = tensor.is_coalesced()
-        if node.role != "gradient" and (storage := tensors.storage_of(tensor)) is not None:
+        if node.role != "gradient" and not node.incidental and (storage := tensors.storage_of(tensor)) is not None:
             facts["alias"] = self._sharing(storage, walk.observation.label, path)
         if tensor.layout == torch.strided and all(isinstance(step, int) for step in tensor.stride()):
             # A stride along a dimension of one element means nothing.

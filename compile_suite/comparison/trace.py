@@ -40,7 +40,7 @@ class Node:
     facts: dict[str, object] = field(default_factory=dict)  # compared exactly, in this order
     numbers: Numbers | None = None
     uncompared: str = ""  # why the contents cannot be compared
-    lenient: bool = False  # torch.compile changes it by design
+    incidental: bool = False  # it may differ by design, which is then only a note
 
 
 @dataclass

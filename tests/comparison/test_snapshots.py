@@ -150,6 +150,21 @@ def test_a_context_managers_own_notes_are_no_difference(differences):
     assert differences(entered, torch.autocast("cpu", torch.float16)).red
 
 
+def test_private_state_is_a_note_only_where_the_class_asks_whether_it_is_compiled(differences):
+    class Plain(torch.nn.Module):
+        def __init__(self, private, public=0):
+            super().__init__()
+            self._private, self.public = private, public
+
+    class Asking(Plain):
+        def forward(self):
+            return torch.compiler.is_compiling()
+
+    assert differences(Plain(1), Plain(2)).red
+    assert differences(Asking(1, 1), Asking(1, 2)).red
+    assert [found.red for found in differences(Asking([1]), Asking(None)).differences] == [False]
+
+
 def test_what_cannot_be_compared_is_said(differences):
     value = [threading.Lock(), iter([1]), lambda: 1, torch.ones(2, device="meta")]
     notes = differences(value, value).notes
