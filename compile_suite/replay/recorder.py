@@ -56,13 +56,14 @@ class Recorder:
 
     def _hook(self, member: Member, original: Callable[..., Any]) -> Callable[..., Any]:
         depth, reached = self._depth, self._recorded.reached
+        caller = 2 if member.target.names else 1  # past the trampoline, where there is one
 
         def hook(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             if torch.compiler.is_compiling() or not self.test:
                 return original(*args, **kwargs)
             reached.add(member.name)
-            if depth.inside or self._called_by_package(sys._getframe(2)):
+            if depth.inside or self._called_by_package(sys._getframe(caller)):
                 return original(*args, **kwargs)
             depth.inside = True
             try:
@@ -75,7 +76,7 @@ class Recorder:
     def _called_by_package(self, frame: types.FrameType | None) -> bool:
         """Constructors and private functions have no hook, so look at who is calling."""
         for _ in range(_CALLERS_TO_CHECK):
-            if frame is None:
+            if frame is None or frame.f_code.co_filename.startswith("<doctest"):  # it has its module's globals
                 break
             if self._package.owns(frame.f_globals.get("__name__")):
                 return True

@@ -13,6 +13,13 @@ def helper(x):
 def whole(x, /, gain=2.0, *, bias=_UNSET):
     return helper(x) * gain if bias is _UNSET else x + bias
 
+def documented(x):
+    '''
+    >>> documented(torch.ones(()))
+    tensor(2.)
+    '''
+    return helper(x)
+
 def partly(x):
     y = x.sin()
     print(end="")
@@ -110,7 +117,7 @@ class TestModules(unittest.TestCase):
         module(torch.ones(2)), lib.Scale.halved(torch.ones(2)), lib.Stack(torch.nn.Tanh())(torch.ones(2))
         self.assertEqual(module.calls, 1)
 """
-REPLAY = ("--compile-replay=lib", "--compile-mode=aot")
+REPLAY = ("--compile-replay=lib", "--compile-mode=aot", "--doctest-modules", "lib/__init__.py", "lib/tests")
 
 
 def library(folder):
@@ -138,11 +145,12 @@ def test_each_public_callable_is_classed(ran):
             for name in ("whole", "partly", "noisy", "factory", "overlapping", "lazy.late")
         },
         **{f"lib.{name}": ("pass", True) for name in ("Scale.forward", "Scale.halved", "Stack.__call__")},
+        "lib.documented": ("pass", True),
         "lib.uncompiled": ("fallback", True),
         "lib.wrong": ("mismatch", False),
         "lib.locked": ("invalid", True),
     }, ran.output
-    assert ran.status == 1 and "1 failed, 28 passed, 1 skipped" in ran.output
+    assert ran.status == 1 and "1 failed, 30 passed, 1 skipped" in ran.output
     assert ran.cell("lib.whole", "aot")["graphs"] > 1  # several shapes met one compiled function
     assert ran.cell("lib.Scale.forward", "aot")["backward_graphs"] == 1
 
