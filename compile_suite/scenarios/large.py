@@ -16,10 +16,7 @@ REPORTED_ROWS = 27_000_008
 ROWS_PAST_INT32 = 2**31 // COLUMNS + 2
 
 
-@pytest.mark.parametrize("kind", ["dense", needing("fused", "fused_adagrad"), needing("sparse", "sparse")])
-@scenario(tier="large", requires="bfloat16", memory_gib=17, timeout=1200, links=ISSUE)
-def adagrad_step(run: Run, kind: str) -> None:
-    """The first and the last row both take the step."""
+def _check_step(run: Run, kind: str) -> None:
     weight = torch.nn.Parameter(torch.ones(ROWS_PAST_INT32, COLUMNS, dtype=torch.bfloat16, device=run.device))
     ends = torch.tensor([0, ROWS_PAST_INT32 - 1], device=run.device)
     rows = torch.tensor([[2.0], [-4.0]], dtype=torch.bfloat16, device=run.device).repeat(1, COLUMNS)
@@ -34,6 +31,25 @@ def adagrad_step(run: Run, kind: str) -> None:
     assert_values(moved, [[0.75], [1.25]])
     assert_values(sums, [[4], [16]])
     assert_values(weight[[1, -2]], 1)
+
+
+@pytest.mark.parametrize("kind", [needing("fused", "fused_adagrad"), needing("sparse", "sparse")])
+@scenario(tier="large", requires="bfloat16", memory_gib=14, timeout=1200, links=ISSUE)
+def adagrad_step(run: Run, kind: str) -> None:
+    """The first and the last row both take a fused step, and a step with a sparse gradient."""
+    _check_step(run, kind)
+
+
+@scenario(tier="large", requires="bfloat16", memory_gib=18, modes=["eager", "inductor"], timeout=1200, links=ISSUE)
+def dense_adagrad_step(run: Run) -> None:
+    """The first and the last row both take a dense step."""
+    _check_step(run, "dense")
+
+
+@scenario(tier="large", requires="bfloat16", memory_gib=40, modes=["dynamo", "aot"], timeout=1200, links=ISSUE)
+def dense_adagrad_step_without_fusion(run: Run) -> None:
+    """The same in the modes that keep each 4 GiB intermediate of the traced step."""
+    _check_step(run, "dense")
 
 
 # The fused operator has no fake kernel: FakeTensorMode would run the real one on 58 GiB of zeros.
