@@ -52,6 +52,8 @@ def contents_of(value: Any, path: str) -> Contents:
         return _optimizer(value, path)
     if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
         return _mapping(value.state_dict(), f"{path}.state_dict()")
+    if isinstance(value, torch.nn.Module) and "_orig_mod" in value._modules:  # the rest is Dynamo's machinery
+        return Contents(parts=[(f"{path}._orig_mod", value._modules["_orig_mod"])])
     if isinstance(value, torch.nn.Module):
         return _module(value, path)
     if isinstance(value, functools.partial):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import re
@@ -16,7 +17,7 @@ from compile_suite.execution.calls import call_and_backpropagate
 from compile_suite.execution.importing import import_file, refusing
 from compile_suite.execution.run import Invalid, Run
 from compile_suite.model import Refusal
-from compile_suite.standalone.shared import captured_by
+from compile_suite.standalone.shared import captured_by, leaves_behind
 
 _FORM = "it must return (callable, args), where args is a tuple, or a list of tuples for several calls"
 
@@ -53,13 +54,15 @@ def body(run: Run, place: str, is_file: bool, name: str, options: dict[str, bool
         region = run.compile(function, **options)
         tensors = []
         for args in calls:
-            for tensor in args:
-                if isinstance(tensor, torch.Tensor) and tensor.grad_fn is not None:
-                    tensor.retain_grad()
-            used = call_and_backpropagate(run, region, args, {}, lambda: {"captured": captured_by(function)})
+            behind = leaves_behind(args)
+            used = call_and_backpropagate(run, region, args, {}, functools.partial(_reachable, function, behind))
             tensors += [tensor.device.type for tensor in used]
     if tensors and run.device.type not in tensors:
         raise Invalid(f"no tensor is on {run.device}: {name}() puts them on {tensors[0]}")
+
+
+def _reachable(function: Any, behind: list[torch.Tensor]) -> dict[str, Any]:
+    return {"captured": captured_by(function), "leaves": behind}
 
 
 def _unpack(built: Any, name: str) -> tuple[Any, list[tuple[Any, ...]]]:

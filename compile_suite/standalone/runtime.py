@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.standalone.shared import backpropagate, captured_by, seed_everything
+from compile_suite.standalone.shared import backpropagate, captured_by, leaves_behind, seed_everything
 
 
 class Reached(BaseException):
@@ -49,7 +49,9 @@ class Run:
                 if torch.compiler.is_compiling():
                     return fn(*args, **kwargs)
                 run.calls += 1
-                with run.step(f"call {run.calls}", fn=fn, args=args, kwargs=kwargs) as names:
+                with run.step(
+                    f"call {run.calls}", fn=fn, args=args, kwargs=kwargs, leaves=leaves_behind(args)
+                ) as names:
                     names["out"] = compiled(*args, **kwargs)
                 return names["out"]
 

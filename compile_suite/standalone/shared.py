@@ -50,6 +50,17 @@ def captured_by(function: Any) -> dict[str, Any]:
     return found
 
 
+def leaves_behind(args: Any) -> list[torch.Tensor]:
+    """The tensors that receive the gradients of arguments which are not leaves themselves."""
+    nodes = [value.grad_fn for value in args if isinstance(value, torch.Tensor)]
+    seen: dict[Any, None] = {}
+    for node in nodes:
+        if node is not None and node not in seen:
+            seen[node] = None
+            nodes += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]
+
+
 def backpropagate(outputs: dict[str, Any]) -> None:
     """Run backward with a cotangent that is seeded by each output's path. A uniform one hides many errors."""
     tensors, cotangents = [], []

@@ -17,6 +17,10 @@ def build():
     return layer, (torch.randn(SIZE, SIZE), LOG)
 
 
+def derived():
+    return torch.compile(torch.nn.Tanh()), (torch.randn(SIZE, SIZE, requires_grad=True) * 2,)
+
+
 def raising():
     return lambda table, index: table[index], (torch.ones(2), torch.tensor([5]))
 """
@@ -70,6 +74,12 @@ def test_places_and_exit_status(planted, target):
         "gradient at call 1 backward, captured['weight'].grad" in planted.cell(":build", "faulty:gradient")["message"]
     )
     assert "torch.get_default_dtype()" in planted.cell(":build", "faulty:grad_mode")["message"]
+
+
+def test_a_compiled_module_with_an_argument_that_is_no_leaf(shared_project, target):
+    ran = shared_project.command("check", f"{target}:derived", modes("honest", "gradient"))
+    assert ran.cell(":derived", "faulty:honest")["outcome"] == "pass"
+    assert ran.cell(":derived", "faulty:gradient")["message"].startswith("gradient at call 1 backward, leaves[0].grad")
 
 
 def test_notes_are_red_only_under_strict(shared_project, planted, target):
