@@ -19,7 +19,7 @@ from compile_suite.cli import environments  # noqa: E402
 from compile_suite.model import Refusal  # noqa: E402
 from compile_suite.model.modes import BUILT_IN_MODES  # noqa: E402
 
-RELEASES = {"2.9": "2.9.1", "2.13": "2.13.0", "2.14": "2.14.1", "2.16": "2.16.0"}
+RELEASES = {path.stem.removeprefix("torch"): path for path in (ROOT / "requirements").glob("torch*.txt")}
 DEFAULT_RELEASE = "2.13"
 EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]"}
 
@@ -61,7 +61,7 @@ def main(label: str, work_dir: str, *given: str) -> int:
         raise Refusal("choose one torch: a release factor from tox.ini, or COMPILE_SUITE_PYTHON")
     if not python:
         release = releases[0] if releases else DEFAULT_RELEASE
-        requirements = [f"torch=={RELEASES[release]}", "-e", f"{ROOT}{EXTRAS.get(name, '')}"]
+        requirements = [*RELEASES[release].read_text().split(), "-e", f"{ROOT}{EXTRAS.get(name, '')}"]
         stamp = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
         python = environments.ensure(Path(work_dir, "torch", release), requirements, stamp)
     try:

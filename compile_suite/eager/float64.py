@@ -47,11 +47,23 @@ class _Shadows:
     """One flat shadow for each storage, so that views and in-place writes carry over by themselves."""
 
     def __init__(self) -> None:
-        self._flat: weakref.WeakKeyDictionary[Any, tuple[Any, torch.Tensor]] = weakref.WeakKeyDictionary()
+        self._flat: weakref.WeakKeyDictionary[Any, tuple[Any, torch.Tensor | None]] = weakref.WeakKeyDictionary()
 
     def has(self, tensor: torch.Tensor) -> bool:
         storage = storage_of(tensor)
         return storage is not None and storage in self._flat
+
+    def borrowed(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """A private copy of a tensor that has only been read, which costs less memory than keeping its shadow."""
+        storage = storage_of(tensor)
+        if storage is None or tensor.layout != torch.strided or not tensor.is_contiguous() or self.differs(tensor):
+            return None
+        self._flat[storage] = (None, None)  # so that a backward which reads it is shadowed too
+        return tensor.to(_home(tensor.device), _widened(tensor.dtype), copy=True)
+
+    def differs(self, tensor: torch.Tensor) -> bool:
+        """Whether the shadow may hold other values than the tensor."""
+        return self.has(tensor) and self._flat[storage_of(tensor)][1] is not None
 
     def of(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout == torch.sparse_coo:
@@ -164,10 +176,12 @@ class _ShadowMode(PassiveMode):
                 return _home(value)
             if not isinstance(value, torch.Tensor):
                 return value
-            shadow = self.shadows.of(value)
+            private = self.shadows.borrowed(value)
+            shadow = self.shadows.of(value) if private is None else private
             if not size or not _is_inexact(shadow) or shadow.layout != torch.strided:
                 return shadow
-            moved = shadow.resolve_conj().clone(memory_format=torch.contiguous_format)
+            moved = shadow.resolve_conj()
+            moved = moved.clone(memory_format=torch.contiguous_format) if private is None else moved
             jitter_(torch.view_as_real(moved) if moved.is_complex() else moved, dtype, size, self.seed)
             return shadow.copy_(moved) if any(value is tensor for tensor in written) else moved
 
@@ -180,7 +194,7 @@ class _ShadowMode(PassiveMode):
         return result
 
     def _is_unrounded(self, tensor: torch.Tensor) -> bool:
-        if not self.shadows.has(tensor) or tensor.layout != torch.strided:
+        if not self.shadows.differs(tensor) or tensor.layout != torch.strided:
             return True
         shadow = self.shadows.of(tensor)
         return bool(torch.isclose(shadow, tensor.to(shadow), rtol=0, atol=0, equal_nan=True).all())
@@ -208,4 +222,4 @@ class Float64(Eager):
 
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
         shadows = self._mode.shadows
-        return shadows.of(tensor) if shadows.has(tensor) else tensor
+        return shadows.of(tensor) if shadows.differs(tensor) else tensor

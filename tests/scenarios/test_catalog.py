@@ -28,7 +28,8 @@ def test_optim_db_is_read_without_being_imported(project):
 )
 def test_an_out_of_tree_device_autocasts_to_float32(project):
     chosen = ["--scenario=*float32_as_the_autocast_dtype*", "--scenario=sparse/operators/to_dense"]
-    ran = project.command("run", "--device=toy", "--import=toy_device", "--mode=eager,dynamo,aot", *chosen)
+    options = ["--device=toy", "--import=toy_device", "--mode=eager,dynamo,aot"]
+    ran = project.command("run", *options, *chosen, EXPECTTEST_ACCEPT="1")
     assert ran.status == 0, ran.output
     assert "18 passed, 3 skipped" in ran.output
     assert "float32[2,2]" in ran.cell("[bfloat16-enabled]", "aot")["observed"]
