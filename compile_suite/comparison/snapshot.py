@@ -56,6 +56,9 @@ class Recorder:
         self.trace.observations.append(walk.observation)
         return walk.tensors
 
+    def forget_storages(self) -> None:
+        self._owners.clear()
+
     def finish(self) -> Trace:
         self._file.close()
         self.trace.save(self._stem)

@@ -24,6 +24,24 @@ def _has_kernel(operator: str, prefix: str = "") -> Probe:
     return probe
 
 
+def _has_fused(optimizer: str) -> Probe:
+    """A device can have the kernel while the optimizer still refuses it, as CUDA has for Adagrad in torch 2.11."""
+
+    def probe(device: torch.device) -> bool:
+        if not _has_kernel(f"_fused_{optimizer}_")(device):
+            return False
+        weight = torch.zeros(1, device=device)
+        weight.grad = torch.zeros_like(weight)
+        (kind,) = [kind for name, kind in vars(torch.optim).items() if name.lower() == optimizer and name[0].isupper()]
+        try:
+            kind([weight], fused=True).step()
+        except Exception as error:  # any other error is for the scenario to show
+            return "`fused=True` requires" not in str(error)
+        return True
+
+    return probe
+
+
 def _has_dtype(dtype: torch.dtype) -> Probe:
     def probe(device: torch.device) -> bool:
         try:
@@ -51,10 +69,10 @@ CAPABILITIES: dict[str, Probe] = {
     "float16": _has_dtype(torch.float16),
     "float64": _has_dtype(torch.float64),
     "foreach": lambda device: device.type in ("cpu", *_get_foreach_kernels_supported_devices()),
-    "fused_adagrad": _has_kernel("_fused_adagrad_"),
-    "fused_adam": _has_kernel("_fused_adam_"),
-    "fused_adamw": _has_kernel("_fused_adamw_"),
-    "fused_sgd": _has_kernel("_fused_sgd_"),
+    "fused_adagrad": _has_fused("adagrad"),
+    "fused_adam": _has_fused("adam"),
+    "fused_adamw": _has_fused("adamw"),
+    "fused_sgd": _has_fused("sgd"),
     "grad_scaler": _has_kernel("_amp_foreach_non_finite_check_and_unscale_"),
     # On an accelerator, a bad index is a device-side assertion that takes the process with it.
     "index_errors": lambda device: device.type == "cpu",
@@ -65,7 +83,7 @@ CAPABILITIES: dict[str, Probe] = {
 
 def _probe(name: str) -> Probe:
     if name.startswith("fused_"):  # an optimizer that gains a fused form upstream needs no entry
-        return _has_kernel(f"_{name}_") if hasattr(torch.ops.aten, f"_{name}_") else _unknown(name)
+        return _has_fused(name.removeprefix("fused_")) if hasattr(torch.ops.aten, f"_{name}_") else _unknown(name)
     return CAPABILITIES.get(name) or _unknown(name)
 
 

@@ -62,7 +62,7 @@ class Run:
         if options.get("disable"):
             raise Invalid("run.compile(disable=True) turns compilation off")
         inspect.signature(torch.compile).bind(function, **options)  # so that a typo fails in eager too
-        return Region(self, function, self._adapter.compile(function, **options))
+        return Region(self, function, self._adapter.compile(function, **options), _asks_for_cuda_graphs(options))
 
     def observe(self, *values: Any, **named: Any) -> None:
         """Copy these values now, and compare them with eager's later."""
@@ -118,6 +118,8 @@ class Run:
         finally:
             self._in_region = False
         self._refuse_switches()
+        if region._reuses_outputs:
+            self._recorder.forget_storages()
         state = {"args": args, "kwargs": kwargs, **_state_of(region.__wrapped__), **extra(), **self._global_state()}
         tensors = self._snapshot(label, state, {"out": faked if isinstance(self._adapter, Fake) else result})
         return result, state, tensors
@@ -132,6 +134,12 @@ class Run:
         return state
 
 
+def _asks_for_cuda_graphs(options: dict[str, Any]) -> bool:
+    """Under CUDA graphs it is documented that a call overwrites the outputs of the one before."""
+    by_mode = options.get("mode") in ("reduce-overhead", "max-autotune")
+    return by_mode or bool((options.get("options") or {}).get("triton.cudagraphs"))
+
+
 def _state_of(function: Any) -> dict[str, Any]:
     if inspect.ismethod(function):
         return {"fn.__self__": function.__self__}
@@ -144,10 +152,12 @@ class Region:
     __wrapped__: Callable[..., Any]
     _compiled: Callable[..., Any]
     _run: Run
+    _reuses_outputs: bool
 
-    def __init__(self, run: Run, function: Callable[..., Any], compiled: Callable[..., Any]) -> None:
-        for name, value in (("__wrapped__", function), ("_compiled", compiled), ("_run", run)):
-            object.__setattr__(self, name, value)
+    def __init__(
+        self, run: Run, function: Callable[..., Any], compiled: Callable[..., Any], reuses_outputs: bool
+    ) -> None:
+        vars(self).update(__wrapped__=function, _compiled=compiled, _run=run, _reuses_outputs=reuses_outputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or self._run._in_region:  # part of an outer region

@@ -202,3 +202,18 @@ def test_pytest_reports_what_the_verdicts_say(ran):
 def test_the_rerun_command_runs_that_cell(ran):
     again = ran.project.pytest(*shlex.split(ran.cell("/differs", "dynamo")["rerun"])[1:])
     assert again.outcomes == {("test_it/differs", "dynamo"): ("mismatch", False)}
+
+
+def test_only_cuda_graphs_may_overwrite_an_earlier_output(project):
+    project.scenarios("""
+        @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+        @scenario
+        def twice(run, mode):
+            double = run.compile(lambda x: x * 2, mode=mode)
+            kept = [double(torch.ones(2)), double(torch.zeros(2))]
+            del kept
+    """)
+    backend = "faulty:reuses_its_output"
+    ran = project.pytest(f"--compile-mode={backend}")
+    assert ran.cell("[default]", backend)["message"].startswith("alias at call 2")
+    assert ran.cell("[reduce-overhead]", backend)["outcome"] == "pass"

@@ -59,6 +59,11 @@ def share_storage(out, inputs):
     return out
 
 
+def reuses_its_output(graph, _):
+    buffer = torch.zeros(2)
+    return lambda *inputs: [buffer.copy_(graph(*inputs)[0])]
+
+
 def loses_append(graph, _):
     import target
 
