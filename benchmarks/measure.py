@@ -25,9 +25,8 @@ def measure(
     """Memory is the proportional set size of the whole process tree, so that shared pages count once."""
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            command, cwd=directory, env={**os.environ, **variables}, stdout=log, stderr=subprocess.STDOUT
-        )
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+        process = psutil.Popen(command, cwd=directory, env=environment, stdout=log, stderr=subprocess.STDOUT)
         while memory and process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(p.memory_full_info().pss for p in [process, *process.children(recursive=True)]))

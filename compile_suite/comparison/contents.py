@@ -95,11 +95,12 @@ def _container_or_object(value: Any, path: str) -> Contents:
 def _private_by_design(owner: object, attributes: Mapping[str, Any]) -> set[str]:
     """A class that asks whether it is being compiled may keep other private notes when it is."""
     private = {name for name in attributes if name.startswith("_")}
-    return private if private and _asks_whether_compiling(type(owner)) else set()
+    kind: type = type(owner)
+    return private if private and _asks_whether_compiling(kind) else set()
 
 
 @functools.cache
-def _asks_whether_compiling(kind: Any) -> bool:
+def _asks_whether_compiling(kind: type) -> bool:
     classes = [base for base in kind.__mro__ if base.__module__.partition(".")[0] != "torch"]
     members = [getattr(member, "fget", member) for base in classes for member in vars(base).values()]
     codes = [inspect.unwrap(member).__code__ for member in members if inspect.isfunction(member)]

@@ -24,6 +24,7 @@ Backend = Callable[..., Callable[..., Any]]
 class Dynamo:
     """``backend="eager"``, or any given backend. Subclasses override ``backend_for``."""
 
+    compiles = True
     name = "eager"
 
     def __init__(self, backend: Backend | None = None) -> None:

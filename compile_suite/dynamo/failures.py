@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import torch._dynamo
-from torch._dynamo import eval_frame, exc
+import torch
 
 from compile_suite.dynamo.environment import switch_in_environment
 
@@ -11,6 +10,7 @@ _COMPILER_MODULES = ("torch._dynamo", "torch._inductor", "torch._functorch", "to
 
 
 def is_compiler_failure(error: BaseException) -> bool:
+    exc = torch._dynamo.exc
     # TorchRuntimeError is an operator's own error, met while tracing rather than while running.
     if isinstance(error, exc.TorchRuntimeError):
         return "not allocated yet" in str(error)
@@ -23,7 +23,7 @@ def active_switch() -> str:
         return switch_in_environment() or "torch._dynamo.config.disable turns compilation off"
     if torch._dynamo.config.suppress_errors:
         return switch_in_environment() or "torch._dynamo.config.suppress_errors hides compiler errors"
-    stance = eval_frame._stance
+    stance = torch._dynamo.eval_frame._stance
     if stance.stance not in ("default", "fail_on_recompile"):
         return f"torch.compiler.set_stance({stance.stance!r}) bypasses the backend under test"
     if stance.backend is not None:

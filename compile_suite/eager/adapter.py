@@ -12,6 +12,8 @@ from compile_suite.model import Evidence
 
 
 class Eager:
+    compiles = False
+
     def __init__(self) -> None:
         self.evidence = Evidence()
 

@@ -11,7 +11,6 @@ from typing import Any
 import cloudpickle
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from compile_suite.eager.adapter import Eager
 
@@ -21,6 +20,8 @@ _NEVER_COPIED = (types.ModuleType, torch._ops.OperatorBase, torch._ops.OpOverloa
 class Fake(Eager):
     def call_on_fakes(self, function: Callable[..., Any], args: Any, kwargs: Any, shared: tuple[type, ...]) -> Any:
         """Call a copy of the function, closure included, so that no fake tensor is left in the program's state."""
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv  # slow, and collection imports this module
+
         mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
         kept: list[Any] = []
 

@@ -23,6 +23,7 @@ from compile_suite.model import Evidence, Refusal
 
 
 class Adapter(Protocol):
+    compiles: bool
     evidence: Evidence
 
     def watching(self) -> contextlib.AbstractContextManager[Any]:

@@ -102,10 +102,15 @@ class Launcher:
             if not self.in_process:
                 self._extend(Step(f"{_STARTUP}:import_ahead", (needs,)), optional=True)
                 if any(map(is_compiled, modes)) and self.ask("can_warm_up"):
-                    self._extend(Step(f"{_STARTUP}:warm_up", (needs, self.cache)), optional=True)
+                    self._warm_up(needs)
             self._run(Step(f"{_STARTUP}:check_modes", (needs, self.cache)))
         except Lost as lost:
             raise Refusal(f"torch cannot be started: {lost}\n{lost.stack}".rstrip()) from None
+
+    def _warm_up(self, needs: list[tuple[str, str]]) -> None:
+        for assuming in (True, False):
+            with contextlib.suppress(Lost, Refusal):  # check_modes words the complaint, if there is one
+                return self._extend(Step(f"{_STARTUP}:warm_up", (needs, self.cache, assuming)), optional=True)
 
     def _extend(self, step: Step, optional: bool = False) -> None:
         self.layer = self.layer.extended(step, self.new_stem(), _STARTUP_TIMEOUT, optional)

@@ -1,4 +1,7 @@
-"""The ``run`` object that a scenario receives."""
+"""The ``run`` object that a scenario receives.
+
+Scenario files import it for their annotations, so it must not import the compiler, which takes seconds.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,19 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from compile_suite.comparison.snapshot import Recorder, TooDeep
 from compile_suite.comparison.trace import Observation, Raised
-from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.dynamo.failures import active_switch, is_compiler_failure
 from compile_suite.eager.fake import Fake
 from compile_suite.eager.tensors import is_capturing
-from compile_suite.execution.adapters import Adapter
 from compile_suite.execution.stacks import is_harness
+
+if TYPE_CHECKING:
+    from compile_suite.execution.adapters import Adapter
 
 _GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
 _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
@@ -98,7 +102,7 @@ class Run:
         self._recorder.trace.observations.append(Observation(label, raised=describe(error)))
 
     def _refuse_switches(self) -> None:
-        if isinstance(self._adapter, Dynamo) and (switch := active_switch()):
+        if self._adapter.compiles and (switch := active_switch()):
             raise Invalid(switch)
 
     def _call(self, region: Region, args: Any, kwargs: Any, extra: Callable[[], dict[str, Any]] = dict) -> Any:

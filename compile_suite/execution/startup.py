@@ -103,12 +103,20 @@ def can_warm_up() -> bool:
     return not (torch.cuda.is_available() or torch.xpu.is_available())  # Dynamo would start them
 
 
-def warm_up(needs: Needs, cache: Path) -> None:
-    """Take the compiler through its lazy start-up once, so that no cell has to. No backward: it forbids forking."""
+def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
+    """Take the compiler through its lazy start-up once, so that no cell has to. A process that fails is dropped."""
+    import torch
+
+    from compile_suite.inductor.binaries import assuming_vector_headers_build
+
     modes = {mode for _, mode in needs}
+    # Tracing a backward starts autograd's engine, after which a build for an accelerator cannot fork.
+    training = not torch.accelerator.current_accelerator()
     for mode in ("dynamo", "aot", "inductor"):
-        wanted = mode in modes or (mode != "inductor" and any(map(is_backend, modes)))
-        if wanted and not mode_problem("cpu", mode, cache):
+        if mode in modes or (mode != "inductor" and any(map(is_backend, modes))):
+            with assuming_vector_headers_build() if assuming else contextlib.nullcontext():
+                if problem := mode_problem("cpu", mode, cache, training):
+                    raise Refusal(problem)
             _warmed.add(("cpu", mode))
 
 
@@ -142,18 +150,18 @@ def check_modes(needs: Needs, cache: Path) -> None:
             raise Refusal(switch)
 
 
-def mode_problem(device: str, mode: str, cache: Path) -> str:
+def mode_problem(device: str, mode: str, cache: Path, training: bool = False) -> str:
     import torch
 
     from compile_suite.execution.adapters import adapter_for
 
     def pointwise(values: torch.Tensor) -> torch.Tensor:  # a matmul alone would need no C++ compiler or Triton
-        return (values * 2).sin()
+        return (values * 2).exp()
 
     adapter = adapter_for(mode, cache)
     try:
         with adapter.watching(), adapter.calling():
-            adapter.compile(pointwise)(torch.ones(32, device=device))
+            adapter.compile(pointwise)(torch.ones(32, device=device, requires_grad=training))
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and "TORCHDYNAMO_VERBOSE" not in line]
         return f"a pointwise operator does not compile ({' '.join(lines[:3])[:400] or type(error).__name__})"

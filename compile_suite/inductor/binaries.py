@@ -11,7 +11,6 @@ import os
 import platform
 import shlex
 import shutil
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
@@ -20,14 +19,17 @@ import torch
 from torch._inductor import cpp_builder, cpu_vec_isa, exc
 from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
 
+from compile_suite.inductor.linking import quicker
 from compile_suite.model.cache import cached
 
 _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
+_assumed: dict[str, bool] = {}  # answers of probes, by their source; never stored
+
 
 @contextlib.contextmanager
 def reusing(cache: Path) -> Iterator[None]:
-    run_compiler = functools.partial(_run_quickly, cpp_builder.run_compile_cmd)
+    run_compiler = functools.partial(_run_quickly, cpp_builder.run_compile_cmd, cache)
     check_build = cpu_vec_isa.VecISA.check_build
 
     def compile_or_reuse(command: str, cwd: str) -> None:
@@ -54,6 +56,8 @@ def reusing(cache: Path) -> Iterator[None]:
                 raise LookupError  # a failure may be passing, so it is not kept
             return b"works"
 
+        if code in _assumed:
+            return _assumed[code]
         key = (_toolchain(cpp_builder.get_cpp_compiler()), isa.build_arch_flags(), code)
         try:
             return bool(cached(cache / "probes", key, probe))
@@ -67,12 +71,18 @@ def reusing(cache: Path) -> Iterator[None]:
         yield
 
 
-def _run_quickly(run: Callable[[str, str], None], words: list[str], cwd: str) -> None:
-    """Compile without warnings and with a quicker linker. Neither changes the machine code."""
-    if sys.platform == "linux" and "-shared" in words and "-E" not in words:
-        linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") and "-fuse-ld" not in " ".join(words) else []
+def assuming_vector_headers_build() -> contextlib.AbstractContextManager[object]:
+    """Skip the probe that builds ATen's vector headers once for each instruction set, at seconds apiece.
+
+    The caller must then build and run a vector kernel, which proves the same of the set that Inductor picks.
+    """
+    return mock.patch.dict(_assumed, {cpu_vec_isa.VecISA._avx_code: True})
+
+
+def _run_quickly(run: Callable[[str, str], None], cache: Path, words: list[str], cwd: str) -> None:
+    if command := quicker(words, Path(cwd), cache):
         with contextlib.suppress(exc.CppCompileError):  # any failure must be the one that users get
-            return run(shlex.join([*words, "-w", *linker]), cwd)
+            return run(shlex.join(command), cwd)
     return run(shlex.join(words), cwd)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
+import sys
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -57,9 +59,22 @@ class Collection:
             # The same id wherever the package is installed, as remote workers need.
             nodeid = file_path.resolve().relative_to(CATALOG.parents[1]).as_posix()
             return [pytest.Module.from_parent(parent, path=file_path, nodeid=nodeid)]
-        if self._settings.only and not collected and _DEFINES_SCENARIO.search(file_path.read_bytes()):
+        if self._settings.only and not collected and _defines_scenario(file_path):
             return [pytest.Module.from_parent(parent, path=file_path)]
         return collected
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        """A file of scenarios imports torch, and a third of that time would go to looking for garbage."""
+        first_to_import = isinstance(collector, pytest.Module) and "torch" not in sys.modules
+        if not (first_to_import and gc.isenabled() and _defines_scenario(collector.path)):
+            return (yield)
+        gc.disable()
+        try:
+            return (yield)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, None, None]:
@@ -114,6 +129,13 @@ class Collection:
         item.stash[PLANNED] = Planned(name, family, place, options, built_in)
         chosen = not settings.scenarios or any(patterns.matches(pattern, name) for pattern in settings.scenarios)
         return chosen and options.tier in settings.tiers
+
+
+def _defines_scenario(path: Path) -> bool:
+    try:
+        return bool(_DEFINES_SCENARIO.search(path.read_bytes()))
+    except OSError:  # pytest says why, if it wants the file
+        return False
 
 
 def attribute_names(item: pytest.Function) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -100,3 +101,4 @@ class Worker:
     def pytest_sessionfinish(self) -> None:
         if self._launcher:
             self._launcher.close()
+            gc.freeze()  # pytest and Python would each walk torch's objects several times on the way out

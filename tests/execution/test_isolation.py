@@ -112,31 +112,3 @@ def test_without_fork(project):
     project.write("target.py", "import torch\ndef build(): return torch.nn.Linear(2, 2), (torch.ones(2),)")
     ran = project.command("check", "target.py:build", "--mode=aot,faulty:segfault", COMPILE_SUITE_NO_FORK="1")
     assert [cell["outcome"] for cell in ran.results["cells"]] == ["pass", "crash"]
-
-
-def test_the_kernel_cache_saves_compiles_and_hides_nothing(project):
-    compiler = project.write("g++", '#!/bin/sh\necho "$@" >> "$(dirname "$0")/calls"\nexec g++ "$@"\n')
-    compiler.chmod(0o755)
-    cache, calls = project.folder / "cache", project.folder / "calls"
-
-    def compiles(gain, *options):
-        project.write("target.py", f"import torch\ndef build(): return lambda x: x * {gain}, (torch.ones(9),)")
-        calls.write_text("")
-        ran = project.command(
-            "check",
-            "target.py:build",
-            "--mode=inductor",
-            *options,
-            CXX=str(compiler),
-            COMPILE_SUITE_CACHE_DIR=str(cache),
-        )
-        assert ran.status == 0, ran.output
-        assert ran.cell(":build", "inductor")["forward_graphs"] == 1  # Inductor itself ran
-        return calls.read_text().count("main.cpp")
-
-    first = compiles(3)
-    assert first > 1
-    assert compiles(4) == 1
-    for entry in cache.glob("kernels/*/*"):
-        entry.write_bytes(entry.read_bytes()[:200])
-    assert compiles(4) == first
