@@ -56,7 +56,8 @@ def test_reading_results_imports_neither_torch_nor_pytest(project, arguments):
     assert "argparse" in imported and not {"torch", "pytest"} & imported
 
 
-def test_an_incomplete_tox_name_fails(project):
-    ran = project.python("-m", "tox", "-c", ROOT, "--workdir", project.folder, "-e", "torch2.13-cpu")
+@pytest.mark.parametrize("name", ["torch2.13-cpu", "inductor"])
+def test_an_incomplete_tox_name_fails(project, name):
+    ran = project.python("-m", "tox", "-c", ROOT, "--workdir", project.folder, "-e", name)
     assert ran.status != 0
-    assert "not a whole environment name" in ran.output
+    assert "not a whole environment name" in ran.output or "environments not found" in ran.output  # by tox's release
