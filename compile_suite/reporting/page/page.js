@@ -95,6 +95,7 @@ function showDetails(button, row, column, cell) {
   const panel = find("#details");
   panel.replaceChildren();
   panel.hidden = false;
+  button.scrollIntoView({ block: "nearest", inline: "nearest" }); // the panel may now cover it
   add(panel, "button", "Close", { id: "close", onclick: () => (panel.hidden = true) });
   add(panel, "h2", row.name);
   add(panel, "p", `${column.mode} on ${column.environment}`);
