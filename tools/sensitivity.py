@@ -5,6 +5,7 @@ With a results file as its argument it scores that run instead, such as a replay
 
 from __future__ import annotations
 
+import operator
 import os
 import subprocess
 import sys
@@ -26,7 +27,9 @@ def corrupt(graph: torch.fx.GraphModule, example_inputs: list[Any]) -> Callable[
         return value * 1.05 + 0.05 if inexact and value.layout == torch.strided else value
 
     def run(*inputs: Any) -> list[Any]:
-        tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+        # An optimizer's parameters and state are attributes of the graph, not inputs.
+        held = [operator.attrgetter(str(node.target))(graph) for node in graph.graph.find_nodes(op="get_attr")]
+        tensors = [value for value in (*inputs, *held) if isinstance(value, torch.Tensor)]
         before = [tensor.detach().clone() for tensor in tensors]
         outputs = graph(*inputs)
         for tensor, earlier in zip(tensors, before, strict=True):

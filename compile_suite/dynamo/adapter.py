@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import re
 from collections.abc import Callable, Iterator
@@ -84,7 +85,11 @@ class Dynamo:
         def compile_unrecorded(*args: Any, **kwargs: Any) -> Any:
             return self._unrecorded(compile_frame, *args, **kwargs)
 
-        with self.operators.recording(), mock.patch.object(convert_frame, "_compile", compile_unrecorded):
+        with (
+            _garbage_kept(),
+            self.operators.recording(),
+            mock.patch.object(convert_frame, "_compile", compile_unrecorded),
+        ):
             yield
 
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -112,6 +117,16 @@ class Dynamo:
 
         counting_backend.__name__ = getattr(self._backend, "__name__", self.name)
         return counting_backend
+
+
+@contextlib.contextmanager
+def _garbage_kept() -> Iterator[None]:
+    """A failed trace can leave dispatcher state in a cycle, and no outcome may depend on when it is collected."""
+    with contextlib.ExitStack() as restore:
+        if gc.isenabled():
+            gc.disable()
+            restore.callback(gc.enable)
+        yield
 
 
 def _recompile_reasons() -> Iterator[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import gc
 import os
 import pickle
 import pkgutil
@@ -171,6 +172,7 @@ def main(case: dict[str, Any], program: Any) -> int:
 
     def compiled_agrees() -> bool:
         torch.compiler.reset()
+        gc.disable()  # some failures come and go with the timing of a collection
         print("running compiled", flush=True)
         faulthandler.dump_traceback_later(case["timeout"], exit=True)
         compiled = observe(case, program, backend)

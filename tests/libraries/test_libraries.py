@@ -25,7 +25,7 @@ def ran(shared_project):
 def test_a_real_model_passes_forward_and_backward(ran, name):
     cells = [ran.cell(f":{name}", mode) for mode in ("eager", "dynamo", "aot", "inductor")]
     assert [(cell["outcome"], cell["message"]) for cell in cells] == [("pass", "")] * 4
-    assert cells[-1]["backward_graphs"]
+    assert ran.cell(f":{name}", "aot")["backward_graphs"]
 
 
 def test_replay_leaves_the_tests_of_einops_as_they_are(project):
