@@ -44,7 +44,7 @@ def _run(script: Path, timeout: float, *arguments: str) -> tuple[int, str]:
 def _shows_failure(result: Result, status: int, output: str) -> bool:
     finished = re.search(r"compiled (agrees with|differs from) eager", output)
     if result.outcome in (Outcome.CRASH, Outcome.TIMEOUT):
-        timed_out = "Timeout (" in output
+        timed_out = status == -signal.SIGALRM
         return "running compiled" in output and not finished and timed_out == (result.outcome is Outcome.TIMEOUT)
     if not finished or status != 1:
         return False

@@ -8,6 +8,7 @@ import os
 import pickle
 import pkgutil
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -157,6 +158,7 @@ def main(case: dict[str, Any], program: Any) -> int:
             pickle.dump(observe(case, program, None), stream)
         return 0
     faulthandler.enable()
+    faulthandler.register(signal.SIGALRM, chain=True)  # dump_traceback_later can itself segfault on a busy thread
     with tempfile.TemporaryDirectory() as folder:  # eager gets its own process, so that the runs share no state
         subprocess.run([sys.executable, sys.argv[0], "--eager", f"{folder}/eager"], check=True)
         with open(f"{folder}/eager", "rb") as saved:
@@ -173,10 +175,10 @@ def main(case: dict[str, Any], program: Any) -> int:
     def compiled_agrees() -> bool:
         torch.compiler.reset()
         gc.disable()  # some failures come and go with the timing of a collection
-        print("running compiled", flush=True)
-        faulthandler.dump_traceback_later(case["timeout"], exit=True)
+        print(f"running compiled, with an alarm in {case['timeout']:g} s", flush=True)
+        signal.setitimer(signal.ITIMER_REAL, case["timeout"])
         compiled = observe(case, program, backend)
-        faulthandler.cancel_dump_traceback_later()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         for name, seen in (("eager", eager), ("compiled", compiled)):
             print(f"{name}:", f"raises {seen['raises']}" if "raises" in seen else seen["sees"])
         return agree(case, eager, compiled)

@@ -34,6 +34,15 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
 
 
+def test_the_script_of_a_hang_ends_with_its_stack(project):
+    project.write("backend.py", "def spins(graph, inputs):\n    while True: pass")
+    project.write("target.py", "import torch\ndef build(): return lambda x: x + 1, (torch.ones(2),)")
+    project.command("check", "target.py:build", "--mode=backend:spins", "--timeout=5")
+    ran = project.command("repro", "out.json", "--out=repro")
+    assert "1 of 1 failing cell confirmed" in ran.output
+    assert "in spins" in next(project.folder.glob("repro/*.md")).read_text()
+
+
 def test_bisect_names_the_part_of_inductor(project):
     project.write(
         "target.py",
