@@ -33,7 +33,8 @@ def compare_command(arguments: argparse.Namespace) -> int:
     for side, python in pythons.items():
         files.append(Path(f"compile-suite-{side}.json"))
         # Red cells are no reason to stop: the diff is about outcomes, and needs no baseline.
-        quiet = ["-q", "--tb=no", "--no-summary"]
+        quiet = ["-qq", "--tb=no", "--no-summary"]
+        print(f"running on {getattr(arguments, side)}; an F may only mean that there is no baseline")
         if environments.run_with(python, ["run", *quiet, *arguments.rest, f"--json={files[-1]}"]) not in (0, 1):
             raise Refusal(f"the run on {getattr(arguments, side)} could not be made")
     print(f"\nresults: {files[0]}, {files[1]}")

@@ -111,7 +111,7 @@ class Controller:
         return 0 < (self._config.getoption("maxfail") or 0) <= session.testsfailed
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if not self.results:
+        if not self.results or terminalreporter.no_summary:
             return
         from compile_suite.reporting.replay import replay_summary
         from compile_suite.reporting.terminal import summary

@@ -136,3 +136,18 @@ def test_a_remote_worker_needs_no_baselines_and_writes_none(accepted, first_run,
         server.communicate()
     assert ran.outcomes == {key: (outcome, True) for key, (outcome, _) in first_run.outcomes.items()}, ran.output
     assert (accepted.baselines(), remote.baselines()) == (before, {})
+
+
+def test_compare_runs_both_sides_without_baselines(project):
+    project.scenarios("""
+        @scenario
+        def depends_on_the_side(run):
+            gain = int(os.environ.get("NEW", "0"))
+            return run.compile(lambda x: x + gain * torch.compiler.is_compiling())(torch.ones(2))
+    """)
+    new = project.write("python", f'#!/bin/sh\nNEW=1 exec "{sys.executable}" "$@"\n')
+    new.chmod(0o755)
+    ran = project.command("compare", f"--old={sys.executable}", f"--new={new}", "--mode=dynamo", ".")
+    assert ran.status == 1
+    assert "newly broken: 1 cell\n  test_it/depends_on_the_side (dynamo)" in ran.output
+    assert "EXPECTTEST_ACCEPT" not in ran.output
