@@ -53,6 +53,12 @@ def _shows_failure(result: Result, status: int, output: str) -> bool:
     return raised is None or raised[1] in result.message
 
 
+def _excerpt(output: str) -> str:
+    """The end of the output, or the start of a stack dump, which has the most recent call first."""
+    dump = re.search(r"^(Fatal Python error|.*\(most recent call first\))", output, re.MULTILINE)
+    return output[dump.start() :][:2000] if dump else output[-2000:]
+
+
 def _draft(result: Result, first_mode: str, script: Path, repro: Repro, output: str, culprit: str) -> str:
     facts = {
         "torch": result.torch,
@@ -68,8 +74,8 @@ def _draft(result: Result, first_mode: str, script: Path, repro: Repro, output: 
             *(f"- {name}: {markdown(value)}" for name, value in facts.items() if value),
             "\n## Expected\n\nThe compiled program behaves as the eager one does.\n\n## Seen\n",
             fenced("\n".join([result.message, *(str(d) for d in result.differences[1:] if d.red)])),
-            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(repro.remark.capitalize())}. It ends with:\n",
-            fenced(output[-2000:]),
+            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(repro.remark.capitalize())}. From its output:\n",
+            fenced(_excerpt(output)),
             "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
         ]
     )
