@@ -74,7 +74,7 @@ def _draft(result: Result, first_mode: str, script: Path, repro: Repro, output: 
             *(f"- {name}: {markdown(value)}" for name, value in facts.items() if value),
             "\n## Expected\n\nThe compiled program behaves as the eager one does.\n\n## Seen\n",
             fenced("\n".join([result.message, *(str(d) for d in result.differences[1:] if d.red)])),
-            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(repro.remark.capitalize())}. From its output:\n",
+            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(repro.remark.capitalize())}. It prints:\n",
             fenced(_excerpt(output)),
             "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
         ]
