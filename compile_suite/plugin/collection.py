@@ -67,7 +67,8 @@ class Collection:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         """A file of scenarios imports torch, and a third of that time would go to looking for garbage."""
         first_to_import = isinstance(collector, pytest.Module) and "torch" not in sys.modules
-        if not (first_to_import and gc.isenabled() and _defines_scenario(collector.path)):
+        readable = first_to_import and os.access(collector.path, os.R_OK)  # if not, pytest says why
+        if not (readable and gc.isenabled() and _defines_scenario(collector.path)):
             return (yield)
         gc.disable()
         try:
@@ -132,10 +133,7 @@ class Collection:
 
 
 def _defines_scenario(path: Path) -> bool:
-    try:
-        return bool(_DEFINES_SCENARIO.search(path.read_bytes()))
-    except OSError:  # pytest says why, if it wants the file
-        return False
+    return bool(_DEFINES_SCENARIO.search(path.read_bytes()))
 
 
 def attribute_names(item: pytest.Function) -> tuple[str, ...]:

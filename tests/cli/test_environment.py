@@ -60,4 +60,5 @@ def test_reading_results_imports_neither_torch_nor_pytest(project, arguments):
 def test_an_incomplete_tox_name_fails(project, name):
     ran = project.python("-m", "tox", "-c", ROOT, "--workdir", project.folder, "-e", name)
     assert ran.status != 0
-    assert "not a whole environment name" in ran.output or "environments not found" in ran.output  # by tox's release
+    refused_by_tox = name == "torch2.13-cpu" and "environments not found" in ran.output  # newer releases do
+    assert refused_by_tox or "not a whole environment name" in ran.output

@@ -26,6 +26,8 @@ def test_a_real_model_passes_forward_and_backward(ran, name):
     cells = [ran.cell(f":{name}", mode) for mode in ("eager", "dynamo", "aot", "inductor")]
     assert [(cell["outcome"], cell["message"]) for cell in cells] == [("pass", "")] * 4
     assert ran.cell(f":{name}", "aot")["backward_graphs"]
+    # Adding noise has a backward with no operator, for which Inductor generates nothing.
+    assert bool(cells[-1]["backward_graphs"]) == (name != "gaussian_noise")
 
 
 def test_replay_leaves_the_tests_of_einops_as_they_are(project):
