@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from compile_suite.authoring import scenario
 
 if TYPE_CHECKING:
-    from compile_suite.eager.optimizers import optimizer_configs
-    from compile_suite.execution.run import Run
+    from compile_suite.databases.optimizers import optimizer_configs
+    from compile_suite.standalone.run import Run
 
 __all__ = ["Run", "optimizer_configs", "scenario"]
 
-_NEEDS_TORCH = {"Run": "compile_suite.execution.run", "optimizer_configs": "compile_suite.eager.optimizers"}
+_NEEDS_TORCH = {"Run": "compile_suite.standalone.run", "optimizer_configs": "compile_suite.databases.optimizers"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
-from compile_suite.model.modes import check_mode
+from compile_suite.modes import parse_mode
 
 Body = TypeVar("Body", bound=Callable[..., Any])
 
@@ -59,7 +59,7 @@ def scenario(body: Any = None, /, **given: Any) -> Any:
     if options.tier not in TIERS:
         raise ValueError(f"unknown tier {options.tier!r}; the tiers are {', '.join(TIERS)}")
     for mode in options.modes:
-        check_mode(mode)
+        parse_mode(mode)
 
     def mark(function: Body) -> Body:
         if not inspect.isfunction(function) or "run" not in inspect.signature(function).parameters:

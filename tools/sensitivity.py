@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.model.results_file import read_results
+from compile_suite.files.results import read_results
 
 REQUIRED = 0.9
 

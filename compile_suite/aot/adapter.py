@@ -12,6 +12,7 @@ import torch._functorch.config
 from torch._dynamo.backends.debugging import aot_eager, boxed_nop
 
 from compile_suite.dynamo.adapter import Backend, Dynamo
+from compile_suite.standalone.compiler import AOT_SETTINGS
 
 
 class Aot(Dynamo):
@@ -34,7 +35,5 @@ class Aot(Dynamo):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        # A cached graph would be a green in which the compiler never ran.
-        no_cache = torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
-        with no_cache, super().watching():
+        with torch._functorch.config.patch(AOT_SETTINGS), super().watching():
             yield

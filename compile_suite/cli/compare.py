@@ -8,10 +8,10 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
+from compile_suite.caches.store import cache_dir
 from compile_suite.cli import environments
 from compile_suite.cli.results import diff_files
 from compile_suite.model import Refusal
-from compile_suite.model.files import cache_dir
 
 
 def _python(torch: str, extras: list[str]) -> str | Path:

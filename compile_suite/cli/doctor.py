@@ -11,10 +11,13 @@ import sys
 from importlib import metadata
 
 from compile_suite.dynamo.environment import switch_in_environment
+from compile_suite.execution import startup
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.process import Lost
+from compile_suite.isolation.messages import request
+from compile_suite.isolation.process import Lost
 from compile_suite.model import Refusal
-from compile_suite.model.modes import parse_devices
+from compile_suite.model.options import parse_devices
+from compile_suite.modes import EAGER
 from compile_suite.reporting.text import aligned, printable
 
 
@@ -30,24 +33,27 @@ def doctor_command(arguments: argparse.Namespace) -> int:
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     problems = list(filter(None, [switch_in_environment()]))
     with contextlib.closing(Launcher(tuple(arguments.imports))) as launcher:
-        launcher.prepare([("cpu", "eager")])
+        launcher.prepare([("cpu", EAGER)])
         rows = [
             ["python", f"{platform.python_version()} ({sys.executable})"],
             ["torch", launcher.torch_version],
             *([name, _version(name)] for name in ("triton", "pytest", "pytest-xdist")),
             ["C++ compiler", shutil.which(compiler) or f"{compiler} is not on PATH"],
-            ["cells start by", "exec, since fork is not safe here" if launcher.layer.pending else "fork"],
+            ["cells start by", "exec, since fork is not safe here" if launcher.server.pending else "fork"],
             ["cache", str(launcher.cache)],
         ]
         for device in dict.fromkeys([*required, "cpu", "cuda", "mps", "xpu"]):
             try:
-                found = launcher.ask("describe_device", device, launcher.cache)
+                found = launcher.ask(request(startup.describe_device, device, launcher.cache))
             except Lost as lost:
-                found = {"problem": str(lost)}
-            rows.append([device, found.get("summary") or f"not available: {found['problem']}"])
-            rows += [[f"  {name}", found[name]] for name in ("inductor", "capabilities") if name in found]
-            if device in required and found.get("inductor") != "works":
-                problems.append(f"{device}: {found.get('problem') or found['inductor']}")
+                found = startup.DeviceReport(str(lost))
+            rows.append([device, found.summary or f"not available: {found.problem}"])
+            rows += [[f"  {mode}", problem or "works"] for mode, problem in found.toolchains.items()]
+            rows += [] if found.problem else [["  capabilities", ", ".join(found.capabilities)]]
+            if device in required:
+                problems += [
+                    f"{device}: {problem}" for problem in (found.problem, *found.toolchains.values()) if problem
+                ]
     print(printable("\n".join(aligned(rows))))
     if problems:
         raise Refusal("; ".join(problems))

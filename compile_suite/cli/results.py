@@ -6,10 +6,10 @@ import argparse
 import os
 from pathlib import Path
 
-from compile_suite.model import Refusal
-from compile_suite.model.files import write_atomically
-from compile_suite.model.options import project_root
-from compile_suite.model.result import first_failing_modes
+from compile_suite.files.places import project_root
+from compile_suite.files.text import write_atomically
+from compile_suite.model import Policy, Refusal
+from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.diff import WORSE, changes, render_diff
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.markdown import render_markdown
@@ -63,7 +63,7 @@ def diff_command(arguments: argparse.Namespace) -> int:
 def repro_command(arguments: argparse.Namespace) -> int:
     from concurrent.futures import ThreadPoolExecutor
 
-    from compile_suite.reporting.repro import write_repro
+    from compile_suite.repro.confirm import write_repro
 
     cells = _read(arguments.results).cells
     first = first_failing_modes(cells)
@@ -78,7 +78,7 @@ def repro_command(arguments: argparse.Namespace) -> int:
     confirmed = 0
     with ThreadPoolExecutor(max(1, min(4, os.cpu_count() or 1))) as pool:
         try:
-            for repro in pool.map(lambda c: write_repro(c, first[c.key[:3]], arguments.out, arguments.bisect), failing):
+            for repro in pool.map(lambda c: write_repro(c, first[c.row], arguments.out, arguments.bisect), failing):
                 confirmed += repro.confirmed
                 print(printable(f"{repro.result.scenario} [{repro.result.mode}]: {repro.remark}"), flush=True)
         finally:
@@ -88,14 +88,15 @@ def repro_command(arguments: argparse.Namespace) -> int:
 
 
 def accept_command(arguments: argparse.Namespace) -> int:
-    from compile_suite.expectations.verdict import Judge
+    from compile_suite.expectations.judge import Judge
+    from compile_suite.sources import source_of
 
-    cells = [cell for cell in _read(*arguments.results).cells if cell.source != "check"]
+    cells = [cell for cell in _read(*arguments.results).cells if source_of(cell).policy is not Policy.MUST_PASS]
     if not cells:
         raise Refusal("these results come from 'check', which has no baselines")
     judge = Judge(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines"), accepting=True)
     for cell in cells:
-        judge.judge(cell)
+        judge.judge(cell, source_of(cell).policy)
     changed = judge.write_baselines()
     print(
         printable("\n".join([*red_cells(cells), f"{plural(len(changed), 'file')} changed in {judge.baselines.folder}"]))

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from compile_suite.authoring import TIERS
+from compile_suite.files.places import project_root
 from compile_suite.model import Refusal
-from compile_suite.model.options import project_root
 from compile_suite.plugin.collection import PLANNED
 from compile_suite.reporting.catalog import Entry, catalog_page, catalog_text
 

@@ -1,1 +1,1 @@
-"""Snapshots of what a caller can observe, and the differences between two."""
+"""Snapshots of what a caller can observe, the differences between two, and the runs that judge rounding."""

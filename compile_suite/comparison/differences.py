@@ -5,19 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.numbers import Tolerance, compare_numbers
+from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
-from compile_suite.eager.poison import POISON
-from compile_suite.model import Difference
+from compile_suite.model import Difference, Kind
 from compile_suite.model.comparison import Comparison, Rules
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
-_NOTES = ("stride", "signed_zero")
+_NOTES = (Kind.STRIDE, Kind.SIGNED_ZERO)
 _MOST = 20
 
 
@@ -41,27 +42,31 @@ class _Comparer:
         del self.found.differences[_MOST:], self.found.notes[_MOST:]
         return self.found
 
-    def _add(self, kind: str, where: str, path: str, detail: str, lenient: bool = False) -> None:
+    def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
         if (kind, path) not in self._said:  # wrong state stays wrong in every later observation
             self._said.add((kind, path))
             red = self.rules.strict or not (lenient or kind in _NOTES)
-            self.found.differences.append(Difference(kind=kind, where=where, path=path, detail=detail, red=red))
+            self.found.differences.append(
+                Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
+            )
 
     def _same_step(self, eager: Observation | None, mode: Observation | None) -> bool:
         name = self.rules.name
         expected, raised = eager and eager.raised, mode and mode.raised
         if mode and raised and not expected:
-            kind = "backward_error" if mode.label.endswith("backward") else "error"
-            self._add(kind, mode.label, "", f"eager returns, {name} raises {raised}")
+            kind = Kind.BACKWARD_ERROR if mode.backward else Kind.ERROR
+            self._add(kind, mode, "", f"eager returns, {name} raises {raised}", error_type=raised.name)
         elif eager and expected and not raised:
-            self._add("swallowed_error", eager.label, "", f"eager raises {expected}; {name} returns")
+            self._add(Kind.SWALLOWED_ERROR, eager, "", f"eager raises {expected}; {name} returns")
         elif not eager or not mode or eager.label != mode.label:
-            steps = [step.label if step else "nothing more" for step in (eager, mode)]
-            self._add("sequence", steps[0], "", f"eager goes on to {steps[0]}, {name} to {steps[1]}")
+            first, second = (step or Observation("nothing more") for step in (eager, mode))
+            self._add(Kind.SEQUENCE, first, "", f"eager goes on to {first.label}, {name} to {second.label}")
         elif expected and raised and raised.by_compiler and not expected.by_compiler:
-            self._add("compiler_failure", mode.label, "", f"eager raises {expected}; {name} fails with {raised}")
+            detail = f"eager raises {expected}; {name} fails with {raised}"
+            self._add(Kind.COMPILER_FAILURE, mode, "", detail, error_type=raised.name)
         elif expected and raised and expected.types[0] not in raised.types:
-            self._add("error_type", mode.label, "", f"eager raises {expected}; {name} raises {raised}")
+            detail = f"eager raises {expected}; {name} raises {raised}"
+            self._add(Kind.ERROR_TYPE, mode, "", detail, error_type=raised.name)
         else:
             return True
         return False
@@ -76,14 +81,16 @@ class _Comparer:
             elif expected is None or actual is None:
                 if node.parent not in explained and not (self.rules.metadata_only and node.parent):
                     only = "eager" if expected else self.rules.name
-                    self._add(_kind("keys", node), eager.label, path, f"exists only in {only}", node.incidental)
+                    self._add(
+                        _kind("keys", node), eager, path, f"exists only in {only}", node.incidental, root=node.root
+                    )
                 explained.add(path)
-            elif self._facts(eager.label, path, expected, actual):
+            elif self._facts(eager, path, expected, actual):
                 explained.add(path)
             if expected and actual and path not in self.rules.unrepeatable and not self.rules.metadata_only:
-                self._contents(index, eager.label, path, expected, actual)
+                self._contents(index, eager, path, expected, actual)
 
-    def _facts(self, where: str, path: str, expected: Node, actual: Node) -> bool:
+    def _facts(self, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         differs = False
         for fact, value in expected.facts.items():
             other = actual.facts.get(fact, value)
@@ -93,15 +100,16 @@ class _Comparer:
                 differs = True
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
                 by_design = expected.incidental or (fact in ("device", "value") and is_moved_by_dynamo(path))
-                self._add(_kind(fact, expected), where, path, detail, by_design)
+                related = [node.related for node in (expected, actual) if node.related]
+                self._add(_kind(fact, expected), step, path, detail, by_design, root=expected.root, related=related)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
 
-    def _contents(self, index: int, where: str, path: str, expected: Node, actual: Node) -> None:
+    def _contents(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> None:
         if why := expected.uncompared or actual.uncompared:
             if not expected.uncompared and expected.facts == actual.facts:
-                self._add("unreadable", where, path, why)
+                self._add(Kind.UNREADABLE, step, path, why, root=expected.root)
             elif (note := f"not compared: {path}, since {why}") not in self.found.notes:
                 self.found.notes.append(note)
         first, second = expected.numbers, actual.numbers
@@ -109,15 +117,16 @@ class _Comparer:
             return
         # A Python float may have come out of a float32 tensor.
         precision = first.dtype if "dtype" in expected.facts else torch.float32
-        references = list(self._references(index, where, path, first))
+        references = list(self._references(index, step.label, path, first))
         tolerance = Tolerance(self.rules.rtol, self.rules.atol)
         for finding in compare_numbers(first, second, precision, tolerance, references, self.rules.name):
-            if finding.kind == "rounding":
-                self._rounded.append(f"{where}, {path} ({finding.detail})")
+            if finding.kind is None:
+                self._rounded.append(f"{step.label}, {path} ({finding.detail})")
                 continue
-            kind = expected.role if finding.kind == "value" and expected.role != "output" else finding.kind
-            self._add(kind, where, path, finding.detail, expected.incidental)
-            self.found.may_be_rounding |= finding.kind != "signed_zero"
+            kind = Kind(expected.role) if finding.kind is Kind.VALUE and expected.role != "output" else finding.kind
+            facts = {"root": expected.root, "elements": finding.elements, "gap": finding.gap}
+            self._add(kind, step, path, finding.detail, expected.incidental, **facts)
+            self.found.may_be_rounding |= finding.kind is not Kind.SIGNED_ZERO
             self.found.poisoned |= finding.actual == POISON
 
     def _references(self, index: int, where: str, path: str, like: Numbers) -> Iterator[Numbers]:
@@ -129,12 +138,12 @@ class _Comparer:
             yield node.numbers
 
 
-def _kind(fact: str, node: Node) -> str:
+def _kind(fact: str, node: Node) -> Kind:
     if fact not in (*_STRUCTURE, "value"):
-        return fact
+        return Kind(fact)
     if node.role == "output":
-        return "value" if fact == "value" else "structure"
-    return "python_state" if node.role == "state" else "gradient"
+        return Kind.VALUE if fact == "value" else Kind.STRUCTURE
+    return Kind.PYTHON_STATE if node.role == "state" else Kind.GRADIENT
 
 
 def _may_equal(value: object, other: object) -> bool:

@@ -10,6 +10,7 @@ import numpy
 import torch
 
 from compile_suite.comparison.trace import CHUNK, Numbers
+from compile_suite.model import Kind
 
 _RTOL = {torch.float16: 1e-3, torch.bfloat16: 1.6e-2, torch.float32: 1.3e-6, torch.float64: 1e-7}
 # Compiling moves arithmetic on Python floats, such as Adam's 1 - beta**step, from float64 to float32.
@@ -27,9 +28,11 @@ class Tolerance:
 
 @dataclass
 class Finding:
-    kind: str  # "value", "nonfinite", "signed_zero", or "rounding" where the float64 rule accepted a difference
+    kind: Kind | None  # None where the float64 rule accepted a difference
     detail: str
     actual: complex = 0
+    elements: int = 0
+    gap: float | None = None
 
 
 class _Worst:
@@ -47,12 +50,13 @@ class _Worst:
             if sizes[index] > self._worst[0]:
                 self._worst = (float(sizes[index]), chunk * CHUNK + index, [c[index].item() for c in columns])
 
-    def finding(self, kind: str, shape: tuple[int, ...], names: tuple[str, ...], remark: str = "") -> Finding:
+    def finding(self, kind: Kind, shape: tuple[int, ...], names: tuple[str, ...], remark: str = "") -> Finding:
         _, flat, values = self._worst
         shown = ", ".join(f"{name} {_shown(value)}" for name, value in zip(names, values, strict=False))
         place = [int(index) for index in numpy.unravel_index(flat, shape)]
         count = f"{self.count} of {math.prod(shape)} elements, worst at {place}: " if shape else ""
-        return Finding(kind, count + shown + remark, values[1])
+        gap = float(abs(values[0] - values[1]))
+        return Finding(kind, count + shown + remark, values[1], self.count, gap if math.isfinite(gap) else None)
 
 
 def _shown(value: complex) -> str:
@@ -119,11 +123,11 @@ def compare_numbers(
             bounds = _SCALAR_RTOL, plain_atol, min(plain_atol, _SCALAR_RTOL * size)
         findings.append(_judge_by_float64(expected, actual, references, bounds, names))
     elif nonfinite.count:
-        findings.append(nonfinite.finding("nonfinite", expected.shape, names))
+        findings.append(nonfinite.finding(Kind.NONFINITE, expected.shape, names))
     elif values.count:
-        findings.append(values.finding("value", expected.shape, names, f" (rtol {rtol:.2g}, atol {atol:.2g})"))
+        findings.append(values.finding(Kind.VALUE, expected.shape, names, f" (rtol {rtol:.2g}, atol {atol:.2g})"))
     if zeros.count:
-        findings.append(zeros.finding("signed_zero", expected.shape, names))
+        findings.append(zeros.finding(Kind.SIGNED_ZERO, expected.shape, names))
     return findings
 
 
@@ -138,10 +142,8 @@ def _compare_exactly(
         excused += int((differing & ~offending).sum())
         wrong.add(number, offending, (eager.double() - compiled.double()).abs(), eager, compiled)
     if wrong.count:
-        return [wrong.finding("value", expected.shape, names)]
-    return [Finding("rounding", f"{excused} discrete values take what float64 or another rounding gives")] * bool(
-        excused
-    )
+        return [wrong.finding(Kind.VALUE, expected.shape, names)]
+    return [Finding(None, f"{excused} discrete values take what float64 or another rounding gives")] * bool(excused)
 
 
 def _judge_by_float64(
@@ -182,7 +184,7 @@ def _judge_by_float64(
         values.add(number, wrong & finite, gap, eager, compiled, exact)
     errors = f"RMS error against float64: eager {eager_rms:.2g}, {names[1]} {compiled_rms:.2g}"
     if nonfinite.count:
-        return nonfinite.finding("nonfinite", expected.shape, names)
+        return nonfinite.finding(Kind.NONFINITE, expected.shape, names)
     if values.count:
-        return values.finding("value", expected.shape, names, f" ({errors})")
-    return Finding("rounding", errors)
+        return values.finding(Kind.VALUE, expected.shape, names, f" ({errors})")
+    return Finding(None, errors)

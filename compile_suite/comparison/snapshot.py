@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -15,6 +15,7 @@ import torch
 from compile_suite.comparison.contents import contents_of, is_immutable
 from compile_suite.comparison.trace import Node, NumberFile, Observation, Trace
 from compile_suite.eager import tensors
+from compile_suite.model import Place
 
 MAX_DEPTH = 100
 _DENSE_LIMIT = 1 << 24
@@ -24,16 +25,22 @@ class TooDeep(Exception):
     pass
 
 
+class Sighting(NamedTuple):
+    path: str
+    role: str
+    tensor: torch.Tensor
+
+
 @dataclass
 class _Walk:
     observation: Observation
     # It holds each object, so that no id is reused. What is incidental must not be another part's first sighting.
     seen: dict[tuple[int, bool], tuple[str, Any]] = field(default_factory=dict)
-    tensors: list[tuple[str, str, torch.Tensor]] = field(default_factory=list)
+    tensors: list[Sighting] = field(default_factory=list)
     incidental: set[str] = field(default_factory=set)
 
 
-class Recorder:
+class Observer:
     """Builds the trace of one run."""
 
     def __init__(self, stem: Path, readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor) -> None:
@@ -42,17 +49,17 @@ class Recorder:
         self._file = NumberFile(stem)
         self._readable = readable
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
-        self._owners: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+        self._owners: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
 
     def observe(
-        self, label: str, state: dict[str, Any], outputs: dict[str, Any]
-    ) -> list[tuple[str, str, torch.Tensor]]:
-        """Add an observation, and return the path and role of each tensor in it."""
-        walk = _Walk(Observation(label))
+        self, label: str, state: dict[str, Any], outputs: dict[str, Any], call: int = 0, backward: bool = False
+    ) -> list[Sighting]:
+        """Add an observation, and return the tensors in it."""
+        walk = _Walk(Observation(label, call, backward))
         with tensors.unobserved():
             for role, roots in (("state", state), ("output", outputs)):
                 for path, value in roots.items():
-                    self._visit(walk, path, value, Node(role, ""), 0)
+                    self._visit(walk, path, value, Node(role, "", path), 0)
         self.trace.observations.append(walk.observation)
         return walk.tensors
 
@@ -78,7 +85,7 @@ class Recorder:
             node.uncompared, parts = f"reading it raised {type(error).__name__}: {str(error)[:120]}", []
         for part_path, part in parts:
             is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
-            inner = Node("gradient" if is_gradient else node.role, path)
+            inner = Node("gradient" if is_gradient else node.role, path, node.root)
             inner.incidental = node.incidental or part_path in walk.incidental
             self._visit(walk, part_path, part, inner, depth + 1)
 
@@ -97,6 +104,7 @@ class Recorder:
             first, _ = walk.seen.setdefault((id(value), node.incidental), (path, value))
             node.facts["identity"] = "a separate object" if first == path else f"the same object as {first}"
             if first != path:
+                node.related = Place(where=walk.observation.label, path=first)
                 return []
         contents = contents_of(value, path)
         node.facts.update(contents.facts)
@@ -116,7 +124,7 @@ class Recorder:
         return []
 
     def _tensor(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> list[tuple[str, Any]]:
-        walk.tensors.append((path, node.role, tensor))
+        walk.tensors.append(Sighting(path, node.role, tensor))
         facts = node.facts
         facts["dtype"] = str(tensor.dtype).removeprefix("torch.")
         if not tensor.is_nested:
@@ -138,7 +146,7 @@ class Recorder:
         if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):
             facts["coalesced"] = tensor.is_coalesced()
         if node.role != "gradient" and not node.incidental and (storage := tensors.storage_of(tensor)) is not None:
-            facts["alias"] = self._sharing(storage, walk.observation.label, path)
+            self._note_sharing(storage, Place(where=walk.observation.label, path=path), node)
         if tensor.layout == torch.strided and all(isinstance(step, int) for step in tensor.stride()):
             # A stride along a dimension of one element means nothing.
             steps = zip(tensor.stride(), tensor.shape, strict=True)
@@ -151,11 +159,11 @@ class Recorder:
             self._store(tensor, node)
         return parts
 
-    def _sharing(self, storage: torch.UntypedStorage, label: str, path: str) -> str:
-        first_label, first_path = self._owners.setdefault(storage, (label, path))
-        if (first_label, first_path) == (label, path):
-            return "has its own storage"
-        return f"shares storage with {first_path}" + ("" if first_label == label else f" of {first_label}")
+    def _note_sharing(self, storage: torch.UntypedStorage, place: Place, node: Node) -> None:
+        owner = self._owners.setdefault(storage, place)
+        earlier = "" if owner.where == place.where else f" of {owner.where}"
+        node.related = None if owner == place else owner
+        node.facts["alias"] = f"shares storage with {owner.path}{earlier}" if node.related else "has its own storage"
 
     def _store(self, tensor: torch.Tensor, node: Node) -> None:
         values = tensors.materialized(self._readable(tensor))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from compile_suite.model import Place
+
 CHUNK = 1 << 20
 
 
@@ -37,10 +39,12 @@ class Node:
 
     role: str  # "output", "state" or "gradient"
     parent: str
+    root: str
     facts: dict[str, object] = field(default_factory=dict)  # compared exactly, in this order
     numbers: Numbers | None = None
     uncompared: str = ""  # why the contents cannot be compared
     incidental: bool = False  # it may differ by design, which is then only a note
+    related: Place | None = None  # the earlier value that it is, or shares storage with
 
 
 @dataclass
@@ -50,13 +54,19 @@ class Raised:
     traceback: str
     by_compiler: bool
 
+    @property
+    def name(self) -> str:
+        return self.types[0].rpartition(".")[2]
+
     def __str__(self) -> str:
-        return self.types[0].rpartition(".")[2] + (f": {self.message}" if self.message else "")
+        return self.name + (f": {self.message}" if self.message else "")
 
 
 @dataclass
 class Observation:
     label: str
+    call: int = 0
+    backward: bool = False
     nodes: dict[str, Node] = field(default_factory=dict)
     raised: Raised | None = None
 

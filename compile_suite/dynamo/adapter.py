@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import gc
 import inspect
+import os
+import pkgutil
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -16,8 +19,9 @@ from torch._dynamo import convert_frame, guards
 from torch._dynamo import utils as dynamo_utils
 
 from compile_suite.dynamo import breaks
-from compile_suite.dynamo.operators import OperatorLog
-from compile_suite.model import Evidence
+from compile_suite.eager.operators import OperatorLog
+from compile_suite.model import Evidence, Refusal
+from compile_suite.standalone.run import Call
 
 Backend = Callable[..., Callable[..., Any]]
 
@@ -25,7 +29,6 @@ Backend = Callable[..., Callable[..., Any]]
 class Dynamo:
     """``backend="eager"``, or any given backend. Subclasses override ``backend_for``."""
 
-    compiles = True
     name = "eager"
 
     def __init__(self, backend: Backend | None = None) -> None:
@@ -78,8 +81,7 @@ class Dynamo:
             self._counted[settings] = self._counting(self.backend_for(options))
         return torch.compile(function, backend=self._counted[settings], **options)
 
-    @contextlib.contextmanager
-    def calling(self) -> Iterator[None]:
+    def call(self, call: Call) -> tuple[Any, Any]:
         compile_frame = convert_frame._compile
 
         def compile_unrecorded(*args: Any, **kwargs: Any) -> Any:
@@ -90,7 +92,8 @@ class Dynamo:
             self.operators.recording(),
             mock.patch.object(convert_frame, "_compile", compile_unrecorded),
         ):
-            yield
+            result = call.make()
+        return result, result
 
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor
@@ -117,6 +120,18 @@ class Dynamo:
 
         counting_backend.__name__ = getattr(self._backend, "__name__", self.name)
         return counting_backend
+
+
+def load_backend(name: str) -> Callable[..., Any]:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        backend = pkgutil.resolve_name(name)
+    except (Exception, SystemExit) as error:
+        raise Refusal(f"cannot load the backend {name}: {type(error).__name__}: {error}") from None
+    if not callable(backend):
+        raise Refusal(f"the backend {name} is a {type(backend).__name__}, not a callable")
+    return backend
 
 
 @contextlib.contextmanager

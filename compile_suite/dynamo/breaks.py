@@ -17,7 +17,7 @@ import torch
 from compile_suite.model import GraphBreak
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
-_NOT_THE_USERS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[1] / "execution") + os.sep)
+_NOT_THE_USERS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[1] / "standalone") + os.sep)
 
 
 @contextlib.contextmanager

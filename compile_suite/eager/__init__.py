@@ -1,1 +1,1 @@
-"""The reference: plain torch, in float64, with poisoned memory, or on fake tensors."""
+"""Plain torch, on real or fake tensors, and the private API for asking about a tensor."""

@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+from compile_suite.eager.operators import OperatorLog
 from compile_suite.model import Evidence
+from compile_suite.standalone.run import Call
 
 
 class Eager:
-    compiles = False
-
-    def __init__(self) -> None:
+    def __init__(self, logs_operators: bool = False) -> None:
         self.evidence = Evidence()
+        self.operators = OperatorLog()
+        self._logs_operators = logs_operators
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -28,8 +30,12 @@ class Eager:
         return function
 
     def calling(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext()
+        return self.operators.recording() if self._logs_operators else contextlib.nullcontext()
+
+    def call(self, call: Call) -> tuple[Any, Any]:
+        with self.calling():
+            result = call.make()
+        return result, result
 
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tensor whose values a snapshot stores for this one."""
         return tensor

@@ -1,1 +1,1 @@
-"""Runs one cell in child processes, with a deadline."""
+"""The engine, which turns a program and a mode into a result, and the runs that it asks for."""

@@ -2,34 +2,58 @@
 
 from __future__ import annotations
 
+import abc
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar
 
 from compile_suite.authoring import Options
-from compile_suite.execution.process import Step
-from compile_suite.model import Evidence
+from compile_suite.isolation.messages import Request
+from compile_suite.model import Evidence, Mode, Origin
 from compile_suite.model.comparison import Comparison, Rules
+
+if TYPE_CHECKING:
+    from compile_suite.execution.driver import RecordingDriver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program(abc.ABC):
+    """Something to run in every mode. Equal programs on one device share their reference."""
+
+    options: Options = field(default_factory=Options)
+    expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
+
+    @abc.abstractmethod
+    def loading(self) -> Request[None]:
+        """The imports. Programs with equal requests fork from one process."""
+
+    @abc.abstractmethod
+    def body(self, driver: RecordingDriver) -> object:
+        """The program itself, in the child. What it returns is compared too."""
+
+    @abc.abstractmethod
+    def origin(self) -> Origin:
+        """What a repro script needs to build it again."""
 
 
 @dataclass(frozen=True)
-class Program:
-    """Something to run in every mode. Equal programs on one device share their reference."""
+class Surroundings:
+    """What fixtures did to the client's process."""
 
-    load: Step  # the imports, which many runs share
-    body: Step  # called with a ``Run`` before its own arguments
-    options: Options = field(default_factory=Options)
-    expects_errors: bool = False  # whether the body may catch what a region raises
+    directory: str
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a program."""
+
     program: Program
-    mode: str
+    mode: Mode
     device: str
     stem: Path
     cache: Path
-    surroundings: tuple[str, dict[str, str]] | None  # the working directory and environment; None in-process
+    surroundings: Surroundings | None  # None where the run is made in the client's own process
     reference: Path | None = None
     rules: Rules = field(default_factory=Rules)
 
@@ -39,10 +63,29 @@ class Recording:
     skip: str = ""
     invalid: str = ""
     unexpected: str = ""  # an error that the program did not expect, with where it was raised
+    call: int = 0  # the call that was invalid or raised unexpectedly
     traceback: str = ""
     evidence: Evidence = field(default_factory=Evidence)
     operators: set[str] = field(default_factory=set)  # those that ran eagerly inside a region
     observed: list[str] = field(default_factory=list)
     comparison: Comparison = field(default_factory=Comparison)
     differentiated: dict[str, list[str]] = field(default_factory=dict)
-    exception: Any = None  # in-process only, for the debugger
+    exception: BaseException | None = None  # in the client's own process only, for the debugger
+
+
+def record(job: Job) -> Recording:
+    from compile_suite.execution import recording
+
+    return recording.record(job)
+
+
+def record_twice(job: Job, again: Job) -> tuple[Recording, bool]:
+    from compile_suite.execution import recording
+
+    return recording.record_twice(job, again)
+
+
+def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path]) -> Comparison:
+    from compile_suite.execution import recording
+
+    return recording.judge(reference, actual, rules, float64_runs)

@@ -1,8 +1,4 @@
-"""Prepared processes to fork runs from. No torch.
-
-Imports and warm-up are paid once, in a process that then only forks. A step that leaves a process unsafe to fork
-(threads, CUDA, macOS) is repeated in each run instead.
-"""
+"""Starts the processes that runs fork from, and refuses an environment that cannot work. No torch."""
 
 from __future__ import annotations
 
@@ -12,55 +8,21 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from compile_suite.caches.store import cache_dir
 from compile_suite.dynamo.environment import switch_in_environment
-from compile_suite.execution import server
-from compile_suite.execution.process import Lost, Process, Step, Supervisor
-from compile_suite.model import Refusal
-from compile_suite.model.files import cache_dir
-from compile_suite.model.modes import is_compiled
+from compile_suite.execution import startup
+from compile_suite.isolation.fork_server import STARTUP_TIMEOUT, ForkServer
+from compile_suite.isolation.messages import Reply, Request, request
+from compile_suite.isolation.process import Lost, Supervisor
+from compile_suite.model import Mode, Refusal
 
-_STARTUP_TIMEOUT = 900.0
-_STARTUP = "compile_suite.execution.startup"
 _CHILD_DEFAULTS = {
     "PYTHONHASHSEED": "0",
     "OMP_WAIT_POLICY": "PASSIVE",  # idle OpenMP threads must not spin on the other workers' cores
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asks whether CUDA is there without starting it
 }
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A process to fork from, and the steps that each fork must still take. Without a process, steps run here."""
-
-    process: Process | None
-    pending: tuple[Step, ...] = ()
-    devices: tuple[str, ...] = ()  # those to try in a fork, for the step that imports torch
-
-    def run(self, step: Step, stem: Path, timeout: float) -> Any:
-        if self.process is None:
-            return server.resolve(step.function)(*step.arguments)
-        with contextlib.closing(self.process.fork()) as child:
-            for preparation in self.pending:
-                child.call(preparation, stem.with_name(f"{stem.name}-start"), _STARTUP_TIMEOUT)
-            return child.call(step, stem, timeout, sample_stack=True)
-
-    def extended(self, step: Step, stem: Path, timeout: float, optional: bool = False) -> Layer:
-        """A layer that has also taken ``step``. An optional step only saves time, so it is never repeated."""
-        if self.process is None:
-            self.run(step, stem, timeout)
-            return self
-        if not self.pending:
-            with contextlib.ExitStack() as cleanup:
-                child = cleanup.enter_context(contextlib.closing(self.process.fork()))
-                child.call(step, stem, timeout)
-                if child.call(Step(f"{_STARTUP}:is_safe_to_fork", (self.devices,)), stem, _STARTUP_TIMEOUT):
-                    cleanup.pop_all()
-                    return Layer(child)
-        return self if optional else replace(self, pending=(*self.pending, step))
 
 
 class Launcher:
@@ -76,7 +38,7 @@ class Launcher:
         self._defaults = {**_CHILD_DEFAULTS, "TRITON_CACHE_DIR": str(scratch / "triton")}
         environment = {**self.environment(), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
         self._supervisor = None if in_process else Supervisor(scratch, environment)
-        self.layer = Layer(self._supervisor)
+        self.server = ForkServer(self._supervisor)
         self.torch_version = ""
 
     def environment(self) -> dict[str, str]:
@@ -88,39 +50,39 @@ class Launcher:
         folder.mkdir()
         return folder / "run"
 
-    def prepare(self, needs: Iterable[tuple[str, str]]) -> None:
+    def prepare(self, needs: Iterable[tuple[str, Mode]]) -> None:
         """Get ready for these pairs of device and mode, or refuse with what is missing."""
-        needs = sorted(set(needs))
-        modes = sorted({mode for _, mode in needs})
-        if any(map(is_compiled, modes)) and (switch := switch_in_environment()):
+        needs = sorted(set(needs), key=lambda need: (need[0], need[1].name))
+        compiles = any(mode.compiles for _, mode in needs)
+        if compiles and (switch := switch_in_environment()):
             raise Refusal(switch)
         try:
-            self.layer = replace(self.layer, devices=tuple({device for device, _ in needs}))
-            modules = ("compile_suite.execution.recording", *self._imports)
-            self._extend(Step(f"{_STARTUP}:import_modules", (modules, sys.path)))
-            self.torch_version = self._run(Step(f"{_STARTUP}:check_devices", (needs,)))
+            devices = tuple({device for device, _ in needs})
+            self._extend(request(startup.import_modules, self._imports, sys.path), devices=devices)
+            self.torch_version = self.ask(request(startup.check_devices, needs))
             if not self.in_process:
-                self._extend(Step(f"{_STARTUP}:import_ahead", (needs,)), optional=True)
-                if any(map(is_compiled, modes)) and self.ask("can_warm_up"):
+                self._extend(request(startup.import_ahead, needs), optional=True)
+                if compiles and self.ask(request(startup.can_warm_up)):
                     self._warm_up(needs)
-            self._run(Step(f"{_STARTUP}:check_modes", (needs, self.cache)))
+            self.ask(request(startup.check_modes, needs, self.cache))
         except Lost as lost:
             raise Refusal(f"torch cannot be started: {lost}\n{lost.stack}".rstrip()) from None
 
-    def _warm_up(self, needs: list[tuple[str, str]]) -> None:
+    def ask(self, question: Request[Reply]) -> Reply:
+        """The answer from a process of its own, which has imported torch and no program."""
+        return self.server.ask(question, self.new_stem(), STARTUP_TIMEOUT)
+
+    def server_after(self, loading: Request[None], timeout: float) -> ForkServer:
+        return self.server.extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)
+
+    def _warm_up(self, needs: startup.Needs) -> None:
         for assuming in (True, False):
             with contextlib.suppress(Lost, Refusal):  # check_modes words the complaint, if there is one
-                return self._extend(Step(f"{_STARTUP}:warm_up", (needs, self.cache, assuming)), optional=True)
+                return self._extend(request(startup.warm_up, needs, self.cache, assuming), optional=True)
 
-    def _extend(self, step: Step, optional: bool = False) -> None:
-        self.layer = self.layer.extended(step, self.new_stem(), _STARTUP_TIMEOUT, optional)
-
-    def _run(self, step: Step) -> Any:
-        return self.layer.run(step, self.new_stem(), _STARTUP_TIMEOUT)
-
-    def ask(self, function: str, *arguments: Any) -> Any:
-        """The answer of a function in ``startup``, from a process of its own."""
-        return self._run(Step(f"{_STARTUP}:{function}", arguments))
+    def _extend(self, preparation: Request[None], optional: bool = False, devices: tuple[str, ...] = ()) -> None:
+        can_fork = request(startup.is_safe_to_fork, devices)
+        self.server = self.server.extended(preparation, can_fork, self.new_stem(), STARTUP_TIMEOUT, optional)
 
     def close(self) -> None:
         if self._supervisor:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.runner import ForkingRunner
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -22,7 +23,7 @@ def in_parallel(
     answers: list[queue.SimpleQueue[Answer | Exception]] = [queue.SimpleQueue() for _ in tasks]
 
     def serve() -> None:
-        engine = Engine(launcher, timeout)
+        engine = Engine(ForkingRunner(launcher), timeout)
         for index, task in waiting:
             try:
                 answers[index].put(work(engine, task))

@@ -8,91 +8,85 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from compile_suite.comparison.differences import compare
-from compile_suite.comparison.snapshot import Recorder
+from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
-from compile_suite.dynamo.adapter import Dynamo
-from compile_suite.dynamo.operators import OperatorLog
-from compile_suite.eager.capabilities import missing_requirement
-from compile_suite.execution.adapters import adapter_for
-from compile_suite.execution.jobs import Job, Recording
-from compile_suite.execution.run import Invalid, Run
-from compile_suite.execution.server import resolve
+from compile_suite.devices.capabilities import missing_requirement
+from compile_suite.execution.driver import RecordingDriver
+from compile_suite.execution.jobs import Job, Recording, Surroundings
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
-from compile_suite.standalone.shared import seed_everything
+from compile_suite.model.mode import Setup
+from compile_suite.standalone.run import END, Invalid
 
-END = "the end"
 
-
-def record_twice(job: Job, again: Path, rules: Rules) -> tuple[Recording, bool]:
+def record_twice(job: Job, again: Job) -> tuple[Recording, bool]:
     """The reference, and whether a second run in this same process already repeats it, which saves a fork."""
     recording = record(job)
     if recording.skip or recording.invalid:
         return recording, True
     with _output_dropped():
         gc.collect()  # the first run's tensors may be large
-        second = record(replace(job, mode="repeat", stem=again, reference=job.stem, rules=rules))
+        second = record(again)
     return recording, not (second.comparison.red or second.invalid)
 
 
 def record(job: Job) -> Recording:
     """Run the program, save its trace, and compare that with the reference if there is one."""
     if job.surroundings:
-        _enter(*job.surroundings, job.stem)
-    device, options = torch.device(job.device), job.program.options
-    if job.mode == "eager" and (missing := missing_requirement(device, options.requires, options.memory_gib)):
+        _enter(job.surroundings, job.stem)
+    device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
+    if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
-    adapter = adapter_for(job.mode, job.cache)
-    recorder = Recorder(job.stem, adapter.readable)
-    run = Run(device, adapter, recorder)
-    operators = adapter.operators if isinstance(adapter, Dynamo) else OperatorLog()
-    if job.mode == "eager" and options.ops:
-        run._around_calls = operators.recording
-    recording = Recording(evidence=adapter.evidence, operators=operators.at_any_depth)
-    body = resolve(job.program.body.function)
-    seed_everything()
+    adapter = job.mode.adapter(Setup(job.cache, logs_operators=bool(options.ops)))
+    observer = Observer(job.stem, adapter.readable)
+    driver = RecordingDriver(device, job.mode, adapter, observer)
+    recording = Recording(evidence=adapter.evidence, operators=adapter.operators.at_any_depth)
     try:
         with _settings_restored(), adapter.watching():
-            run._snapshot(END, {}, {"returned": body(run, *job.program.body.arguments)})
+            driver.execute(lambda: job.program.body(driver))
     except (Refusal, KeyboardInterrupt):
         raise
     except Invalid as invalid:
-        recording.invalid = str(invalid)
+        recording.invalid, recording.call = str(invalid), invalid.call
     except BaseException as error:
-        if job.mode == "eager" and type(error).__name__ == "Skipped":  # pytest.skip and importorskip
+        if is_reference and type(error).__name__ == "Skipped":  # pytest.skip and importorskip
             recording.skip = str(error) or "the scenario called pytest.skip"
-        run._note_error(END, error)
+        driver.raised(END, error)
         recording.exception = None if job.surroundings else error
-    trace = recorder.finish()
-    failed = [step for step in trace.observations if step.raised]
-    # A scenario says which errors it expects. Anything else has no way to.
-    unexpected = [step for step in failed if step.label == END or not job.program.expects_errors]
-    if unexpected:
-        recording.unexpected = f"{unexpected[0].label}: {unexpected[0].raised}"
+    trace = observer.finish()
     if job.reference:
         recording.comparison = compare(Trace.load(job.reference), trace, job.rules)
-    blamed = {difference.where for difference in recording.comparison.red}
-    shown = [step for step in failed if step.label == END] or [step for step in failed if step.label in blamed]
-    recording.traceback = next((step.raised.traceback for step in shown + unexpected if step.raised), "")
+    _note_errors(recording, trace, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
     return recording
+
+
+def _note_errors(recording: Recording, trace: Trace, expects_errors: bool) -> None:
+    failed = [step for step in trace.observations if step.raised]
+    fatal = [step for step in failed if step.label == END.label]
+    # A scenario says which errors it expects. Anything else has no way to.
+    unexpected = fatal if expects_errors else failed
+    if unexpected and not recording.invalid:
+        recording.unexpected, recording.call = f"{unexpected[0].label}: {unexpected[0].raised}", unexpected[0].call
+    blamed = {difference.where for difference in recording.comparison.red}
+    shown = fatal or [step for step in failed if step.label in blamed] or unexpected
+    recording.traceback = next((step.raised.traceback for step in shown if step.raised), "")
 
 
 def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path]) -> Comparison:
     return compare(Trace.load(reference), Trace.load(actual), rules, [Trace.load(stem) for stem in float64_runs])
 
 
-def _enter(directory: str, environment: dict[str, str], stem: Path) -> None:
+def _enter(surroundings: Surroundings, stem: Path) -> None:
     """Take on what the fixtures did to the client's process, on top of what imports did to this one."""
-    os.chdir(directory)
-    os.environ.update(environment)
+    os.chdir(surroundings.directory)
+    os.environ.update(surroundings.variables)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(stem.parent / "inductor")
 
 

@@ -1,4 +1,7 @@
-"""What a child process does before any cell: import, warm up, and check that devices and modes work."""
+"""What a child process does before any cell: import, warm up, and check that devices and modes work.
+
+The client imports this module to name its functions in requests, so each imports torch for itself.
+"""
 
 from __future__ import annotations
 
@@ -9,35 +12,53 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
-from compile_suite.model import Refusal
-from compile_suite.model.modes import is_backend, is_compiled
+from compile_suite.execution.support import REPEAT, float64
+from compile_suite.model import Mode, Refusal
+from compile_suite.model.mode import Setup
+from compile_suite.modes import AOT, EAGER, MODES
 
-Needs = list[tuple[str, str]]
+Needs = list[tuple[str, Mode]]
 
-_LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
-_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices")
+_warmed: set[tuple[str, Mode]] = set()
 
-_warmed: set[tuple[str, str]] = set()
+
+@dataclass
+class DeviceReport:
+    problem: str = ""
+    summary: str = ""
+    toolchains: dict[str, str] = field(default_factory=dict)  # what is wrong with each mode that needs one
+    capabilities: list[str] = field(default_factory=list)
 
 
 def import_modules(modules: tuple[str, ...], path: list[str]) -> None:
     sys.path[:] = path
     gc.disable()  # imports make no garbage, and collecting is a fifth of their time
+    with _importing("torch"):
+        import torch._dynamo  # noqa: F401
+
+        import compile_suite.execution.recording  # noqa: F401
     for module in modules:
-        try:
+        with _importing(module):
             importlib.import_module(module)
-        except Exception as error:
-            raise Refusal(f"{sys.executable} cannot import {module}: {type(error).__name__}: {error}") from None
     gc.freeze()
     gc.enable()
 
 
-def is_safe_to_fork(devices: tuple[str, ...]) -> bool:
+@contextlib.contextmanager
+def _importing(module: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Refusal(f"{sys.executable} cannot import {module}: {type(error).__name__}: {error}") from None
+
+
+def is_safe_to_fork(devices: tuple[str, ...] = ()) -> bool:
     """Given devices, try them in a fork. Without, this process is a fork, and must have started no thread."""
     import torch
 
@@ -71,30 +92,12 @@ def _in_fork(action: Callable[[], object]) -> bool:
 def check_devices(needs: Needs) -> str:
     import torch
 
+    from compile_suite.devices.availability import device_problem
+
     for name in sorted({device for device, _ in needs}):
         if problem := device_problem(name):
             raise Refusal(f"device {name} is not available: {problem}")
     return str(torch.__version__)
-
-
-def device_problem(name: str) -> str:
-    import torch
-
-    try:
-        device = torch.device(name)
-        module = torch.get_device_module(device)
-    except RuntimeError:
-        return "torch does not know it; if a package provides it, name that package with --import (--compile-import)"
-    if not module.is_available():
-        built = getattr(torch.backends, device.type, None)
-        if hasattr(built, "is_built") and not built.is_built():  # type: ignore[union-attr]
-            return f"torch {torch.__version__} was built without it"
-        return f"torch {torch.__version__} finds no such hardware or driver"
-    try:
-        torch.ones(1, device=device).cpu()
-    except Exception as error:
-        return str(error).partition("\n")[0]
-    return ""
 
 
 def can_warm_up() -> bool:
@@ -109,11 +112,13 @@ def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
 
     from compile_suite.inductor.binaries import assuming_vector_headers_build
 
-    modes = {mode for _, mode in needs}
+    wanted = {
+        layer for _, mode in needs for layer in (mode.layers if mode.built_in else AOT.layers)
+    }  # most backends use AOT
     # Tracing a backward starts autograd's engine, after which a build for an accelerator cannot fork.
     training = not torch.accelerator.current_accelerator()
-    for mode in ("dynamo", "aot", "inductor"):
-        if mode in modes or (mode != "inductor" and any(map(is_backend, modes))):
+    for mode in MODES.values():
+        if mode.compiles and mode in wanted:
             with assuming_vector_headers_build() if assuming else contextlib.nullcontext():
                 if problem := mode_problem("cpu", mode, cache, training):
                     raise Refusal(problem)
@@ -124,44 +129,41 @@ def import_ahead(needs: Needs) -> None:
     """What a first run would import or read, which is safe even where warming up is not."""
     import torch
 
-    from compile_suite.standalone.shared import seed_everything
+    from compile_suite.standalone.run import seed_everything
 
     seed_everything()
     torch.overrides.get_overridable_functions()
-    modes = {mode for _, mode in needs}
-    modules = _LAZY_IN_DYNAMO * any(map(is_compiled, modes)) + _LAZY_IN_INDUCTOR * ("inductor" in modes)
-    for module in modules:
+    for mode in (EAGER, REPEAT, float64(0)):
+        mode.adapter(Setup(Path()))
+    for module in dict.fromkeys(name for _, mode in needs for layer in mode.layers for name in layer.lazy_imports):
         with contextlib.suppress(Exception):  # each release has its own set
             importlib.import_module(module)
 
 
 def check_modes(needs: Needs, cache: Path) -> None:
-    from compile_suite.execution.adapters import load_backend
+    from compile_suite.dynamo.switches import active_switch
 
     for device, mode in needs:
-        if is_backend(mode):
-            load_backend(mode)
-        elif mode == "inductor" and (device, mode) not in _warmed and (problem := mode_problem(device, mode, cache)):
-            raise Refusal(f"{mode} cannot run on {device}: {problem}")
-    if any(is_compiled(mode) for _, mode in needs):
-        from compile_suite.dynamo.failures import active_switch
-
-        if switch := active_switch():
-            raise Refusal(switch)
+        mode.adapter(Setup(cache))  # a backend that cannot be loaded is refused here
+        if mode.builds_kernels and (device, mode) not in _warmed and (problem := mode_problem(device, mode, cache)):
+            raise Refusal(f"{mode.name} cannot run on {device}: {problem}")
+    if any(mode.compiles for _, mode in needs) and (switch := active_switch()):
+        raise Refusal(switch)
 
 
-def mode_problem(device: str, mode: str, cache: Path, training: bool = False) -> str:
+def mode_problem(device: str, mode: Mode, cache: Path, training: bool = False) -> str:
     import torch
 
-    from compile_suite.execution.adapters import adapter_for
+    from compile_suite.standalone.run import Call
 
     def pointwise(values: torch.Tensor) -> torch.Tensor:  # a matmul alone would need no C++ compiler or Triton
         return (values * 2).exp()
 
-    adapter = adapter_for(mode, cache)
+    adapter = mode.adapter(Setup(cache))
     try:
-        with adapter.watching(), adapter.calling():
-            adapter.compile(pointwise)(torch.ones(32, device=device, requires_grad=training))
+        with adapter.watching():
+            values = torch.ones(32, device=device, requires_grad=training)
+            adapter.call(Call(pointwise, adapter.compile(pointwise), {}, (values,), {}))
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and "TORCHDYNAMO_VERBOSE" not in line]
         return f"a pointwise operator does not compile ({' '.join(lines[:3])[:400] or type(error).__name__})"
@@ -170,17 +172,18 @@ def mode_problem(device: str, mode: str, cache: Path, training: bool = False) ->
     return ""
 
 
-def describe_device(name: str, cache: Path) -> dict[str, str]:
+def describe_device(name: str, cache: Path) -> DeviceReport:
     import torch
 
-    from compile_suite.eager.capabilities import CAPABILITIES, free_gib
+    from compile_suite.devices.availability import device_problem
+    from compile_suite.devices.capabilities import CAPABILITIES, free_gib
 
     if problem := device_problem(name):
-        return {"problem": problem}
+        return DeviceReport(problem)
     device = torch.device(name)
     model = getattr(torch.get_device_module(device), "get_device_name", lambda: "")()
-    return {
-        "summary": ", ".join(filter(None, [model, f"{free_gib(device):.0f} GiB free"])),
-        "inductor": mode_problem(name, "inductor", cache) or "works",
-        "capabilities": ", ".join(capability for capability, probe in CAPABILITIES.items() if probe(device)),
-    }
+    return DeviceReport(
+        summary=", ".join(filter(None, [model, f"{free_gib(device):.0f} GiB free"])),
+        toolchains={mode.name: mode_problem(name, mode, cache) for mode in MODES.values() if mode.builds_kernels},
+        capabilities=[capability for capability, probe in CAPABILITIES.items() if probe(device)],
+    )

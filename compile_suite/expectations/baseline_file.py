@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.files.text import read_lines
+from compile_suite.model import Outcome, Policy, Refusal, Result
 from compile_suite.model.errors import unknown
-from compile_suite.model.files import read_lines
-from compile_suite.model.modes import check_mode, is_compiled, mode_order
+from compile_suite.modes import mode_named, mode_order, parse_mode
 
 FORMAT = 1
 ENVIRONMENT = re.compile(r"([a-z][a-z0-9_]*)@(\d+)\.(\d+)")
@@ -41,17 +41,17 @@ def key_of(result: Result) -> Key:
     return Key(_one_line(re.sub(r"^ | $", r"\\x20", result.variant)), result.mode, result.environment)
 
 
-def body_of(result: Result) -> Body:
+def body_of(result: Result, policy: Policy) -> Body:
     """The structure that a cell showed. Nothing in it depends on values, paths or line numbers."""
     facts: list[tuple[str, object]] = [("outcome", result.outcome)]
     if result.outcome.agrees:
         breaks = sorted(f"{found.id or found.reason} in {found.function}" for found in result.breaks)
-        if result.source == "replay":  # the rest depends on which tests supplied the calls
+        if policy is Policy.RATCHET:  # the rest depends on which tests supplied the calls
             facts += [("break", found) for found in breaks]
         else:
             facts += [
                 ("observed", ", ".join(result.observed)),
-                ("graphs", str(result.graphs) if is_compiled(result.mode) else ""),
+                ("graphs", str(result.graphs) if mode_named(result.mode).compiles else ""),
                 ("forward", result.forward_graphs),
                 ("backward", result.backward_graphs),
                 ("recompiles", len(result.recompiles)),
@@ -96,7 +96,7 @@ def _section(line: str, variant: str, baseline: Baseline) -> list[Key]:
     header = re.fullmatch(r"\[([^\]]*)\](.+)", line)
     if not header:
         raise Refusal("a section begins like '[dynamo] cpu@2.13'")
-    keys = [Key(variant, check_mode(header[1].strip()), environment) for environment in header[2].split()]
+    keys = [Key(variant, parse_mode(header[1].strip()).name, environment) for environment in header[2].split()]
     for key in keys:
         if not ENVIRONMENT.fullmatch(key.environment):
             raise Refusal(f"{key.environment!r} is not an environment such as cpu@2.13")

@@ -22,13 +22,14 @@ from compile_suite.expectations.baseline_file import (
     key_of,
     read_baseline,
 )
-from compile_suite.model import Refusal, Result
-from compile_suite.model.files import safe_name, write_atomically
-from compile_suite.model.modes import check_mode
+from compile_suite.files.text import safe_name, write_atomically
+from compile_suite.model import Policy, Refusal, Result
+from compile_suite.modes import parse_mode
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has them inside the package, and a checkout beside it.
 BUILT_IN = _PACKAGE / "baselines" if (_PACKAGE / "baselines").is_dir() else _PACKAGE.parent / "baselines"
+RATCHETS = "replay"  # the subfolder for records that are named after a callable
 
 
 def accepting() -> bool:
@@ -36,8 +37,8 @@ def accepting() -> bool:
     return os.environ.get("EXPECTTEST_ACCEPT", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
-def relative_path(function: str, source: str = "scenario") -> Path:
-    *folders, name = ["replay", function] if source == "replay" else function.split("/")
+def relative_path(function: str, policy: Policy) -> Path:
+    *folders, name = [RATCHETS, function] if policy is Policy.RATCHET else function.split("/")
     return Path(*map(safe_name, folders), f"{safe_name(name)}.expect")
 
 
@@ -48,36 +49,35 @@ class Baselines:
         if folder.exists() and not folder.is_dir():
             raise Refusal(f"the baselines folder {folder} is a file")
         self.folder = folder
-        self.layers = [folder] if folder.resolve() == BUILT_IN else [BUILT_IN, folder]
+        self.folders = [folder] if folder.resolve() == BUILT_IN else [BUILT_IN, folder]
         self._read = functools.lru_cache(maxsize=64)(self._merged)
 
-    def records_for(self, result: Result) -> dict[Key, Body]:
-        return self._read(relative_path(result.function, result.source))
+    def records_for(self, result: Result, policy: Policy) -> dict[Key, Body]:
+        return self._read(relative_path(result.function, policy))
 
     def _merged(self, relative: Path) -> dict[Key, Body]:
-        files = [layer / relative for layer in self.layers if (layer / relative).exists()]
+        files = [folder / relative for folder in self.folders if (folder / relative).exists()]
         return {key: body for file in files for key, body in read_baseline(file).records.items()}
 
     def check_writable(self) -> None:
         if {"site-packages", "dist-packages"} & {*self.folder.resolve().parts}:
             raise Refusal(f"{self.folder} is inside an installed package; choose a baselines folder of your own")
 
-    def accept(self, results: Iterable[Result]) -> list[Path]:
+    def accept(self, results: Iterable[Result], policy: Policy = Policy.BASELINE) -> list[Path]:
         """Record these cells, leave all others alone, and return the files that changed."""
         updates: dict[Path, dict[Key, Body]] = defaultdict(dict)
         for result in results:
-            check_mode(result.mode)
+            parse_mode(result.mode)
             if not ENVIRONMENT.fullmatch(result.environment):
                 raise Refusal(f"{result.environment!r} is not a device and a torch release")
-            if self.records_for(result).get(key_of(result)) != body_of(result):
-                updates[self.folder / relative_path(result.function, result.source)][key_of(result)] = body_of(result)
+            if self.records_for(result, policy).get(key_of(result)) != body_of(result, policy):
+                updates[self.folder / relative_path(result.function, policy)][key_of(result)] = body_of(result, policy)
         if updates:
             self.check_writable()
             with self._locked():
                 for path, records in updates.items():
-                    baseline = (
-                        read_baseline(path) if path.exists() else Baseline()
-                    )  # again: another run may have written
+                    # Read again, since another run may have written.
+                    baseline = read_baseline(path) if path.exists() else Baseline()
                     baseline.records.update(records)
                     write_atomically(path, format_baseline(baseline))
             self._read.cache_clear()

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import expecttest
 
 from compile_suite.expectations.baseline_file import Body, Key, body_of, environment_order, key_of
-from compile_suite.expectations.baselines import Baselines
-from compile_suite.expectations.xfails import Xfail, read_xfails
-from compile_suite.model import Outcome, Result
-from compile_suite.model.modes import is_backend
+from compile_suite.expectations.xfails import Xfail
+from compile_suite.model import Outcome, Policy, Result
+from compile_suite.modes import mode_named
 
 _HOW = "if this is right, run again with EXPECTTEST_ACCEPT=1"
 
@@ -25,12 +23,14 @@ class Verdict:
     known: bool = False  # whether the xfail entry explains it
 
 
-def verdict(result: Result, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
+def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
+    if policy is Policy.MUST_PASS:
+        return Verdict(result.outcome is Outcome.PASS)
     if result.outcome is Outcome.SKIP:
         return Verdict(True)
     if xfail and xfail.explains(result):
         return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=True)
-    if result.source == "replay" and result.outcome is Outcome.INVALID:
+    if policy is Policy.RATCHET and result.outcome is Outcome.INVALID:
         return Verdict(True)  # a gap, which the replay summary counts
     if not result.outcome.agrees or result.missed_ops:
         if xfail:
@@ -46,11 +46,11 @@ def verdict(result: Result, records: dict[Key, Body], xfail: Xfail | None, accep
         return Verdict(True, f"{unexpected} (not failing, since {key.environment} has no record)")
     if accepting:
         return Verdict(True, recordable=True)
-    return (_against_ratchet if result.source == "replay" else _against_baseline)(result, key, records)
+    return (_against_ratchet if policy is Policy.RATCHET else _against_baseline)(result, key, records)
 
 
 def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
-    body = body_of(result)
+    body = body_of(result, Policy.BASELINE)
     if key in records:
         drift = _drift(records[key], body)
         return Verdict(not drift, drift and f"differs from its baseline; {_HOW}\n{drift}")
@@ -66,7 +66,7 @@ def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Ver
 
 def _against_ratchet(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
     nearest = key if key in records else _nearest(key, records)
-    body = body_of(result)
+    body = body_of(result, Policy.RATCHET)
     if not nearest or not (drift := _drift(records[nearest], body)):
         return Verdict(True)
     gained = Counter(body) - Counter(records[nearest]) - Counter(["outcome: pass"])
@@ -86,7 +86,8 @@ def _nearest(key: Key, records: dict[Key, Body]) -> Key | None:
         releases = abs((major - other_major) * 100 + minor - other_minor)
         return (other.mode != key.mode, other_device != device, releases, other.environment)
 
-    modes = (key.mode, "dynamo") if is_backend(key.mode) else (key.mode,)
+    mode = mode_named(key.mode)
+    modes = [layer.name for layer in ((mode,) if mode.built_in else mode.layers)]
     candidates = [other for other in records if other.variant == key.variant and other.mode in modes]
     return min(candidates, key=distance, default=None)
 
@@ -98,27 +99,3 @@ def _drift(expected: Body, actual: Body) -> str:
         lines = str(difference).splitlines()
         return "\n".join(f"  {line}" for line in lines if line[:1] in ("+", "-") and line[:3] not in ("+++", "---"))
     return ""
-
-
-class Judge:
-    """Gives results their verdicts, and remembers which of them to accept."""
-
-    def __init__(self, folder: Path, accepting: bool) -> None:
-        self.baselines = Baselines(folder)
-        self.accepting = accepting
-        if accepting:
-            self.baselines.check_writable()
-        self._xfails = [entry for layer in reversed(self.baselines.layers) for entry in read_xfails(layer)]
-        self._recordable: list[Result] = []
-
-    def judge(self, result: Result) -> None:
-        xfail = next((entry for entry in self._xfails if entry.covers(result)), None)  # the user's come first
-        found = verdict(result, self.baselines.records_for(result), xfail, self.accepting)
-        result.ok, result.verdict = found.ok, found.why
-        result.xfail = {"reason": xfail.reason, "issue": xfail.issue} if xfail and found.known else {}
-        if found.recordable and self.accepting:
-            self._recordable.append(result)
-
-    def write_baselines(self) -> list[Path]:
-        recordable, self._recordable = self._recordable, []
-        return self.baselines.accept(recordable)

@@ -13,10 +13,11 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
-from compile_suite.model.files import read_lines
-from compile_suite.model.modes import check_device, check_mode
+from compile_suite.model.options import check_device
+from compile_suite.modes import parse_mode
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,6 +26,7 @@ else:
 
 _OUTCOMES = [str(outcome) for outcome in Outcome if outcome not in (Outcome.PASS, Outcome.SKIP)]
 _REQUIRED = ("scenarios", "outcome", "match", "reason")
+_VOLATILE = re.compile(r"(?<= in )(?=\d)|0x\w{6}|/tmp")  # durations, addresses and temporary files
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ def _check_outcome(value: str) -> None:
 
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "scenarios": _texts,
-    "modes": lambda value: _texts(value, check_mode),
+    "modes": lambda value: _texts(value, parse_mode),
     "devices": lambda value: _texts(value, check_device),
     "torch": lambda value: _text(value, SpecifierSet),
     "outcome": lambda value: _text(value, _check_outcome),
@@ -138,16 +140,17 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
 
 
 def suggested_entry(result: Result) -> str:
-    """An entry that would cover this cell. It stops short of the numbers, which vary between machines."""
+    """An entry that would cover this cell. It stops short of what varies between machines."""
     device, _, release = result.environment.partition("@")
-    signature = re.split(r"(?<=: )(?=\d+ of \d+ elements|eager -?\d)|(?<= in )(?=\d)|0x\w{6}|/tmp", result.message)[0]
+    first = result.first_difference
+    steady = first.heading if first and first.elements else _VOLATILE.split(result.message)[0]
     fields = {
         "scenarios": [result.scenario],
         "modes": [result.mode],
         "devices": [device],
         "torch": f"=={release}.*",
         "outcome": str(result.outcome),
-        "match": re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", signature[:160].strip()),
+        "match": re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", steady[:160].strip()),
         "reason": "Say why this fails, and link the upstream report with an 'issue' key.",
     }
     return "\n".join(["[[xfail]]", *(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in fields.items())])

@@ -15,13 +15,7 @@ from torch._inductor.graph import GraphLowering
 from compile_suite.aot.adapter import Aot
 from compile_suite.dynamo.adapter import Backend
 from compile_suite.inductor import binaries
-
-_SETTINGS = {
-    "fallback_random": True,  # draw the numbers that eager draws
-    "fx_graph_cache": False,
-    "fx_graph_remote_cache": False,
-    "compile_threads": 1,  # cells are the unit of parallelism
-}
+from compile_suite.standalone.compiler import INDUCTOR_SETTINGS
 
 
 class Inductor(Aot):
@@ -45,7 +39,7 @@ class Inductor(Aot):
             return compile_to_module(graph)
 
         with (
-            config.patch(_SETTINGS),
+            config.patch(INDUCTOR_SETTINGS),
             binaries.reusing(self._cache),
             mock.patch.object(GraphLowering, "compile_to_module", note_graph),
             super().watching(),

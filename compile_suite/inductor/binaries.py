@@ -19,8 +19,8 @@ import torch
 from torch._inductor import cpp_builder, cpu_vec_isa, exc
 from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
 
+from compile_suite.caches.store import cached
 from compile_suite.inductor.linking import quicker
-from compile_suite.model.cache import cached
 
 _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from compile_suite.model.cache import cached
+from compile_suite.caches.store import cached
 
 
 def quicker(words: list[str], folder: Path, cache: Path) -> list[str] | None:

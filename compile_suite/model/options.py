@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-from pathlib import Path
 
 from compile_suite.model.errors import Refusal
 
 DEFAULT_TIMEOUT = 300.0
-_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".git")
+_DEVICE = re.compile(r"[a-z][a-z0-9_]*(:\d+)?")
 
 
 def parse_timeout(text: str | None) -> float:
@@ -36,24 +34,18 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(shard[1]), int(shard[2])
 
 
-def output_file(text: str) -> Path:
-    """Checked before the run, so that a long run does not end with nowhere to write."""
-    path = Path(text).absolute()
-    folder = next(parent for parent in path.parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        raise Refusal(f"cannot write {text}: " + ("it is a folder" if path.is_dir() else f"{folder} takes no new file"))
-    return path
+def check_device(device: str) -> str:
+    if not _DEVICE.fullmatch(device):
+        raise Refusal(f"{device!r} is not a device name such as cpu, cuda or cuda:1")
+    return device
 
 
-def project_root(directory: Path, arguments: list[str]) -> Path:
-    """What scenario names are relative to, and where ``baselines`` is.
+def split_list(text: str, what: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+    if not names:
+        raise Refusal(f"the list of {what}s is empty")
+    return names
 
-    pytest's rootdir will not do: it moves when the value of an option happens to be an existing path.
-    """
-    paths = [Path(os.path.abspath(directory / argument.partition("::")[0])) for argument in arguments]
-    folders = [path if path.is_dir() else path.parent for path in paths if os.path.exists(path)]
-    start = Path(os.path.commonpath(folders)) if folders else directory
-    for folder in (start, *start.parents):
-        if any((folder / marker).exists() for marker in _PROJECT_MARKERS):
-            return folder
-    return directory if start.is_relative_to(directory) else start
+
+def parse_devices(text: str) -> tuple[str, ...]:
+    return tuple(map(check_device, split_list(text, "device")))

@@ -3,49 +3,47 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
-from compile_suite.model.modes import mode_order
+from compile_suite.model.outcome import Kind, Outcome
+from compile_suite.model.signature import Signature
 
 
-class Outcome(str, Enum):
-    """A raw fact about a cell. The verdict is derived from it; docs/verdicts.md defines both."""
-
-    PASS = "pass"
-    FALLBACK = "fallback"
-    MISMATCH = "mismatch"
-    ERROR = "error"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
-    SKIP = "skip"
-    INVALID = "invalid"
-
-    @property
-    def agrees(self) -> bool:
-        return self in (Outcome.PASS, Outcome.FALLBACK)
-
-    @property
-    def fails(self) -> bool:
-        return self in (Outcome.MISMATCH, Outcome.ERROR, Outcome.CRASH, Outcome.TIMEOUT)
-
-    def __str__(self) -> str:
-        return self.value
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    where: str  # the observation, such as "call 2"
+    path: str  # a Python expression for the value
 
 
 @dataclass(kw_only=True)
 class Difference:
-    kind: str
-    where: str  # the observation, such as "call 2"
-    path: str  # a Python expression for the value
+    """``detail`` is for people. Code reads the other fields."""
+
+    kind: Kind
+    where: str
+    path: str
     detail: str
     red: bool = True
+    call: int = 0  # the number of the region's call, where the observation belongs to one
+    root: str = ""  # the name that the path starts from, such as "out"
+    error_type: str = ""  # the class that the mode raised
+    elements: int = 0  # how many numbers differ
+    gap: float | None = None  # by how much the worst of them does, if that is finite
+    related: list[Place] = field(default_factory=list)  # what it is, or shares storage with, in either run
+
+    @property
+    def heading(self) -> str:
+        return f"{self.kind} at {', '.join(part for part in (self.where, self.path) if part)}:"
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(
+            outcome=self.kind.outcome, kind=self.kind, where=self.where, path=self.path, error_type=self.error_type
+        )
 
     def __str__(self) -> str:
-        place = ", ".join(part for part in (self.where, self.path) if part)
-        return f"{self.kind} at {place}: {self.detail}"
+        return f"{self.heading} {self.detail}"
 
 
 @dataclass(kw_only=True)
@@ -81,10 +79,10 @@ class Cell:
     mode: str
     device: str
     family: str = ""
-    source: str = "scenario"  # or "check", or "replay"
+    source: str = "scenario"  # a name in the table of sources
     rerun: str = ""
     links: list[str] = field(default_factory=list)
-    origin: dict[str, Any] = field(default_factory=dict)  # what a repro script is made from
+    origin: dict[str, Any] = field(default_factory=dict)  # of a failure: its source's Origin, as it is stored
 
     @property
     def function(self) -> str:
@@ -97,11 +95,15 @@ class Cell:
 
 @dataclass(kw_only=True)
 class Result(Evidence, Cell):
+    REQUIRED = ("scenario", "mode", "device", "torch", "outcome", "ok", "graphs", "escaped_ops")  # in a file
+
     torch: str
     outcome: Outcome
     ok: bool = False
     verdict: str = ""  # why it is red, or what is worth knowing about a green
-    message: str = ""  # the failure's signature, which an xfail entry matches
+    message: str = ""  # for people, and for the pattern of an xfail entry
+    signature: Signature | None = None  # of a failure
+    call: int = 0  # the call of the region that went wrong, if one did
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     traceback: str = ""
@@ -117,14 +119,10 @@ class Result(Evidence, Cell):
         return f"{self.device.partition(':')[0]}@{release[0] if release else self.torch}"
 
     @property
-    def key(self) -> tuple[str, str, str, tuple[int, str]]:
-        return (self.scenario, self.device, self.torch, mode_order(self.mode))
+    def row(self) -> tuple[str, str, str]:
+        """What the modes of one program have in common."""
+        return (self.scenario, self.device, self.torch)
 
-
-def first_failing_modes(results: Iterable[Result]) -> dict[tuple[str, str, str], str]:
-    """The lowest layer that fails, for each scenario, device and torch that fails at all."""
-    first: dict[tuple[str, str, str], str] = {}
-    for result in sorted(results, key=lambda result: result.key):
-        if result.outcome.fails:
-            first.setdefault(result.key[:3], result.mode)
-    return first
+    @property
+    def first_difference(self) -> Difference | None:
+        return next((difference for difference in self.differences if difference.red), None)

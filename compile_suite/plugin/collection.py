@@ -14,9 +14,8 @@ from typing import Any
 import pytest
 
 from compile_suite.authoring import TIERS, Options, options_of
-from compile_suite.model import patterns
+from compile_suite.model import Mode, patterns
 from compile_suite.model.errors import unknown
-from compile_suite.model.modes import BUILT_IN_MODES
 from compile_suite.plugin.settings import CATALOG, Settings
 
 _DEFINES_SCENARIO = re.compile(rb"^\s*@(compile_suite\.)?scenario\b", re.MULTILINE)
@@ -27,7 +26,10 @@ class Place:
     """The value of the ``run`` parameter in pytest's process."""
 
     device: str
-    mode: str
+    mode: Mode
+
+    def __str__(self) -> str:
+        return f"{self.device}-{self.mode.name}"
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,14 @@ class Collection:
             modes = [
                 mode
                 for mode in self._settings.modes
-                if (mode in options.modes if options.modes else mode != "fake" or options.fake)
+                if (
+                    mode.name in options.modes
+                    if options.modes
+                    else not mode.opt_in or (mode.metadata_only and options.fake)
+                )
             ]
-            cells = [
-                pytest.param(Place(device, mode), id=f"{device}-{mode}", marks=_marks(mode))
-                for device in self._settings.devices
-                for mode in modes
-            ]
+            places = [Place(device, mode) for device in self._settings.devices for mode in modes]
+            cells = [pytest.param(place, id=str(place), marks=_marks(place.mode)) for place in places]
             metafunc.parametrize("run", cells or [None])
 
     @pytest.hookimpl(wrapper=True)
@@ -123,7 +126,7 @@ class Collection:
         built_in = in_catalog(item.path)
         relative = item.path.resolve().relative_to(CATALOG) if built_in else os.path.relpath(item.path, settings.root)
         module = Path(relative).with_suffix("").as_posix()
-        variant = item.callspec.id.removesuffix(f"{place.device}-{place.mode}").removesuffix("-")
+        variant = item.callspec.id.removesuffix(str(place)).removesuffix("-")
         # A bracket in the path would be taken for the start of the variant.
         name = "/".join([module, *attribute_names(item)]).replace("[", "(") + (f"[{variant}]" if variant else "")
         family = module.partition("/")[0] if built_in else module
@@ -141,8 +144,8 @@ def attribute_names(item: pytest.Function) -> tuple[str, ...]:
     return (*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.originalname)
 
 
-def _marks(mode: str) -> list[pytest.MarkDecorator]:
-    return [pytest.mark.compile_cell, *([getattr(pytest.mark, mode)] if mode in BUILT_IN_MODES else [])]
+def _marks(mode: Mode) -> list[pytest.MarkDecorator]:
+    return [pytest.mark.compile_cell, *([getattr(pytest.mark, mode.name)] if mode.built_in else [])]
 
 
 def _unit(item: pytest.Item) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -11,9 +12,10 @@ import pytest
 
 from compile_suite.model import Outcome, Refusal, Result
 from compile_suite.plugin.settings import Settings
+from compile_suite.plugin.worker import XFAILS
 
 if TYPE_CHECKING:
-    from compile_suite.expectations.verdict import Judge
+    from compile_suite.expectations.judge import Judge
 
 
 class Controller:
@@ -47,28 +49,48 @@ class Controller:
         yield
 
     def _receive(self, report: pytest.TestReport, text: str) -> None:
-        from compile_suite.expectations.baselines import accepting
-        from compile_suite.expectations.verdict import Judge
-        from compile_suite.model.results_file import result_from_json
+        from compile_suite.files.results import result_from_json
+        from compile_suite.plugin.reports import rewrite
 
         result = result_from_json(text)
-        self._judge = self._judge or Judge(self._settings.baselines, accepting())
-        if hasattr(report, "wasxfail") and report.skipped and result.outcome is not Outcome.SKIP:
+        marked = getattr(report, "compile_marked", False)  # by pytest.mark.xfail
+        if marked and report.skipped and hasattr(report, "wasxfail") and result.outcome is not Outcome.SKIP:
             result.ok, result.xfail = True, {"reason": report.wasxfail or "pytest.mark.xfail", "issue": ""}
         else:
-            self._judge.judge(result)
-            if report.failed and result.outcome.agrees:  # pytest.mark.xfail(strict=True)
+            self.judge(result)
+            if marked and report.failed and result.outcome.agrees:  # strict=True
                 result.ok, result.verdict = False, str(report.longrepr)
-            elif report.when == "call":
-                _apply(result, report)
+            elif report.when == "call" and not (marked and result.ok and result.outcome.agrees):
+                rewrite(report, result)
+        self.keep(result)
+
+    def judge(self, result: Result) -> None:
+        from compile_suite.expectations.baselines import accepting
+        from compile_suite.expectations.judge import Judge
+        from compile_suite.sources import source_of
+
+        self._judge = self._judge or Judge(self._settings.baselines, accepting())
+        self._judge.judge(result, source_of(result).policy)
+
+    def keep(self, result: Result) -> None:
         self.results.append(result)
         if (now := time.monotonic()) >= self._next_save:  # a killed run keeps what it finished
             self._save(complete=False)
             self._next_save = now + 50 * (time.monotonic() - now)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """A remote worker has none of our files, so it is sent the known failures."""
+        if not node.gateway.spec.popen:
+            from compile_suite.expectations.baselines import Baselines
+            from compile_suite.expectations.judge import xfails_for
+
+            with contextlib.suppress(Refusal):  # the first result brings it up again
+                node.workerinput[XFAILS] = [vars(entry) for entry in xfails_for(Baselines(self._settings.baselines))]
+
     def _save(self, complete: bool) -> None:
         if self._settings.json:
-            from compile_suite.model.results_file import Results, Shard, write_results
+            from compile_suite.files.results import Results, Shard, write_results
 
             shard = self._settings.shard and Shard(index=self._settings.shard[0], count=self._settings.shard[1])
             results = Results(cells=self.results, complete=complete, shard=shard or None, replay=self.replay)
@@ -113,14 +135,9 @@ class Controller:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self.results or terminalreporter.no_summary:
             return
-        from compile_suite.reporting.replay import replay_summary
         from compile_suite.reporting.terminal import summary
         from compile_suite.reporting.text import plural
 
-        if self.replay:
-            terminalreporter.section(f"compile-suite replay of {self.replay['package']}")
-            replayed = [result for result in self.results if result.source == "replay"]
-            terminalreporter.line(replay_summary(replayed, self.replay, self._config.get_verbosity() > 0))
         versions = ", ".join(sorted({f"torch {result.torch} on {result.device}" for result in self.results}))
         terminalreporter.section(f"compile-suite: {versions}")
         terminalreporter.line(summary(self.results))
@@ -128,26 +145,3 @@ class Controller:
             terminalreporter.line(
                 f"\naccepted: {plural(len(self._accepted), 'file')} changed in {self._settings.baselines}"
             )
-
-
-def _apply(result: Result, report: pytest.TestReport) -> None:
-    """Make the test report say what the verdict says."""
-    from compile_suite.expectations.xfails import suggested_entry
-    from compile_suite.reporting.terminal import explain
-    from compile_suite.reporting.text import printable
-
-    if not result.ok:
-        text = f"{explain(result)}\n\nrerun: {result.rerun}"
-        if result.outcome.fails or result.missed_ops:
-            text += f"\n\nIf this is a known failure, add it to a .toml file in xfails/:\n\n{suggested_entry(result)}"
-        report.outcome, report.longrepr = "failed", printable(text)
-    elif result.xfail:
-        report.outcome, report.longrepr = "skipped", explain(result)
-        report.wasxfail = printable(result.xfail["reason"])
-    elif not result.outcome.agrees:
-        report.outcome, report.longrepr = (
-            "skipped",
-            (report.location[0], (report.location[1] or 0) + 1, printable(result.message)),
-        )
-    elif result.outcome is Outcome.FALLBACK:
-        report.compile_fallback = True  # type: ignore[attr-defined]

@@ -12,15 +12,16 @@ import pytest
 
 from compile_suite.execution.launcher import Launcher
 from compile_suite.model import Refusal, Result, patterns
-from compile_suite.model.results_file import result_to_json
 from compile_suite.plugin.controller import Controller
+from compile_suite.plugin.reports import rewrite
 from compile_suite.plugin.settings import Settings
 from compile_suite.plugin.worker import Worker
-from compile_suite.replay.calls import Recorded
-from compile_suite.replay.cells import Replay
+from compile_suite.reporting.replay import replay_summary
+from compile_suite.sources.replay.calls import Recorded
+from compile_suite.sources.replay.cells import Replay
 
 if TYPE_CHECKING:
-    from compile_suite.replay.recorder import Recorder
+    from compile_suite.sources.replay.recorder import Recorder
 
 _OUTPUT = "compile_suite_replay"
 
@@ -32,10 +33,11 @@ class ReplayPlugin:
         self._config, self._settings, self._worker, self._controller = config, settings, worker, controller
         self._recorder: Recorder | None = None
         self._recorded = Recorded(settings.replay_calls)
+        self._results: list[Result] = []
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        from compile_suite.replay.package import Package
-        from compile_suite.replay.recorder import Recorder
+        from compile_suite.sources.replay.package import Package
+        from compile_suite.sources.replay.recorder import Recorder
 
         tests = {item.module.__name__ for item in session.items if isinstance(item, pytest.Function)}
         try:
@@ -85,26 +87,36 @@ class ReplayPlugin:
             raise Refusal(f"no call into {settings.replay} was recorded" + (f" (calls: {missed})" if missed else ""))
         if settings.shard:
             names = names[settings.shard[0] - 1 :: settings.shard[1]]
-        if not (modes := tuple(mode for mode in settings.modes if mode != "fake")):
+        if not (modes := tuple(mode for mode in settings.modes if not mode.metadata_only)):
             raise Refusal("replay has no fake mode")
-        replay = Replay(settings.replay, self._recorded, modes, settings.repeated())
+        replay = Replay(settings.replay, self._recorded, modes, settings.rerun_flags)
         workers = 1 if settings.in_process else len(self._config.getoption("tx", None) or ()) or 1
         session.testscollected += len(modes) * len(replay.tasks(names))
         with contextlib.closing(Launcher(settings.imports, settings.cold, settings.in_process)) as launcher:
             for result in replay.results(launcher, settings.timeout, workers, names):
-                self._report(result)
+                self._report(result, controller)
                 if session.shouldfail:
                     break
         controller.replay = replay.coverage()
 
-    def _report(self, result: Result) -> None:
+    def _report(self, result: Result, controller: Controller) -> None:
         """Tell pytest of the cell as of a test that ran, so that the terminal and --junitxml have it."""
+        controller.judge(result)
+        controller.keep(result)
+        self._results.append(result)
         name = f"{result.scenario}[{result.device}-{result.mode}]"
         nodeid, location, hook = f"replay::{name}", ("replay", 0, name), self._config.hook
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
         for when in ("setup", "call", "teardown"):
-            extra: Any = (
-                {"compile_result": result_to_json(result), "duration": result.seconds} if when == "call" else {}
-            )
-            hook.pytest_runtest_logreport(report=pytest.TestReport(nodeid, location, {}, "passed", None, when, **extra))
+            report = pytest.TestReport(nodeid, location, {}, "passed", None, when)
+            if when == "call":
+                report.duration = result.seconds
+                rewrite(report, result)
+            hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._controller and (coverage := self._controller.replay) and not terminalreporter.no_summary:
+            terminalreporter.section(f"compile-suite replay of {coverage['package']}")
+            terminalreporter.line(replay_summary(self._results, coverage, self._config.get_verbosity() > 0))

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from compile_suite.authoring import TIERS
-from compile_suite.model import Refusal, options
+from compile_suite.files.places import output_file, project_root
+from compile_suite.model import Mode, Refusal, options
 from compile_suite.model.errors import unknown
-from compile_suite.model.modes import BUILT_IN_MODES, parse_devices, parse_modes, split_list
+from compile_suite.model.options import parse_devices, split_list
+from compile_suite.modes import MODES, parse_modes
 
 CATALOG = Path(__file__).resolve().parents[1] / "scenarios"
 
@@ -18,7 +20,7 @@ MARKERS = (
     "compile_cell: a cell of a compile-suite scenario",
     "compile_requires(*capabilities): capabilities that one variant of a scenario needs",
     "compile_tier(name): the tier of one variant of a scenario",
-    *(f"{mode}: a compile-suite cell in the {mode} mode" for mode in BUILT_IN_MODES),
+    *(f"{mode}: a compile-suite cell in the {mode} mode" for mode in MODES),
 )
 
 _VALUES = {
@@ -56,7 +58,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    modes: tuple[str, ...]
+    modes: tuple[Mode, ...]
     devices: tuple[str, ...]
     json: Path | None
     timeout: float
@@ -72,7 +74,7 @@ class Settings:
     cold: bool
     in_process: bool
     only: bool
-    rerun_options: dict[str, list[str]]  # the options that a rerun command must repeat
+    rerun_flags: tuple[str, ...]  # the options that a rerun command must repeat, as NAME=VALUE
 
     @classmethod
     def of(cls, config: pytest.Config) -> Settings:
@@ -80,18 +82,17 @@ class Settings:
         if given.compile_only and config.args_source is not pytest.Config.ArgsSource.ARGS:
             config.args[:] = ["compile_suite.scenarios"]
             given.pyargs, given.importmode = True, "importlib"
-        root = options.project_root(directory, [] if given.pyargs else config.args)
+        root = project_root(directory, [] if given.pyargs else config.args)
         tiers = split_list(given.compile_tier or ",".join(TIERS if given.compile_scenario else TIERS[:1]), "tier")
         for tier in tiers:
             if tier not in TIERS:
                 raise Refusal(unknown("tier", tier, TIERS))
-        repeated = {"baselines": given.compile_baselines, "timeout": given.compile_timeout}
+        repeated = [("baselines", given.compile_baselines), ("timeout", given.compile_timeout)]
+        repeated += [("import", module) for module in given.compile_import]
         return cls(
-            modes=BUILT_IN_MODES if given.compile_mode is None else parse_modes(given.compile_mode),
+            modes=tuple(MODES.values()) if given.compile_mode is None else parse_modes(given.compile_mode),
             devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
-            json=options.output_file(given.compile_json)
-            if given.compile_json and not hasattr(config, "workerinput")
-            else None,
+            json=output_file(given.compile_json) if given.compile_json and not hasattr(config, "workerinput") else None,
             timeout=options.parse_timeout(given.compile_timeout),
             root=root,
             baselines=directory / (given.compile_baselines or root / "baselines"),
@@ -107,11 +108,5 @@ class Settings:
             or config.getoption("usepdb", False)
             or config.getoption("trace", False),
             only=given.compile_only,
-            rerun_options={
-                **{name: [value] for name, value in repeated.items() if value},
-                "import": given.compile_import,
-            },
+            rerun_flags=tuple(f"{name}={value}" for name, value in repeated if value),
         )
-
-    def repeated(self, prefix: str = "--compile-") -> list[str]:
-        return [f"{prefix}{name}={value}" for name, values in self.rerun_options.items() for value in values]

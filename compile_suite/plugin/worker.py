@@ -1,21 +1,25 @@
-"""Runs cells, in an xdist worker or in a plain pytest process. It only reports: the controller judges and writes."""
+"""Runs cells, in an xdist worker or in a plain pytest process. It writes no file of the user's."""
 
 from __future__ import annotations
 
 import gc
 import sys
 from collections.abc import Generator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model import Mode, Outcome, Policy, Refusal, Result
 from compile_suite.plugin.collection import PLANNED
 from compile_suite.plugin.settings import Settings
 
 if TYPE_CHECKING:
     from compile_suite.execution.engine import Engine
     from compile_suite.execution.launcher import Launcher
+    from compile_suite.expectations.judge import Judge
+
+XFAILS = "compile_suite_xfails"  # in a remote worker's input
 
 
 class Worker:
@@ -24,7 +28,8 @@ class Worker:
         self._settings = settings
         self._launcher: Launcher | None = None
         self._engine: Engine | None = None
-        self._needs: set[tuple[str, str]] = set()
+        self._judge: Judge | None = None
+        self._needs: set[tuple[str, Mode]] = set()
         self._result: Result | None = None  # of the cell that has run and is not yet reported
         self._path: tuple[str, ...] = ()
 
@@ -42,10 +47,11 @@ class Worker:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         if self._launcher and not self._engine and not self.refusal:
             from compile_suite.execution.engine import Engine
+            from compile_suite.execution.runner import ForkingRunner
 
             try:
                 self._launcher.prepare(self._needs)
-                self._engine = Engine(self._launcher, self._settings.timeout)
+                self._engine = Engine(ForkingRunner(self._launcher), self._settings.timeout)
             except Refusal as refusal:
                 self.refusal = str(refusal)
         yield
@@ -56,25 +62,39 @@ class Worker:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if PLANNED not in pyfuncitem.stash:
             return None
-        from compile_suite.plugin import programs
-        from compile_suite.reporting.terminal import explain
+        from compile_suite.plugin.programs import pickled_arguments, scenario_of
 
         assert self._engine
+        place, scenario = pyfuncitem.stash[PLANNED].place, scenario_of(pyfuncitem, self._settings, self._path)
+        cell = scenario.cell(place.mode, place.device)
         try:
-            program = programs.program_of(pyfuncitem, self._path)
-            result = self._engine.run(programs.cell_of(pyfuncitem, self._settings), program)
+            self._result = self._engine.run(cell, replace(scenario, arguments=pickled_arguments(pyfuncitem)))
             print(self._engine.output, end="")
         except Refusal as refusal:
-            result = self._unrun(pyfuncitem, Outcome.INVALID, str(refusal))
-        if result.outcome.fails:
-            result.origin.update(programs.origin_of(pyfuncitem))
-        self._result = result
-        if not result.outcome.agrees and result.outcome is not Outcome.SKIP:
-            if self._engine.exception:
-                raise self._engine.exception  # so that --pdb opens in the scenario's frame
-            if pyfuncitem.get_closest_marker("xfail"):
-                pytest.fail(explain(result), pytrace=False)
+            self._result = self._engine.unrun(cell, Outcome.INVALID, str(refusal))
+        self._end_test(pyfuncitem, replace(self._result), scenario.policy, self._engine.exception)
         return True
+
+    def _end_test(self, item: pytest.Item, result: Result, policy: Policy, raised: BaseException | None) -> None:
+        """Tell pytest the verdict now, as far as it is known here. The controller has the last word."""
+        from compile_suite.expectations.baselines import accepting
+        from compile_suite.expectations.judge import Judge
+        from compile_suite.expectations.xfails import Xfail
+        from compile_suite.plugin.reports import end_test
+
+        sent = getattr(item.config, "workerinput", {}).get(XFAILS)
+        marked = item.get_closest_marker("xfail")
+        if result.outcome.agrees and (sent is not None or marked):
+            return  # it hangs on baselines, which a remote worker lacks and a mark must not excuse
+        try:
+            xfails = None if sent is None else [Xfail(**entry) for entry in sent]
+            self._judge = self._judge or Judge(self._settings.baselines, accepting() and sent is None, xfails)
+            self._judge.judge(result, policy)
+        except Refusal as refusal:
+            self.refusal = str(refusal)
+        if raised and not result.ok:
+            raise raised  # so that --pdb opens in the scenario's frame
+        end_test(result)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -82,21 +102,21 @@ class Worker:
         if self.refusal:
             report.compile_refusal = self.refusal
         elif PLANNED in item.stash and (call.when == "call" or (call.when == "setup" and not report.passed)):
-            from compile_suite.model.results_file import result_to_json
+            from compile_suite.files.results import result_to_json
 
-            why = str(call.excinfo.value) or call.excinfo.typename if call.excinfo else ""
-            outcome = Outcome.SKIP if report.skipped else Outcome.INVALID
-            # A string, since xdist sends only exact builtin types.
-            report.compile_result = result_to_json(self._result or self._unrun(item, outcome, why))
-            self._result = None
+            result, self._result = self._result or self._unrun(item, call, report.skipped), None
+            report.compile_result = result_to_json(result)  # a string, since xdist sends only exact builtin types
+            report.compile_marked = item.get_closest_marker("xfail") is not None
         return report
 
-    def _unrun(self, item: pytest.Item, outcome: Outcome, message: str) -> Result:
-        from compile_suite.plugin.programs import cell_of
+    def _unrun(self, item: pytest.Item, call: pytest.CallInfo[None], skipped: bool) -> Result:
+        from compile_suite.plugin.programs import scenario_of
 
-        assert self._launcher
-        cell = cell_of(item, self._settings)
-        return Result(**vars(cell), torch=self._launcher.torch_version, outcome=outcome, message=message)
+        assert self._engine and isinstance(item, pytest.Function)
+        place = item.stash[PLANNED].place
+        cell = scenario_of(item, self._settings, self._path).cell(place.mode, place.device)
+        why = str(call.excinfo.value) or call.excinfo.typename if call.excinfo else ""
+        return self._engine.unrun(cell, Outcome.SKIP if skipped else Outcome.INVALID, why)
 
     def pytest_sessionfinish(self) -> None:
         if self._launcher:

@@ -1,1 +1,1 @@
-"""Results for people: terminal, HTML, Markdown, diff and repro scripts. No torch."""
+"""Results for people: terminal, HTML, Markdown and diff. No torch, and no subprocesses."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compile_suite.model import Outcome, Refusal, Result
-from compile_suite.model.modes import is_compiled, mode_order
+from compile_suite.modes import mode_named, mode_order
 from compile_suite.reporting.text import plural, printable
 
 WORSE = ("newly broken", "compiles less", "missing")
@@ -27,7 +27,7 @@ class Change:
 def _indexed(cells: Sequence[Result], name: str, by_device: bool, by_mode: bool) -> dict[_Key, Result]:
     indexed: dict[_Key, Result] = {}
     for cell in cells:
-        mode = cell.mode if by_mode or not is_compiled(cell.mode) else "backend"
+        mode = cell.mode if by_mode or not mode_named(cell.mode).compiles else "backend"
         key = (cell.scenario, cell.device if by_device else "", mode_order(mode))
         if (other := indexed.setdefault(key, cell)).torch != cell.torch:
             raise Refusal(f"{name} holds both torch {other.torch} and {cell.torch}; diff needs one release a side")
@@ -37,7 +37,7 @@ def _indexed(cells: Sequence[Result], name: str, by_device: bool, by_mode: bool)
 def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
     """Where each side has one device, or one backend, those are paired even if their names differ."""
     devices = [{cell.device for cell in side} for side in (old, new)]
-    backends = [{cell.mode for cell in side if is_compiled(cell.mode)} for side in (old, new)]
+    backends = [{cell.mode for cell in side if mode_named(cell.mode).compiles} for side in (old, new)]
     by_device = any(len(side) != 1 for side in devices)
     by_mode = any(len(side) != 1 for side in backends)
     before, after = _indexed(old, "OLD", by_device, by_mode), _indexed(new, "NEW", by_device, by_mode)

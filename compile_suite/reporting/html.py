@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from compile_suite.model import Result
-from compile_suite.model.modes import mode_order
-from compile_suite.model.result import first_failing_modes
+from compile_suite.modes import mode_order
+from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_of, status
 
@@ -45,7 +45,7 @@ def render_html(merged: Merged) -> str:
     first = first_failing_modes(merged.cells)
     rows: dict[tuple[str, str], dict[int, Any]] = {}
     for cell in merged.cells:
-        details = _details(cell) | ({"first": first[cell.key[:3]]} if cell.key[:3] in first else {})
+        details = _details(cell) | ({"first": first[cell.row]} if cell.row in first else {})
         rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.mode]] = details
     data = {
         "gaps": merged.gaps,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from compile_suite.model.result import first_failing_modes
+from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_table, headline, markdown, plural, totals
 
@@ -31,7 +31,7 @@ def render_markdown(merged: Merged) -> str:
         lines += _table(header, rows)
     if red:
         first = first_failing_modes(cells)
-        rows = [[c.scenario, c.mode, c.environment, first.get(c.key[:3], "-"), headline(c), c.rerun] for c in red]
+        rows = [[c.scenario, c.mode, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]
         lines += ["", "### Red cells"]
         lines += _table(["scenario", "mode", "environment", "first failing mode", "what", "rerun"], rows)
     return "\n".join(lines) + "\n"

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compile_suite.files.results import read_results
 from compile_suite.model import Result
-from compile_suite.model.results_file import read_results
+from compile_suite.modes import mode_named
+from compile_suite.modes.ordering import in_order
 
 
 @dataclass
@@ -33,15 +35,15 @@ def merge(paths: Sequence[Path]) -> Merged:
         if results.shard and not results.cells:
             empty.add((results.shard.count, results.shard.index))
         for cell in results.cells:
-            if results.shard and cell.mode != "fake":  # few scenarios opt in, so a shard may have none
+            if results.shard and not mode_named(cell.mode).opt_in:  # few scenarios opt in, so a shard may have none
                 shards[results.shard.count, f"{cell.mode} on {cell.environment}"].add(results.shard.index)
             # A cell that ran twice counts once, and a green run never hides a red one.
-            if (earlier := cells.get(cell.key)) is None or earlier.ok:
-                cells[cell.key] = cell
+            if (earlier := cells.get((cell.row, cell.mode))) is None or earlier.ok:
+                cells[cell.row, cell.mode] = cell
     missing: dict[str, list[str]] = defaultdict(list)
     for (count, column), present in sorted(shards.items()):
         for index in range(1, min(count, 10_000) + 1):
             if index not in present and (count, index) not in empty:
                 missing[f"{index}/{count}"].append(column)
     gaps += [f"shard {shard} is missing for {', '.join(columns)}" for shard, columns in missing.items()]
-    return Merged(sorted(cells.values(), key=lambda cell: cell.key), gaps)
+    return Merged(in_order(cells.values()), gaps)

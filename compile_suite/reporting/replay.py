@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compile_suite.model import Outcome, Result
-from compile_suite.model.modes import is_compiled
-from compile_suite.model.result import first_failing_modes
+from compile_suite.modes import mode_named
+from compile_suite.modes.ordering import first_failing_modes, in_order
 from compile_suite.reporting.text import plural, printable
 
 _GROUPS = ("wrong or failing", "not compiled", "partly compiled", "whole graph", "could not be replayed")
@@ -32,7 +32,7 @@ def _classify(cells: list[Result]) -> tuple[str, list[str]]:
         ]
     if gap := next((cell for cell in cells if not cell.outcome.agrees), None):
         return "could not be replayed", [gap.message]
-    cell = next((cell for cell in cells if is_compiled(cell.mode)), cells[0])
+    cell = next((cell for cell in cells if mode_named(cell.mode).compiles), cells[0])
     breaks = [f"break in {found.package}: {found}" for found in cell.breaks]
     if cell.outcome is Outcome.FALLBACK or not cell.graphs:
         return "not compiled", breaks or [cell.message or "no compiled mode was chosen"]
@@ -48,7 +48,7 @@ def _names(names: list[str], verbose: bool) -> Iterator[str]:
 
 def replay_summary(results: Sequence[Result], coverage: dict[str, Any], verbose: bool) -> str:
     by_callable: dict[str, list[Result]] = defaultdict(list)
-    for result in sorted(results, key=lambda result: result.key):
+    for result in in_order(results):
         by_callable[result.scenario].append(result)
     groups: dict[str, dict[str, list[str]]] = {name: {} for name in _GROUPS}
     for name, cells in by_callable.items():

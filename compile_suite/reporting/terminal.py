@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from compile_suite.model import Result
-from compile_suite.model.result import first_failing_modes
+from compile_suite.modes.ordering import first_failing_modes, in_order
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
 _MOST_NOTES = 10
@@ -39,8 +39,8 @@ def explain(result: Result) -> str:
 
 def red_cells(results: Sequence[Result]) -> Iterator[str]:
     first = first_failing_modes(results)
-    for result in sorted((result for result in results if not result.ok), key=lambda result: result.key):
-        layer = first.get(result.key[:3])
+    for result in in_order(result for result in results if not result.ok):
+        layer = first.get(result.row)
         yield f"RED {result.scenario} [{result.mode}, {result.environment}]" + (
             f", first failing mode: {layer}" if layer else ""
         )
@@ -51,7 +51,7 @@ def red_cells(results: Sequence[Result]) -> Iterator[str]:
 
 def summary(results: Sequence[Result], with_table: bool = True) -> str:
     lines = aligned(family_table(results)) if with_table else []
-    remarks = sorted((r for r in results if r.ok and r.verdict and not r.xfail), key=lambda result: result.key)
+    remarks = in_order(r for r in results if r.ok and r.verdict and not r.xfail)
     if remarks:
         lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]
         for result in remarks[:_MOST_NOTES]:

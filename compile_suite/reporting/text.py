@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from compile_suite.model import Outcome, Result
-from compile_suite.model.modes import mode_order
+from compile_suite.modes import mode_order
 
 STATUSES = ("pass", "fallback", "xfail", "skip", "red")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

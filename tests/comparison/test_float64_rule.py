@@ -5,23 +5,23 @@ import torch
 from torch.nn import functional
 
 from compile_suite.comparison.differences import compare
-from compile_suite.comparison.snapshot import Recorder
+from compile_suite.comparison.shadows import Float64
+from compile_suite.comparison.snapshot import Observer
 from compile_suite.eager.adapter import Eager
-from compile_suite.eager.float64 import Float64
 from compile_suite.model.comparison import Rules
 
 
 @pytest.fixture
 def judge(tmp_path):
     def run(name, adapter, function, inputs, seed):
-        recorder = Recorder(tmp_path / name, adapter.readable)
+        observer = Observer(tmp_path / name, adapter.readable)
         torch.manual_seed(seed)
         with adapter.watching():
             args = inputs()
             with adapter.calling():
                 out = function(*args)
-            recorder.observe("call 1", {}, {"out": out})
-        return recorder.finish()
+            observer.observe("call 1", {}, {"out": out})
+        return observer.finish()
 
     def judge(eager, other, inputs, seed=0):
         references = [run(f"wide{number}", Float64(number), eager, inputs, seed) for number in range(4)]

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from compile_suite.comparison.differences import compare
-from compile_suite.comparison.snapshot import MAX_DEPTH, Recorder, TooDeep
+from compile_suite.comparison.snapshot import MAX_DEPTH, Observer, TooDeep
 from compile_suite.model.comparison import Rules
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -86,9 +86,9 @@ def differences(tmp_path):
     def between(first, second, **rules):
         traces = []
         for name, value in (("first", first), ("second", second)):
-            recorder = Recorder(tmp_path / name)
-            recorder.observe("call 1", {}, {"out": value})
-            traces.append(recorder.finish())
+            observer = Observer(tmp_path / name)
+            observer.observe("call 1", {}, {"out": value})
+            traces.append(observer.finish())
         return compare(*traces, Rules(**rules))
 
     return between

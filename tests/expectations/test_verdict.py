@@ -5,13 +5,15 @@ from compile_suite.expectations.baseline_file import body_of, key_of
 from compile_suite.expectations.verdict import verdict
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import GraphBreak
+from compile_suite.sources import source_of
 
 XFAIL = Xfail("x.toml:1", ("*",), "error", "known", "A reason.")
 BREAK = GraphBreak(id="gb0001", reason="", function="f", file="f.py", line=1)
 
 
 def judged(cell, *recorded, xfail=None, accepting=False):
-    return verdict(cell, {key_of(record): body_of(record) for record in recorded}, xfail, accepting)
+    policy = source_of(cell).policy
+    return verdict(cell, policy, {key_of(record): body_of(record, policy) for record in recorded}, xfail, accepting)
 
 
 @pytest.mark.parametrize(

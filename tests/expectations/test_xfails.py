@@ -3,7 +3,7 @@ from harness import result
 
 from compile_suite.expectations.lint import stale_entries
 from compile_suite.expectations.xfails import read_xfails, suggested_entry
-from compile_suite.model import Refusal
+from compile_suite.model import Difference, Kind, Refusal
 
 ENTRY = """\
 [[xfail]]
@@ -79,8 +79,10 @@ def test_a_nightly_counts_as_its_release(tmp_path, torch, covered):
 
 
 def test_the_suggested_entry_covers_its_cell_and_no_other_failure(tmp_path):
-    message = "value at call 1, out['é'][0]: 3 of 4 elements, worst at [0]: eager 1, aot 2"
-    cell = result('f/g[a"b]', outcome="mismatch", message=message)
+    detail = "3 of 4 elements, worst at [0]: eager 1, aot 2"
+    difference = Difference(kind=Kind.VALUE, where="call 1", path="out['é'][0]", detail=detail, elements=3)
+    message = str(difference)
+    cell = result('f/g[a"b]', outcome="mismatch", message=message, differences=[difference])
     (entry,) = read(tmp_path, suggested_entry(cell))
     assert entry.covers(cell) and entry.explains(cell)
     assert entry.explains(result(outcome="mismatch", message=message.replace("3 of", "2 of")))

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from compile_suite.caches.store import cached
+from compile_suite.files.text import safe_name
 from compile_suite.model import patterns
-from compile_suite.model.cache import cached
-from compile_suite.model.files import safe_name
 
 
 def test_brackets_are_literal_and_a_plain_name_covers_its_variants():

@@ -9,8 +9,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Result
-from compile_suite.model.results_file import Results, write_results
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""What is kept between runs to save time. No torch."""

@@ -1,0 +1,1 @@
+"""torch's own test databases, as plain data."""

@@ -1,0 +1,1 @@
+"""Whether a device works, and what it can do."""

@@ -1,0 +1,57 @@
+"""From what the runs showed to a cell's outcome. Pure functions."""
+
+from __future__ import annotations
+
+from compile_suite.execution.jobs import Recording
+from compile_suite.isolation.process import Died, Lost, TimedOut
+from compile_suite.model import Difference, Mode, Outcome, Result, Signature
+
+
+def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tuple[str, ...]) -> None:
+    vars(result).update(vars(recording.evidence))
+    comparison = recording.comparison
+    result.differences, result.notes = list(comparison.differences), list(comparison.notes)
+    result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call
+    if recording.invalid:
+        result.outcome, result.message, result.differences = Outcome.INVALID, recording.invalid, []
+    elif first := result.first_difference:
+        result.outcome, result.message = first.kind.outcome, str(first)
+        result.signature, result.call = first.signature, first.call
+    elif recording.unexpected:
+        alike = "" if mode.is_reference else f", and {mode.name} raises alike"
+        result.outcome, result.message = Outcome.INVALID, f"eager raises{alike}, at {recording.unexpected}"
+    elif mode.compiles:
+        result.missed_ops = [name for name in map(_qualified, required_ops) if name in recording.operators]
+        if result.missed_ops:
+            result.message = f"{', '.join(result.missed_ops)} must reach the backend, but ran outside any graph"
+        elif result.recompile_limit_hit:
+            result.message = "the recompile limit sent calls back to eager"
+        elif not result.graphs:
+            result.message = "no graph was executed"
+        result.outcome = Outcome.FALLBACK if result.message else Outcome.PASS
+
+
+def conclude_lost(result: Result, lost: Lost, place: str = "") -> None:
+    result.outcome = {Died: Outcome.CRASH, TimedOut: Outcome.TIMEOUT}.get(type(lost), Outcome.INVALID)
+    result.message, result.traceback = f"{place}{lost}", lost.stack
+    if result.outcome.fails:
+        result.signature = Signature(outcome=result.outcome, error_type=lost.signal)
+
+
+def conclude_unrepeatable(result: Result, difference: Difference, poisoned: bool) -> None:
+    cause = (
+        "it returns uninitialised memory, as from torch.empty"
+        if poisoned
+        else "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
+    )
+    result.outcome, result.message = Outcome.INVALID, f"eager cannot be repeated: {cause} ({difference})"
+    result.call = difference.call
+
+
+def absent_operators(required_ops: tuple[str, ...], eager: Recording) -> str:
+    absent = [name for name in map(_qualified, required_ops) if name not in eager.operators]
+    return f"ops names {', '.join(absent)}, which no region runs in eager" if absent and not eager.unexpected else ""
+
+
+def _qualified(operator: str) -> str:
+    return "aten::" + operator.removeprefix("aten::").removeprefix("aten.")

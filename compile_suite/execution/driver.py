@@ -1,0 +1,82 @@
+"""The harness's driver: it makes each call through the mode's adapter, and copies all that there is to observe."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
+from compile_suite.comparison.trace import Observation, Raised
+from compile_suite.dynamo.switches import active_switch
+from compile_suite.eager.tensors import can_backpropagate, is_capturing
+from compile_suite.isolation.stacks import is_harness
+from compile_suite.model import Mode
+from compile_suite.modes.adapter import Adapter
+from compile_suite.standalone.compiler import is_compiler_failure
+from compile_suite.standalone.run import Call, Driver, Invalid, Names, Step
+
+_GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
+_COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
+
+
+class RecordingDriver(Driver):
+    def __init__(self, device: torch.device, mode: Mode, adapter: Adapter, observer: Observer) -> None:
+        super().__init__(device)
+        self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
+        self._mode, self._adapter, self._observer = mode, adapter, observer
+
+    def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+        return self._adapter.compile(function, **options)
+
+    def make(self, call: Call) -> tuple[Any, Any]:
+        self._refuse_switches()
+        results = self._adapter.call(call)
+        self._refuse_switches()
+        if _asks_for_cuda_graphs(call.options):
+            self._observer.forget_storages()
+        return results
+
+    def look(self, step: Step, state: Names, outputs: Names) -> list[Sighting]:
+        if is_capturing():
+            return []
+        try:
+            seen = self._observer.observe(step.label, state, outputs, step.call, step.backward)
+        except TooDeep as error:
+            raise Invalid(str(error), step.call) from None
+        self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
+        return seen
+
+    def raised(self, step: Step, error: BaseException) -> None:
+        self._observer.trace.observations.append(Observation(*step, raised=_describe(error)))
+
+    def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
+        outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}
+        if outputs:
+            self._observer.trace.differentiated[backward.label] = list(outputs)
+        return outputs
+
+    def _refuse_switches(self) -> None:
+        if self._mode.compiles and (switch := active_switch()):
+            raise Invalid(switch)
+
+
+def _asks_for_cuda_graphs(options: dict[str, Any]) -> bool:
+    """Under CUDA graphs it is documented that a call overwrites the outputs of the one before."""
+    by_mode = options.get("mode") in ("reduce-overhead", "max-autotune")
+    return by_mode or bool((options.get("options") or {}).get("triton.cudagraphs"))
+
+
+def _describe(error: BaseException) -> Raised:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_harness(frame.filename)]
+    text = traceback.TracebackException.from_exception(error)
+    text.stack = traceback.StackSummary.from_list(frames)
+    lines = [line.strip() for line in _COMPILER_ADVICE.sub("", str(error)).splitlines() if line.strip()]
+    message = f"the program calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else " ".join(lines[:6])
+    types = [f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__]
+    return Raised(
+        types, _GENERATED.sub("<generated>", message)[:800], "".join(text.format()), is_compiler_failure(error)
+    )

@@ -1,0 +1,55 @@
+"""Where the engine's requests are answered. No torch."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+from compile_suite.execution.jobs import Program, Surroundings
+from compile_suite.execution.launcher import Launcher
+from compile_suite.isolation.fork_server import ForkServer
+from compile_suite.isolation.messages import Reply, Request
+
+_SERVERS_KEPT = 4
+
+
+class Runner(Protocol):
+    """All that the engine needs from outside, so that its decisions can be tested in one process."""
+
+    torch_version: str
+    cache: Path
+    isolates: bool  # whether each request gets a process of its own
+
+    def new_stem(self) -> Path:
+        """A place for the files of one run, in a folder of its own."""
+
+    def surroundings(self) -> Surroundings | None: ...
+
+    def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
+        """The answer, from a process that has loaded the program. Raises ``Lost`` if there is none."""
+
+
+class ForkingRunner:
+    """Keeps a fork server for each of the last few files that programs came from."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.torch_version, self.cache, self.isolates = launcher.torch_version, launcher.cache, not launcher.in_process
+        self._launcher = launcher
+        self._servers: dict[Request[None], ForkServer] = {}
+
+    def new_stem(self) -> Path:
+        return self._launcher.new_stem()
+
+    def surroundings(self) -> Surroundings | None:
+        return Surroundings(os.getcwd(), self._launcher.environment()) if self.isolates else None
+
+    def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
+        loading = program.loading()
+        if loading not in self._servers:
+            if len(self._servers) == _SERVERS_KEPT:
+                oldest = self._servers.pop(next(iter(self._servers)))
+                if oldest.process and oldest.process is not self._launcher.server.process:
+                    oldest.process.close()
+            self._servers[loading] = self._launcher.server_after(loading, timeout)
+        return self._servers[loading].ask(request, stem, timeout)

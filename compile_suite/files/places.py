@@ -1,0 +1,42 @@
+"""Where the user's project, code and output files are."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+from pathlib import Path
+
+from compile_suite.model import Refusal
+
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".git")
+
+
+def output_file(text: str) -> Path:
+    """Checked before the run, so that a long run does not end with nowhere to write."""
+    path = Path(text).absolute()
+    folder = next(parent for parent in path.parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
+        raise Refusal(f"cannot write {text}: " + ("it is a folder" if path.is_dir() else f"{folder} takes no new file"))
+    return path
+
+
+def project_root(directory: Path, arguments: list[str]) -> Path:
+    """What scenario names are relative to, and where ``baselines`` is.
+
+    pytest's rootdir will not do: it moves when the value of an option happens to be an existing path.
+    """
+    paths = [Path(os.path.abspath(directory / argument.partition("::")[0])) for argument in arguments]
+    folders = [path if path.is_dir() else path.parent for path in paths if os.path.exists(path)]
+    start = Path(os.path.commonpath(folders)) if folders else directory
+    for folder in (start, *start.parents):
+        if any((folder / marker).exists() for marker in _PROJECT_MARKERS):
+            return folder
+    return directory if start.is_relative_to(directory) else start
+
+
+def user_paths(path: list[str]) -> list[str]:
+    """The entries of ``sys.path`` that hold the user's own code, rather than Python's, pip's or this package."""
+    foreign = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    ours = str(Path(__file__).parents[2])
+    return [entry for entry in map(os.path.abspath, path) if not entry.startswith(foreign) and entry != ours]

@@ -1,0 +1,64 @@
+"""The JSON form of results. A results file is input: everything in it is checked."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from compile_suite.files.records import read_record
+from compile_suite.files.text import read_text, write_atomically
+from compile_suite.files.upgrade import upgrade
+from compile_suite.model.errors import Refusal
+from compile_suite.model.result import Result
+from compile_suite.modes.ordering import in_order
+
+FORMAT = 1
+
+
+@dataclass(kw_only=True)
+class Shard:
+    index: int
+    count: int
+
+
+@dataclass(kw_only=True)
+class Results:
+    cells: list[Result] = field(default_factory=list)
+    complete: bool = True
+    shard: Shard | None = None
+    replay: dict[str, Any] = field(default_factory=dict)  # the calls that became no cell
+
+
+def result_to_json(result: Result) -> str:
+    return json.dumps(result, default=vars)
+
+
+def result_from_json(text: str) -> Result:
+    return read_record(Result, json.loads(text))
+
+
+def write_results(path: Path, results: Results) -> None:
+    header = {"format": FORMAT, **{name: value for name, value in vars(results).items() if name != "cells"}}
+    cells = ",\n".join(map(result_to_json, in_order(results.cells)))
+    write_atomically(path, f'{json.dumps(header, default=vars)[:-1]}, "cells": [\n{cells}\n]}}\n')
+
+
+def read_results(path: Path) -> Results:
+    try:
+        document = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{path} is truncated or is not JSON: {error}") from None
+    if not (isinstance(document, dict) and type(document.get("format")) is int and "cells" in document):
+        raise Refusal(f"{path} is not a compile-suite results file: it needs a 'format' number and 'cells'")
+    if document["format"] != FORMAT:
+        advice = "; it is newer, so upgrade compile-suite" if document["format"] > FORMAT else ""
+        raise Refusal(f"{path} has format {document['format']}, and this release reads format {FORMAT}{advice}")
+    try:
+        results = read_record(Results, document)
+    except ValueError as error:
+        raise Refusal(f"{path} is not a valid results file: {error}") from None
+    for cell, stored in zip(results.cells, document["cells"], strict=True):
+        upgrade(cell, stored.keys())
+    return results

@@ -1,0 +1,61 @@
+"""Reading and writing files that people also edit."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import hashlib
+import re
+import uuid
+from pathlib import Path
+
+from compile_suite.model.errors import Refusal
+
+_CONFLICT = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, or in UTF-16 as PowerShell saves it, with or without a BOM."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}") from None
+    try:
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise Refusal(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """Lines without their endings or trailing space. An unresolved merge conflict is refused."""
+    lines = [line.rstrip() for line in re.split(r"\r\n|\r|\n", read_text(path))]
+    for number, line in enumerate(lines, 1):
+        if _CONFLICT.match(line):
+            raise Refusal(f"{path}:{number}: unresolved merge conflict marker")
+    return lines
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace the file in one step, so that a reader or a kill never meets half of it."""
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(data)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise Refusal(f"cannot write {path}: {error.strerror}") from None
+
+
+def safe_name(text: str) -> str:
+    """One path component for any text. Distinct texts get distinct names, and none leaves its folder."""
+    if re.fullmatch(r"\w[\w .+-]*(?<![ .])", text) and len(text.encode()) <= 120:
+        return text
+    digest = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:8]
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[-100:] + f"~{digest}"

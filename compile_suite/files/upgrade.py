@@ -1,0 +1,45 @@
+"""Fills in the fields that results of release 583a9b0 lack.
+
+That release kept these facts only in its messages, whose wording is fixed for good. No other code reads a message.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection
+
+from compile_suite.model import Difference, Outcome, Place, Result, Signature
+
+_RELATED = re.compile(r"(?:storage with|object as) (.+?)(?: of ((?:call|obs)[^,]*))?(?=, \S+ (?:has|shares|a|the) |$)")
+_NUMBERS = re.compile(r"(?:(\d+) of \d+ elements, worst at \[.*?\]: )?eager ([-+\w.()]+), \S+ ([-+\w.()]+)")
+
+
+def upgrade(result: Result, stored_fields: Collection[str]) -> None:
+    if "signature" in stored_fields or not result.outcome.fails:
+        return
+    for difference in result.differences:
+        _upgrade_difference(difference, result.mode)
+    if first := result.first_difference:
+        result.signature, result.call = first.signature, first.call
+    else:
+        killed = re.search(r"killed by (SIG\w+)", result.message) if result.outcome is Outcome.CRASH else None
+        result.signature = Signature(outcome=result.outcome, error_type=killed[1] if killed else "")
+
+
+def _upgrade_difference(difference: Difference, mode: str) -> None:
+    detail = difference.detail
+    if call := re.match(r"call (\d+)", difference.where):
+        difference.call = int(call[1])
+    if not difference.path:
+        raised = re.search(rf"(?:^eager returns,|;) {re.escape(mode)} (?:raises|fails with) (\w+)", detail)
+        difference.error_type = raised[1] if raised else ""
+    difference.related = [Place(where=where or difference.where, path=path) for path, where in _RELATED.findall(detail)]
+    if numbers := _NUMBERS.match(detail):
+        gap: float | None
+        try:
+            gap = abs(complex(numbers[2]) - complex(numbers[3]))
+        except ValueError:  # booleans, or no numbers at all
+            gap = 1.0 if numbers[1] else None
+        if gap is not None:
+            difference.elements, difference.gap = int(numbers[1] or 1), gap if math.isfinite(gap) else None

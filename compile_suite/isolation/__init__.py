@@ -1,0 +1,1 @@
+"""Processes, forks, deadlines and channels. It knows nothing of cells or torch."""

@@ -1,0 +1,11 @@
+"""What a cell that agrees with eager is held against."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+
+class Policy(Enum):
+    BASELINE = auto()  # its record, exactly
+    RATCHET = auto()  # its record, if it has one; compiling more is fine
+    MUST_PASS = auto()  # no record and no xfail: only a pass is green

@@ -1,0 +1,84 @@
+"""The table of modes. A new mode is one row here and one adapter.
+
+Only a child process calls the functions that make adapters, so a client can read the table without torch.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+from compile_suite.model.errors import Refusal, unknown
+from compile_suite.model.mode import Mode, Setup
+from compile_suite.model.options import split_list
+
+if TYPE_CHECKING:
+    from compile_suite.modes.adapter import Adapter
+
+_BACKEND = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+def _eager(setup: Setup) -> Adapter:
+    from compile_suite.eager.adapter import Eager
+
+    return Eager(setup.logs_operators)
+
+
+def _fake(setup: Setup) -> Adapter:
+    from compile_suite.eager.fake import Fake
+
+    return Fake()
+
+
+def _dynamo(setup: Setup, backend: str = "") -> Adapter:
+    from compile_suite.dynamo.adapter import Dynamo, load_backend
+
+    return Dynamo(load_backend(backend) if backend else None)
+
+
+def _aot(setup: Setup) -> Adapter:
+    from compile_suite.aot.adapter import Aot
+
+    return Aot()
+
+
+def _inductor(setup: Setup) -> Adapter:
+    from compile_suite.inductor.adapter import Inductor
+
+    return Inductor(setup.cache)
+
+
+_LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
+_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices")
+
+_TABLE = (
+    EAGER := Mode("eager", _eager, compiles=False, backend=""),
+    DYNAMO := Mode("dynamo", _dynamo, backend="eager", lazy_imports=_LAZY_IN_DYNAMO),
+    AOT := Mode("aot", _aot, DYNAMO, backend="aot_eager"),
+    Mode("inductor", _inductor, AOT, backend="inductor", builds_kernels=True, lazy_imports=_LAZY_IN_INDUCTOR),
+    Mode("fake", _fake, compiles=False, opt_in=True, metadata_only=True),
+)
+MODES = {mode.name: mode for mode in _TABLE}
+DEFAULT_MODES = tuple(mode for mode in _TABLE if not mode.opt_in)
+
+
+def mode_named(name: str) -> Mode:
+    """For a name in a results file. Whatever is not in the table is somebody's backend."""
+    backend = functools.partial(_dynamo, backend=name)
+    return MODES.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False)
+
+
+def parse_mode(name: str) -> Mode:
+    """For a name that a user typed."""
+    if name not in MODES and not _BACKEND.fullmatch(name):
+        raise Refusal(unknown("mode", name, [*MODES, "MODULE:FUNCTION"]))
+    return mode_named(name)
+
+
+def parse_modes(text: str) -> tuple[Mode, ...]:
+    return tuple(map(parse_mode, sorted(split_list(text, "mode"), key=mode_order)))
+
+
+def mode_order(name: str) -> tuple[int, str]:
+    return (list(MODES).index(name) if name in MODES else len(MODES), name)

@@ -1,0 +1,1 @@
+"""Standalone scripts for failures, their report drafts, and bisection. No torch."""

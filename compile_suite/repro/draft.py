@@ -1,0 +1,37 @@
+"""A Markdown draft of an upstream report."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from compile_suite.model import Result
+from compile_suite.reporting.text import fenced, markdown
+
+
+def _excerpt(output: str) -> str:
+    """The end of the output, or the start of a stack dump, which has the most recent call first."""
+    dump = re.search(r"^(Fatal Python error|.*\(most recent call first\))", output, re.MULTILINE)
+    return output[dump.start() :][:2000] if dump else output[-2000:]
+
+
+def draft(result: Result, first_mode: str, script: Path, remark: str, output: str, culprit: str) -> str:
+    facts = {
+        "torch": result.torch,
+        "Device": result.device,
+        "Mode": result.mode,
+        "First failing mode": first_mode,
+        "Bisected to": culprit,
+        "Existing report": result.xfail.get("issue", ""),
+    }
+    return "\n".join(
+        [
+            f"# torch.compile ({markdown(result.mode)}): {result.outcome} in {markdown(result.scenario)}\n",
+            *(f"- {name}: {markdown(value)}" for name, value in facts.items() if value),
+            "\n## Expected\n\nThe compiled program behaves as the eager one does.\n\n## Seen\n",
+            fenced("\n".join([result.message, *(str(d) for d in result.differences[1:] if d.red)])),
+            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(remark.capitalize())}. It prints:\n",
+            fenced(_excerpt(output)),
+            "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
+        ]
+    )

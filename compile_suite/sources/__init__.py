@@ -1,0 +1,24 @@
+"""The table of sources: the places that programs come from. A new source is one row here and one module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from compile_suite.model import Cell, Refusal
+from compile_suite.sources.check import CheckTarget
+from compile_suite.sources.replay.program import RecordedCalls
+from compile_suite.sources.scenario import Scenario
+from compile_suite.sources.source import Source
+
+_TABLE: tuple[type[Source[Any]], ...] = (
+    Scenario,
+    CheckTarget,
+    RecordedCalls,
+)
+SOURCES = {source.name: source for source in _TABLE}
+
+
+def source_of(cell: Cell) -> type[Source[Any]]:
+    if cell.source not in SOURCES:
+        raise Refusal(f"{cell.scenario} comes from {cell.source!r}, which this release does not know")
+    return SOURCES[cell.source]

@@ -1,0 +1,153 @@
+"""A ``check`` target: ``build()`` returns a callable and its arguments."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from compile_suite.isolation.messages import Request, request
+from compile_suite.model import Mode, Origin, Policy, Refusal
+from compile_suite.sources.importing import import_file, refusing
+from compile_suite.sources.source import Source, Written
+
+if TYPE_CHECKING:
+    from compile_suite.execution.driver import RecordingDriver
+
+_FORM = "it must return (callable, args), where args is a tuple, or a list of tuples for several calls"
+
+_SCRIPT = """\
+def repro_program(driver):
+    sys.path.insert(0, {folder!r})
+    build = functools.reduce(getattr, {names!r}, {load})
+    HARNESS["check_target"](driver, build, {options!r})
+
+
+def load_file(path):
+    spec = importlib.util.spec_from_file_location("target", path)
+    sys.modules["target"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["target"])
+    return sys.modules["target"]"""
+
+
+class _Address(NamedTuple):
+    place: str  # a file or a module
+    is_file: bool
+    function: str
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.place) if self.is_file else os.getcwd()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOrigin(Origin):
+    place: str
+    is_file: bool
+    function: str
+    folder: str
+    options: dict[str, bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckTarget(Source[CheckOrigin]):
+    """``scenario`` is the target as it was typed."""
+
+    name = "check"
+    policy = Policy.MUST_PASS
+    origin_type = CheckOrigin
+
+    family: str = "check"
+    directory: str = field(default_factory=os.getcwd)  # where it was typed
+    keywords: tuple[str, ...] = ()  # those of torch.compile that are on
+    flags: tuple[str, ...] = ()  # for the rerun command
+
+    def loading(self) -> Request[None]:
+        return request(_load, self._address())
+
+    def body(self, driver: RecordingDriver) -> None:
+        from compile_suite.standalone.check import check_target
+        from compile_suite.standalone.run import Invalid
+
+        address = self._address()
+        builder = _builder(address)
+
+        def build() -> tuple[Any, list[tuple[Any, ...]]]:
+            with refusing(f"{address.function}()"):
+                built = builder()
+            return _unpack(built, address.function)
+
+        check_target(driver, build, dict.fromkeys(self.keywords, True))
+        if driver.devices_seen and driver.device.type not in driver.devices_seen:
+            raise Invalid(
+                f"no tensor is on {driver.device}: {address.function}() puts them on {driver.devices_seen[0]}"
+            )
+
+    def origin(self) -> CheckOrigin:
+        address = self._address()
+        return CheckOrigin(**address._asdict(), folder=address.folder, options=dict.fromkeys(self.keywords, True))
+
+    def rerun(self, mode: Mode, device: str) -> list[str]:
+        return ["compile-suite", "check", self.scenario, f"--mode={mode.name}", f"--device={device}", *self.flags]
+
+    @classmethod
+    def write_out(cls, origin: CheckOrigin) -> Written:
+        load = f"{'load_file' if origin.is_file else 'importlib.import_module'}({origin.place!r})"
+        return Written(_SCRIPT.format(load=load, names=origin.function.split("."), **vars(origin)), ("check",))
+
+    def _address(self) -> _Address:
+        return _parse(self.scenario, self.directory)
+
+
+def _parse(typed: str, directory: str) -> _Address:
+    place, _, function = typed.rpartition(":")
+    if not place or not re.fullmatch(r"\w+(\.\w+)*", function):
+        raise Refusal("a target is FILE.py:FUNCTION or package.module:FUNCTION")
+    if not place.endswith(".py") and re.fullmatch(r"\w+(\.\w+)*", place):
+        return _Address(place, False, function)
+    file = os.path.abspath(os.path.join(directory, place))
+    if not os.path.isfile(file):
+        raise Refusal(f"{place} is a folder" if os.path.isdir(file) else f"no such file: {place}")
+    return _Address(file, True, function)
+
+
+def _load(address: _Address) -> None:
+    _builder(address)
+
+
+def _builder(address: _Address) -> Any:
+    place, is_file, function = address
+    if sys.path[0] != address.folder:
+        sys.path.insert(0, address.folder)
+    sys.argv[:] = [place]
+    with refusing(f"importing {place}"):
+        found: Any = import_file(_module_name(place), place) if is_file else importlib.import_module(place)
+    for name in function.split("."):
+        if not callable(found := getattr(found, name, None)):
+            raise Refusal(f"{place} has no function {function!r}")
+    return found
+
+
+def _module_name(file: str) -> str:
+    name = re.sub(r"\W", "_", Path(file).stem)
+    taken = name in sys.modules and getattr(sys.modules[name], "__file__", None) != file
+    return f"{name}_target" if taken else name
+
+
+def _unpack(built: Any, name: str) -> tuple[Any, list[tuple[Any, ...]]]:
+    if not isinstance(built, (tuple, list)) or len(built) != 2:
+        size = f" of {len(built)}" if isinstance(built, (tuple, list)) else ""
+        raise Refusal(f"{name}() returned a {type(built).__name__}{size}; {_FORM}")
+    function, args = built
+    if not callable(function):
+        raise Refusal(f"{name}() returned a {type(function).__name__} in place of the callable; {_FORM}")
+    if isinstance(args, tuple):
+        return function, [args]
+    if not isinstance(args, list) or not args or not all(isinstance(call, tuple) for call in args):
+        shape = "an empty list" if isinstance(args, list) and not args else f"a {type(args).__name__}"
+        raise Refusal(f"{name}() returned {shape} as args; {_FORM}")
+    return function, args

@@ -1,0 +1,73 @@
+"""Cuts a scenario out of its file, with the definitions that it needs and without pytest or this package."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+
+from compile_suite.files.text import read_text
+from compile_suite.model import Refusal
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_CATALOG = "compile_suite.scenarios."
+
+
+def catalog_file(module: str) -> Path:
+    return PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        return {statement.name}
+    names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.name for node in ast.walk(statement) if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+    aliases = [node for node in ast.walk(statement) if isinstance(node, ast.alias)]
+    return names | {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
+
+
+def _used(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _is_harness_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ImportFrom) and (statement.module or "").partition(".")[0] == "compile_suite"
+
+
+def extract(file: Path, wanted: set[str], package: str = "") -> str:
+    try:
+        statements = ast.parse(read_text(file)).body
+    except SyntaxError as error:
+        raise Refusal(f"{file}:{error.lineno}: {error.msg}") from None
+    harness = {"pytest", "compile_suite"}
+    for statement in filter(_is_harness_import, statements):
+        harness |= set() if ast.unparse(statement).startswith(f"from {_CATALOG}") else _bound(statement)
+    marks = {name for s in statements if isinstance(s, ast.Assign) and _used(s) & harness for name in _bound(s)}
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.FunctionDef) and any(_used(d) & (harness | marks) for d in node.decorator_list):
+            node.decorator_list = [d for d in node.decorator_list if not _used(d) & (harness | marks)]
+            node.returns = None
+            for argument in (*node.args.args, *node.args.kwonlyargs):
+                argument.annotation = None
+    # A statement that binds no name is there for its effect, such as a torch setting.
+    kept = [s for s in statements[bool(ast.get_docstring(ast.Module(statements, []))) :] if not _bound(s)]
+    kept = [statement for statement in kept if not _used(statement) & {*harness, "__name__"}]
+    while True:
+        needed = wanted.union(*map(_used, kept))
+        more = [statement for statement in statements if statement not in kept and _bound(statement) & (needed | {"*"})]
+        if not more:
+            break
+        kept += more
+    return "\n\n\n".join(filter(None, (_source(s, needed, package) for s in statements if s in kept)))
+
+
+def _source(statement: ast.stmt, needed: set[str], package: str) -> str:
+    if not isinstance(statement, ast.ImportFrom):
+        return ast.unparse(statement)
+    if (statement.module or "").startswith(_CATALOG):
+        return extract(catalog_file(statement.module or ""), needed & _bound(statement))
+    if statement.level:
+        parents = package.split(".")[: package.count(".") + 2 - statement.level]
+        statement.module, statement.level = ".".join(filter(None, [*parents, statement.module])), 0
+    if _is_harness_import(statement):  # such as Run, in an annotation
+        return " = ".join(sorted(_bound(statement))) + " = object"
+    return ast.unparse(statement)

@@ -1,0 +1,126 @@
+"""A scenario: import its file, and call it with fresh copies of its parameters."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import pickle
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compile_suite.files.places import user_paths
+from compile_suite.isolation.messages import Request, request
+from compile_suite.model import Mode, Origin, Policy, Refusal
+from compile_suite.sources.extract import catalog_file, extract
+from compile_suite.sources.importing import import_file, refusing
+from compile_suite.sources.source import Source, Written
+
+if TYPE_CHECKING:
+    from compile_suite.execution.driver import RecordingDriver
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScenarioOrigin(Origin):
+    module: str
+    names: list[str]
+    arguments: dict[str, str | None]  # as source, where that can be written
+    file: str = ""  # none for the catalog, which is wherever this package is
+    path: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario(Source[ScenarioOrigin]):
+    name = "scenario"
+    policy = Policy.BASELINE
+    origin_type = ScenarioOrigin
+    expects_errors = True
+
+    path: tuple[str, ...]
+    modules: tuple[tuple[str, str], ...]  # the name and file of each conftest that applies, and last of its own module
+    names: tuple[str, ...]  # the way from the module to the function
+    arguments: bytes = b""
+    node: str = ""  # pytest's id for it, up to the device and mode; none for the catalog
+    flags: tuple[str, ...] = ()  # for the rerun command, as NAME=VALUE
+
+    def loading(self) -> Request[None]:
+        return request(_load, self.path, self.modules)
+
+    def body(self, driver: RecordingDriver) -> object:
+        from compile_suite.standalone.run import Run
+
+        function: Any = sys.modules[self.modules[-1][0]]
+        for name in self.names:
+            function = getattr(function, name)
+            function = function() if inspect.isclass(function) else function
+        return function(run=Run(driver), **pickle.loads(self.arguments))
+
+    def origin(self) -> ScenarioOrigin:
+        module, file = self.modules[-1]
+        arguments: dict[str, str | None] = {}
+        for name, value in pickle.loads(self.arguments).items():
+            try:
+                arguments[name] = _as_source(value, module)
+            except ValueError:
+                arguments[name] = None
+        file, path = (file, user_paths(sys.path)) if self.node else ("", [])
+        return ScenarioOrigin(module=module, names=list(self.names), arguments=arguments, file=file, path=path)
+
+    def rerun(self, mode: Mode, device: str) -> list[str]:
+        chosen = [f"mode={mode.name}", f"device={device}"]
+        if not self.node:
+            return [
+                "compile-suite",
+                "run",
+                *(f"--{flag}" for flag in (f"scenario={self.scenario}", *chosen, *self.flags)),
+            ]
+        chosen += [] if self.options.tier == "default" else [f"tier={self.options.tier}"]
+        return [
+            "pytest",
+            f"{self.node}{device}-{mode.name}]",
+            *(f"--compile-{flag}" for flag in (*chosen, *self.flags)),
+        ]
+
+    @classmethod
+    def write_out(cls, origin: ScenarioOrigin) -> Written:
+        if unwritable := [name for name, source in origin.arguments.items() if source is None]:
+            raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
+        arguments = "".join(f", {name}={source}" for name, source in origin.arguments.items())
+        call = "().".join(origin.names) + f'(run=HARNESS["Run"](driver){arguments})'
+        wanted = {node.id for node in ast.walk(ast.parse(call)) if isinstance(node, ast.Name)} - {"driver", "HARNESS"}
+        file = Path(origin.file) if origin.file else catalog_file(origin.module)
+        code = extract(file, wanted, origin.module.rpartition(".")[0])
+        path = f"sys.path[:0] = {origin.path!r}\n\n" if origin.path else ""
+        return Written(f"{path}{code}\n\n\ndef repro_program(driver):\n    return {call}")
+
+
+def _load(path: tuple[str, ...], modules: tuple[tuple[str, str], ...]) -> None:
+    sys.path[:] = path
+    for name, file in modules:
+        with refusing(f"importing {file} outside pytest"):
+            import_file(name, file, rewrite_asserts=True)
+
+
+def _as_source(value: Any, home: str) -> str:
+    kind = type(value)
+    if kind is float and not math.isfinite(value):
+        return f"float('{value}')"
+    if value is None or kind in (bool, int, float, complex, str, bytes):
+        return repr(value)
+    if kind in (list, tuple):
+        return ("[{}]" if kind is list else "({})").format("".join(f"{_as_source(item, home)}, " for item in value))
+    if kind is dict:
+        return (
+            "{" + ", ".join(f"{_as_source(key, home)}: {_as_source(item, home)}" for key, item in value.items()) + "}"
+        )
+    if kind.__module__ == "torch" and kind.__name__ in ("dtype", "layout", "memory_format", "Size"):
+        return repr(value)
+    if kind.__module__ == "torch" and kind.__name__ == "Tensor" and not value.is_sparse:
+        values = _as_source(value.tolist(), home)
+        return f"torch.tensor({values}, dtype={value.dtype}, requires_grad={value.requires_grad})"
+    module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+    if getattr(sys.modules.get(module), name, None) is value:
+        return name if module == home else f"importlib.import_module({module!r}).{name}"
+    raise ValueError

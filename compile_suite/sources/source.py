@@ -1,0 +1,59 @@
+"""All that the rest of the package may ask about where a program comes from."""
+
+from __future__ import annotations
+
+import abc
+import shlex
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from compile_suite.execution.jobs import Program
+from compile_suite.model import Cell, Mode, Origin, Policy
+
+ItsOrigin = TypeVar("ItsOrigin", bound=Origin)
+
+
+class Written(NamedTuple):
+    """A program as the text of a repro script."""
+
+    code: str  # it defines repro_program(driver), and finds the names of ``standalone`` in HARNESS
+    carries: tuple[str, ...] = ()  # the modules of ``standalone`` that it needs, beyond the common ones
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Program, Generic[ItsOrigin]):
+    """A subclass is one source, and each instance one of its programs.
+
+    An instance is pickled for the child, and its class is imported by the client. So only ``body``, and the function
+    that ``loading`` names, may import torch.
+    """
+
+    name: ClassVar[str]
+    policy: ClassVar[Policy]
+    origin_type: ClassVar[type[Origin]]
+
+    scenario: str
+    family: str
+
+    @abc.abstractmethod
+    def origin(self) -> ItsOrigin: ...
+
+    @abc.abstractmethod
+    def rerun(self, mode: Mode, device: str) -> list[str]:
+        """The command that runs this one cell again."""
+
+    @classmethod
+    @abc.abstractmethod
+    def write_out(cls, origin: ItsOrigin) -> Written:
+        """Raises ``Refusal`` where the program has no written form."""
+
+    def cell(self, mode: Mode, device: str) -> Cell:
+        return Cell(
+            scenario=self.scenario,
+            mode=mode.name,
+            device=device,
+            family=self.family,
+            source=self.name,
+            rerun=shlex.join(self.rerun(mode, device)),
+            links=list(self.options.links),
+        )

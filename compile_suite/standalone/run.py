@@ -1,0 +1,229 @@
+"""The ``run`` object that a scenario receives, and the driver behind it.
+
+Scenario files import it for their annotations, so it must not import the compiler, which takes seconds.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import inspect
+import random
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+
+from compile_suite.standalone.compiler import is_compiler_failure
+from compile_suite.standalone.reach import global_state, state_of
+
+Names = dict[str, Any]
+
+
+class Invalid(BaseException):
+    """The cell cannot be checked. The program must not be able to catch this."""
+
+    def __init__(self, why: str, call: int = 0) -> None:
+        super().__init__(why)
+        self.call = call
+
+
+class Step(NamedTuple):
+    """A point in a program at which values are observed."""
+
+    label: str
+    call: int = 0
+    backward: bool = False
+
+
+END = Step("the end")
+
+
+class Call(NamedTuple):
+    """One call of a region."""
+
+    function: Callable[..., Any]
+    compiled: Callable[..., Any]
+    options: dict[str, Any]
+    args: Any
+    kwargs: dict[str, Any]
+
+    def make(self) -> Any:
+        return self.compiled(*self.args, **self.kwargs)
+
+
+class Driver(abc.ABC):
+    """Makes a program's calls, and says what there is to observe after each.
+
+    The harness's driver copies all of it. A repro script's driver looks at one value.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.in_region = False
+        self._calls = self._observations = 0
+        self._failed_call = 0
+
+    @abc.abstractmethod
+    def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]: ...
+
+    @abc.abstractmethod
+    def look(self, step: Step, state: Names, outputs: Names) -> Any:
+        """Observe these values. What it returns is only ever handed to ``differentiable``."""
+
+    @abc.abstractmethod
+    def raised(self, step: Step, error: BaseException) -> None: ...
+
+    @abc.abstractmethod
+    def differentiable(self, backward: Step, seen: Any) -> dict[str, torch.Tensor]:
+        """The outputs of a call that this backward begins at, by their paths."""
+
+    def make(self, call: Call) -> tuple[Any, Any]:
+        """The result that the program gets, and the one that is compared."""
+        return (call.make(),) * 2
+
+    def execute(self, body: Callable[[], object]) -> None:
+        seed_everything()
+        self.look(END, {}, {"returned": body()})
+
+    def observe(self, values: Names) -> None:
+        if torch.compiler.is_compiling() or self.in_region:
+            raise Invalid("run.observe was called inside a region; return the value, or observe it after the call")
+        self._observations += 1
+        self.look(Step(f"observation {self._observations}"), {}, values)
+
+    def call(self, call: Call, more: Callable[[], Names] = dict) -> tuple[Any, Names, Any]:
+        """Call the region and observe what a caller could. Returns the result, the state and what was seen."""
+        self._calls += 1
+        step = Step(f"call {self._calls}", self._calls)
+        self.in_region = True
+        try:
+            result, shown = self.make(call)
+        except (Exception, SystemExit) as error:
+            self._failed_call = step.call
+            self.raised(step, error)
+            raise
+        finally:
+            self.in_region = False
+        state = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), **more()}
+        state |= global_state(self.device)
+        return result, state, self.look(step, state, {"out": shown})
+
+    def call_and_backpropagate(
+        self,
+        call: Call,
+        more: Callable[[], Names] = dict,
+        context: contextlib.AbstractContextManager[Any] | None = None,
+    ) -> None:
+        """A call with no scenario around it. Its errors are observed, and the next call still runs."""
+        number = self._calls + 1
+        try:
+            with context or contextlib.nullcontext():
+                result, state, seen = self.call(call, more)
+        except (Exception, SystemExit):
+            if self._failed_call != number:  # not the region's error
+                raise
+            return
+        step = Step(f"call {number} backward", number, backward=True)
+        if outputs := self.differentiable(step, seen):
+            try:
+                with torch.enable_grad():
+                    backpropagate(outputs)
+            except Exception as error:
+                self.raised(step, error)
+            else:
+                self.look(step, state, {"out": result})
+
+    def region(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[[Any, Names], Call]:
+        """Compile the function. Returns what binds arguments to it."""
+        if "backend" in options:
+            raise Invalid("run.compile takes no backend: the cell's mode chooses it")
+        if options.get("disable"):
+            raise Invalid("run.compile(disable=True) turns compilation off")
+        inspect.signature(torch.compile).bind(function, **options)  # so that a typo fails in eager too
+        return functools.partial(Call, function, self.compile(function, options), options)
+
+
+class Run:
+    """One execution of a scenario. It does not say which mode it is in."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.device = driver.device
+        self._driver = driver
+
+    def compile(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Mark the region under test. Takes the keywords of ``torch.compile``, and works as a decorator."""
+        if function is None:
+            return functools.partial(self.compile, **options)
+        return Region(self._driver, function, self._driver.region(function, options))
+
+    def observe(self, *values: Any, **named: Any) -> None:
+        """Copy these values now, and compare them with eager's later."""
+        self._driver.observe({**({"values": values} if values else {}), **named})
+
+    @contextlib.contextmanager
+    def raises(
+        self, expected: type[BaseException] | tuple[type[BaseException], ...], match: str = ""
+    ) -> Iterator[None]:
+        """Expect the program's own error. A failure of the compiler does not count, whatever it subclasses."""
+        try:
+            yield
+        except expected as error:
+            if isinstance(error, Invalid) or is_compiler_failure(error):
+                raise
+            if not re.search(match, str(error)):
+                raise AssertionError(f"the error does not match {match!r}: {error}") from error
+        else:
+            raise AssertionError(f"did not raise {getattr(expected, '__name__', expected)}")
+
+
+class Region:
+    """What ``run.compile`` returns. Attributes are those of the function or module that it wraps."""
+
+    __wrapped__: Callable[..., Any]
+    _driver: Driver
+    _bind: Callable[[Any, Names], Call]
+
+    def __init__(self, driver: Driver, function: Callable[..., Any], bind: Callable[[Any, Names], Call]) -> None:
+        vars(self).update(__wrapped__=function, _driver=driver, _bind=bind)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or self._driver.in_region:  # part of an outer region
+            return self.__wrapped__(*args, **kwargs)
+        return self._driver.call(self._bind(args, kwargs))[0]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        bound = instance is not None and inspect.isfunction(self.__wrapped__)
+        return functools.partial(self, instance) if bound else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+
+def backpropagate(outputs: dict[str, Any]) -> None:
+    """Run backward with a cotangent that is seeded by each output's path. A uniform one hides many errors."""
+    tensors, cotangents = [], []
+    for path, output in outputs.items():
+        if output.is_nested:
+            output = output.values()
+        elif output.layout != torch.strided:
+            output = output.to_dense()
+        generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
+        dtype = torch.complex64 if output.is_complex() else torch.float32
+        weights = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
+        tensors.append(output)
+        cotangents.append(weights.to(output.device, output.dtype))
+    torch.autograd.backward(tensors, cotangents)
+
+
+def seed_everything() -> None:
+    random.seed(0)
+    numpy.random.seed(0)
+    torch.manual_seed(0)
