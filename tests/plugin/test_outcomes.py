@@ -130,6 +130,17 @@ outcome = "mismatch"
 match = "value at call 1"
 reason = "Planted."
 """
+OTHER_PLUGIN = """
+import pytest
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call":
+        with open("seen.txt", "a") as seen:
+            print(item.name, report.outcome, file=seen)
+    return report
+"""
 EXPECTED = {
     "agrees": ("pass", True, ""),
     "takes_parameters[lambda]": ("pass", True, ""),
@@ -160,6 +171,7 @@ def ran(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"))
     project.scenarios(SCENARIOS)
     project.write("baselines/xfails/known.toml", XFAILS)
+    project.write("conftest.py", OTHER_PLUGIN)
     ran = project.pytest("--compile-mode=dynamo,fake", "--junitxml=junit.xml", request.param, EXPECTTEST_ACCEPT="1")
     ran.project = project
     return ran
@@ -197,6 +209,11 @@ def test_pytest_reports_what_the_verdicts_say(ran):
     ):
         assert words in ran.output
     assert not (ran.project.folder / "baselines/test_it/differs.expect").exists()
+
+
+def test_another_plugin_sees_the_verdict_where_the_test_ran(ran):
+    seen = (ran.project.folder / "seen.txt").read_text().splitlines()
+    assert {"agrees[cpu-dynamo] passed", "differs[cpu-dynamo] failed", "known[cpu-dynamo] skipped"} <= {*seen}
 
 
 def test_the_rerun_command_runs_that_cell(ran):

@@ -34,6 +34,18 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
 
 
+def test_a_script_sets_attributes_through_a_region(project):
+    project.scenarios("""
+        @scenario
+        def switched_off(run):
+            dropout = run.compile(torch.nn.Dropout(1.0))
+            dropout.p = 0.0
+            run.compile(lambda x: x * 2)(dropout(torch.ones(2, 2)))
+    """)
+    project.pytest("--compile-mode=faulty:value")  # it scales, so a script that kept p = 1 would see zeros agree
+    assert "1 of 1 failing cell confirmed" in project.command("repro", "out.json", "--out=repro").output
+
+
 def test_the_script_of_a_hang_ends_with_its_stack(project):
     project.write("backend.py", "def spins(graph, inputs):\n    while True: pass")
     project.write("target.py", "import torch\ndef build(): return lambda x: x + 1, (torch.ones(2),)")
