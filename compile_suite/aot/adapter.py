@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._functorch.config
-from torch._dynamo.backends.debugging import aot_eager, boxed_nop
+from torch._dynamo.backends import debugging
 
-from compile_suite.dynamo.adapter import Backend, Dynamo
-from compile_suite.standalone.compiler import AOT_SETTINGS
+from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.model import Evidence
 
 
 class Aot(Dynamo):
-    name = "aot_eager"
-
-    def backend_for(self, options: dict[str, Any]) -> Backend:
+    def __init__(self) -> None:
         def compiler(graph: torch.fx.GraphModule, inputs: list[Any], *, backward: bool) -> Any:
-            self.count_graph(backward)
-            return boxed_nop(graph, inputs)
+            count_graph(self.evidence, backward)
+            return debugging.boxed_nop(graph, inputs)
 
-        return functools.partial(
-            aot_eager,
-            fw_compiler=functools.partial(compiler, backward=False),
-            bw_compiler=functools.partial(compiler, backward=True),
-        )
+        def aot_eager(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[..., Any]:
+            forward, backward = (functools.partial(compiler, backward=flag) for flag in (False, True))
+            return debugging.aot_eager(graph, inputs, fw_compiler=forward, bw_compiler=backward)
 
-    def count_graph(self, backward: bool) -> None:
-        self.evidence.backward_graphs += backward
-        self.evidence.forward_graphs += not backward
+        super().__init__(aot_eager)
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with torch._functorch.config.patch(AOT_SETTINGS), super().watching():
-            yield
+
+def count_graph(evidence: Evidence, backward: bool) -> None:
+    evidence.backward_graphs += backward
+    evidence.forward_graphs += not backward

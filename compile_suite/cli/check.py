@@ -17,7 +17,7 @@ from compile_suite.expectations.verdict import verdict
 from compile_suite.files.places import output_file
 from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Refusal, Result, options
-from compile_suite.modes import DEFAULT_MODES, parse_modes
+from compile_suite.modes import DEFAULT_MODES, OWN, parse_modes
 from compile_suite.reporting.terminal import check_report
 from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.check import CheckTarget
@@ -47,7 +47,10 @@ def check_command(arguments: argparse.Namespace) -> int:
             target = _target(task[0], arguments)
             cells = [target.cell(mode, task[1]) for mode in modes]
             try:
-                return [engine.run(cell, target) for cell in cells], ""
+                results = [engine.run(cell, target) for cell in cells]
+                if OWN not in modes and any(result.replaced_settings for result in results):
+                    results.append(engine.run(target.cell(OWN, task[1]), target))
+                return results, ""
             except Refusal as refusal:  # the other targets still run
                 return [engine.unrun(cell, Outcome.INVALID, str(refusal)) for cell in cells], str(refusal)
 

@@ -10,16 +10,22 @@ import io
 import logging
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from compile_suite.standalone.run import Driver, Region, Run
+
 _LITERALS = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}
 # Dynamo leaves these on the objects that it traces.
 _COMPILER_ATTRIBUTE = re.compile(r"_+(torch)?dynamo|_is_torch_compile|_compiled_call_impl|__weakref__|__dict__")
+_OPTIMIZER_MACHINERY = re.compile(
+    r"(state|param_groups|defaults|step)$|_optimizer_|_opt_called|_warned_|_zero_grad_profile_name|_step_supports_amp"
+)
+_TORCHS_OWN = ("torch._library", "torch.library", "torch._ops", "torch._higher_order_ops", "torch._dynamo")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
 
@@ -29,6 +35,7 @@ class Contents:
     parts: list[tuple[str, Any]] = field(default_factory=list)
     uncompared: str = ""
     incidental: set[str] = field(default_factory=set)  # the parts that may differ by design
+    later: list[tuple[str, Any]] = field(default_factory=list)  # parts that are visited last, and in no baseline
 
 
 def is_immutable(value: object) -> bool:
@@ -44,6 +51,12 @@ def contents_of(value: Any, path: str) -> Contents:
         return Contents(parts=[(f"{path}.real", value.real), (f"{path}.imag", value.imag)])
     if isinstance(value, (type, types.ModuleType, logging.Logger)):
         return Contents({"value": getattr(value, "__name__", None) or getattr(value, "name", "")})
+    if inspect.ismethod(value) and isinstance(value.__self__, (torch.nn.Module, torch.optim.Optimizer)):
+        return Contents(later=[(f"{path}.__self__", value.__self__)])
+    if isinstance(value, Region):
+        return Contents(later=[(f"{path}.__wrapped__", value.__wrapped__)])
+    if isinstance(value, (Run, Driver)):
+        return Contents()
     if inspect.isroutine(value) or isinstance(value, (Iterator, io.IOBase)):
         return Contents(uncompared=f"a {type(value).__name__} has no value to read")
     if isinstance(value, torch.Generator):
@@ -57,7 +70,10 @@ def contents_of(value: Any, path: str) -> Contents:
     if isinstance(value, torch.nn.Module):
         return _module(value, path)
     if isinstance(value, functools.partial):
-        return Contents(parts=[(f"{path}.args", value.args), (f"{path}.keywords", value.keywords)])
+        parts = [(f"{path}.args", value.args), (f"{path}.keywords", value.keywords)]
+        return Contents(parts=parts, later=[(f"{path}.func", value.func)] if not inspect.isfunction(value.func) else [])
+    if type(value).__module__.startswith(_TORCHS_OWN) and not isinstance(value, (Mapping, list, tuple, BaseException)):
+        return Contents()  # such as an operator's definition, whose caches compiling fills
     return _container_or_object(value, path)
 
 
@@ -151,15 +167,33 @@ def _module(module: torch.nn.Module, path: str) -> Contents:
 
 def _optimizer(optimizer: torch.optim.Optimizer, path: str) -> Contents:
     parts = []
+    # Dynamo adds the key "capturable" to each group, by design.
     for number, group in enumerate(optimizer.param_groups):
-        parts += [(f"{path}.param_groups[{number}][{name!r}]", group[name]) for name in sorted(group)]
+        parts += [
+            (f"{path}.param_groups[{number}][{name!r}]", group[name]) for name in sorted(group) if name != "capturable"
+        ]
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for number, parameter in enumerate(parameters):
         state = optimizer.state.get(parameter, {})
         parts += [(f"{path}.state_dict()['state'][{number}][{name!r}]", state[name]) for name in sorted(state)]
-    return Contents({"keys": sorted(name.removeprefix(path) for name, _ in parts)}, parts)
+    later = [(_attribute_path(path, name), item) for name, item in sorted(own_attributes(optimizer).items())]
+    later += [(f"{path}.state[{key!r}]", item) for key, item in optimizer.state.items() if _is_literal(key)]
+    return Contents({"keys": sorted(name.removeprefix(path) for name, _ in parts)}, parts, later=later)
+
+
+def own_attributes(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """Those that its class or its user added, which ``state_dict`` and pickling both leave out."""
+    return {name: item for name, item in _attributes(optimizer).items() if not _OPTIMIZER_MACHINERY.match(name)}
+
+
+def attributes_of(tensor: torch.Tensor, path: str, inner: Collection[str]) -> Contents:
+    """What was set on a tensor, such as ``main_grad``. Torch and subclasses keep caches under private names."""
+    names = sorted(name for name in _attributes(tensor) if name not in inner)
+    found = Contents(later=[(_attribute_path(path, name), vars(tensor).get(name)) for name in names])
+    found.incidental = {_attribute_path(path, name) for name in names if name.startswith("_")}
+    return found
 
 
 def is_moved_by_dynamo(path: str) -> bool:
-    """On an accelerator, Dynamo makes an optimizer capturable and moves its step counts to the device."""
-    return bool(re.search(r"param_groups\[\d+\]\['capturable'\]$|\['state'\]\[\d+\]\['(step|mu_product)'\]$", path))
+    """On an accelerator, Dynamo moves an optimizer's step counts to the device."""
+    return bool(re.search(r"\['state'\]\[\d+\]\['(step|mu_product)'\]$", path))

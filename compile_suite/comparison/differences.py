@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from compile_suite.comparison.contents import is_moved_by_dynamo
-from compile_suite.comparison.numbers import Tolerance, compare_numbers
+from compile_suite.comparison.numbers import Findings, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
+from compile_suite.comparison.rounding import Float64Runs
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
-from compile_suite.model import Difference, Kind
+from compile_suite.model import Difference, Kind, Place
 from compile_suite.model.comparison import Comparison, Rules
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
-_NOTES = (Kind.STRIDE, Kind.SIGNED_ZERO)
+_NOTES = (Kind.STRIDE, Kind.SIGNED_ZERO, Kind.SMALL_VALUE)
+_UNDRAWN = ("dtype", "device", "layout")  # what Python does with a draw is unlikely to change these
 _MOST = 20
 
 
@@ -26,29 +28,56 @@ _MOST = 20
 class _Comparer:
     rules: Rules
     references: Sequence[Trace]
+    probes: Sequence[Trace]
+    draws: Trace | None
     found: Comparison = field(default_factory=Comparison)
     _said: set[tuple[str, str]] = field(default_factory=set)
     _rounded: list[str] = field(default_factory=list)
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
-            if not self._same_step(eager, mode):
+            if self._is_left_to_chance(index):
+                if not self._after_escape(eager, mode):
+                    break
+            elif self._same_step(eager, mode):
+                self._observation(index, eager, mode)
+            else:
                 break
-            self._observation(index, eager, mode)
         if self._rounded:
             others = f" and {len(self._rounded) - 1} more" if len(self._rounded) > 1 else ""
             self.found.notes.append(f"accepted by the float64 rule: {self._rounded[0]}{others}")
         self.found.differences.sort(key=lambda difference: not difference.red)
-        del self.found.differences[_MOST:], self.found.notes[_MOST:]
+        del self.found.differences[_MOST:], self.found.unchecked[_MOST:]
+        self.found.notes[:0] = self.found.unchecked
         return self.found
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
         if (kind, path) not in self._said:  # wrong state stays wrong in every later observation
             self._said.add((kind, path))
-            red = self.rules.strict or not (lenient or kind in _NOTES)
+            red = not lenient and (self.rules.strict or kind not in _NOTES)
             self.found.differences.append(
                 Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
             )
+
+    def _is_left_to_chance(self, index: int) -> bool:
+        steps = self.draws.observations if self.draws else []
+        return bool(steps) and (index >= len(steps) or steps[index].drawn)
+
+    def _after_escape(self, eager: Observation | None, mode: Observation | None) -> bool:
+        """Once a draw has reached Python, only a region's errors and the plainest facts must still agree."""
+        if not eager or not mode or eager.label != mode.label or (not eager.call and (eager.raised or mode.raised)):
+            return False
+        if not self._same_step(eager, mode):
+            return False
+        for path, expected in eager.nodes.items():
+            if (actual := mode.nodes.get(path)) and path not in self.rules.unrepeatable:
+                facts = {fact: value for fact, value in expected.facts.items() if fact in _UNDRAWN}
+                self._facts(eager, path, replace(expected, facts=facts, placement=None), actual)
+                if expected.numbers and actual.numbers:
+                    self._report(
+                        eager, path, expected, compare_finiteness(expected.numbers, actual.numbers, self.rules.name)
+                    )
+        return True
 
     def _same_step(self, eager: Observation | None, mode: Observation | None) -> bool:
         name = self.rules.name
@@ -89,6 +118,7 @@ class _Comparer:
                 explained.add(path)
             if expected and actual and path not in self.rules.unrepeatable and not self.rules.metadata_only:
                 self._contents(index, eager, path, expected, actual)
+                self._memory(eager, path, expected, actual)
 
     def _facts(self, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         differs = False
@@ -99,43 +129,78 @@ class _Comparer:
             if value != other:
                 differs = True
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
-                by_design = expected.incidental or (fact in ("device", "value") and is_moved_by_dynamo(path))
+                by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
                 self._add(_kind(fact, expected), step, path, detail, by_design, root=expected.root, related=related)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
 
+    def _memory(self, step: Observation, path: str, expected: Node, actual: Node) -> None:
+        if expected.incidental:
+            return
+        name, first, second = self.rules.name, expected.placement, actual.placement
+        comparable = first and second and first.strides == second.strides and expected.related == actual.related
+        if comparable and first and second and first.offset != second.offset and (base := expected.related):
+            detail = f"eager begins {first.offset} bytes into {base.path}, {name} {second.offset}"
+            self._add(Kind.OFFSET, step, path, detail, root=expected.root, related=[base])
+        for other in actual.overlaps:
+            if other not in expected.overlaps and other in step.nodes:
+                detail = f"eager has its own memory, {name} shares it with {other}"
+                self._add(
+                    Kind.ALIAS, step, path, detail, root=expected.root, related=[Place(where=step.label, path=other)]
+                )
+
     def _contents(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> None:
         if why := expected.uncompared or actual.uncompared:
-            if not expected.uncompared and expected.facts == actual.facts:
-                self._add(Kind.UNREADABLE, step, path, why, root=expected.root)
-            elif (note := f"not compared: {path}, since {why}") not in self.found.notes:
-                self.found.notes.append(note)
+            if not expected.uncompared and (actual.failed or expected.facts == actual.facts):
+                self._add(Kind.UNREADABLE, step, path, why, expected.incidental, root=expected.root)
+            elif (note := f"not compared: {path}, since {why}") not in self.found.unchecked:
+                self.found.unchecked.append(note)
         first, second = expected.numbers, actual.numbers
-        if not first or not second or (first.dtype, first.shape) != (second.dtype, second.shape):
+        if not first or not second or first.dtype != second.dtype:
             return
-        # A Python float may have come out of a float32 tensor.
-        precision = first.dtype if "dtype" in expected.facts else torch.float32
-        references = list(self._references(index, step.label, path, first))
-        tolerance = Tolerance(self.rules.rtol, self.rules.atol)
-        for finding in compare_numbers(first, second, precision, tolerance, references, self.rules.name):
+        if first.shape != second.shape:
+            if expected.facts.get("shape") == actual.facts.get("shape"):
+                why = "it is too large to compare, and a broadcast view in only one of the runs"
+                self._add(Kind.UNREADABLE, step, path, why, root=expected.root)
+        elif self.draws and getattr(_node_in(self.draws, index, step.label, path), "drawn", True):
+            self._report(step, path, expected, compare_finiteness(first, second, self.rules.name))
+        else:
+            # A Python float may have come out of a float32 tensor.
+            precision = first.dtype if "dtype" in expected.facts else torch.float32
+            runs = self._float64_runs(index, step.label, path, first)
+            self._report(step, path, expected, compare_numbers(first, second, precision, self.rules, runs))
+
+    def _report(self, step: Observation, path: str, node: Node, findings: Findings) -> None:
+        self.found.may_be_rounding |= findings.wants_float64
+        for finding in findings.found:
             if finding.kind is None:
                 self._rounded.append(f"{step.label}, {path} ({finding.detail})")
                 continue
-            kind = Kind(expected.role) if finding.kind is Kind.VALUE and expected.role != "output" else finding.kind
-            facts = {"root": expected.root, "elements": finding.elements, "gap": finding.gap}
-            self._add(kind, step, path, finding.detail, expected.incidental, **facts)
-            self.found.may_be_rounding |= finding.kind is not Kind.SIGNED_ZERO
+            # Only the first failure decides the outcome, so only it is worth more runs.
+            self.found.may_be_steps |= finding.wants_probes and not node.incidental and not self.found.red
             self.found.poisoned |= finding.actual == POISON
+            kind = Kind(node.role) if finding.kind is Kind.VALUE and node.role != "output" else finding.kind
+            facts = {"root": node.root, "elements": finding.elements, "gap": finding.gap}
+            self._add(kind, step, path, finding.detail, node.incidental, **facts)
 
-    def _references(self, index: int, where: str, path: str, like: Numbers) -> Iterator[Numbers]:
-        for trace in self.references:
-            steps = trace.observations
-            node = steps[index].nodes.get(path) if index < len(steps) and steps[index].label == where else None
-            if not node or not node.numbers or node.numbers.shape != like.shape:
-                return  # this run took another path
-            yield node.numbers
+    def _float64_runs(self, index: int, where: str, path: str, like: Numbers) -> Float64Runs | None:
+        def numbers(trace: Trace) -> Numbers | None:
+            node = _node_in(trace, index, where, path)  # a run may have taken another path
+            return node.numbers if node and node.numbers and node.numbers.shape == like.shape else None
+
+        exact, *samples = [*map(numbers, self.references)] or [None]
+        probes = [*map(numbers, self.probes)]
+        pairs = [(up, down) for up, down in zip(probes[::2], probes[1::2], strict=True) if up and down]
+        if exact is None:
+            return None
+        return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair])
+
+
+def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:
+    steps = trace.observations
+    return steps[index].nodes.get(path) if index < len(steps) and steps[index].label == where else None
 
 
 def _kind(fact: str, node: Node) -> Kind:
@@ -160,7 +225,10 @@ def _contrast(value: object, other: object, name: str) -> str:
     return f"eager {str(value)[:200]}, {name} {str(other)[:200]}"
 
 
-def compare(expected: Trace, actual: Trace, rules: Rules, references: Sequence[Trace] = ()) -> Comparison:
-    """``references`` is empty, or the float64 run followed by its runs with simulated rounding."""
+def compare(
+    expected: Trace, actual: Trace, rules: Rules, references: Sequence[Trace] = (), probes: Sequence[Trace] = ()
+) -> Comparison:
+    """``references`` is empty, or the float64 run and then its samples. ``probes`` holds pairs of edge probes."""
     with torch.device("cpu"):
-        return _Comparer(rules, references).traces(expected, actual)
+        draws = Trace.load(rules.draws) if rules.draws else None
+        return _Comparer(rules, references, probes, draws).traces(expected, actual)

@@ -11,25 +11,45 @@ _FLOAT32_EPS = torch.finfo(torch.float32).eps
 _MIXERS = (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
 
 
-def amplitude(dtype: torch.dtype, terms: float) -> float:
-    """The relative error to expect in the inputs of an operator that adds up ``terms`` of them in ``dtype``."""
+def amplitude(dtype: torch.dtype, terms: float, generous: bool = False) -> float:
+    """The relative error to expect around an operator that adds up ``terms`` numbers in ``dtype``."""
     eps = torch.finfo(dtype).eps
     # Vectorised float32 functions are a few ulps off. Narrow types are computed in float32 and rounded once.
-    rounding = eps / 2 if eps > _FLOAT32_EPS else 4 * eps
+    rounding = eps / 2 if eps > _FLOAT32_EPS and not generous else 4 * eps
     return rounding + min(eps, _FLOAT32_EPS) * math.sqrt(terms) / 2
 
 
 def jitter_(values: torch.Tensor, dtype: torch.dtype, size: float, seed: int) -> None:
     """Move each element of a contiguous float64 tensor by up to ``size``, relatively.
 
-    The move is a function of the value, so ties stay ties. Integers and values with few significant bits stay
-    as they are: arithmetic on them is exact, and a compiler gets no leeway there.
+    The move is a function of the value, so ties stay ties.
     """
-    low_bits = (1 << (52 - round(-math.log2(torch.finfo(dtype).eps)) // 2)) - 1
     for chunk in values.view(-1).split(_CHUNK):
-        bits = chunk.view(torch.int64)
-        mixed = (bits >> 20) * _MIXERS[0] + seed
-        for mixer in _MIXERS:
-            mixed = (mixed ^ (mixed >> 29)) * mixer
-        inexact = ((bits & low_bits) != 0) & (chunk != chunk.trunc())
-        chunk.mul_(mixed.double().mul_(inexact).mul_(size / 2.0**63).add_(1))
+        chunk.mul_(_uniform(chunk, seed).mul_(_is_inexact(chunk, dtype)).mul_(size).add_(1))
+
+
+def push_(values: torch.Tensor, real: torch.Tensor, size: float, floor: float, seed: int) -> None:
+    """Move each element of a contiguous float64 tensor by a half to all of ``size * (|value| + floor)``.
+
+    Which way and how far is a function of the real run's value, which is the same in every run. So a run with
+    ``-size`` makes the opposite move in every element of every operator.
+    """
+    for chunk, key in zip(values.view(-1).split(_CHUNK), real.reshape(-1).split(_CHUNK), strict=True):
+        uniform = _uniform(key.to(chunk.device).double(), seed)
+        move = (uniform + uniform.sign()) * (size / 2) * (chunk.abs() + floor)
+        chunk.add_(move.where(_is_inexact(chunk, real.dtype) & chunk.isfinite(), 0))
+
+
+def _uniform(values: torch.Tensor, seed: int) -> torch.Tensor:
+    """A hash of each value, between -1 and 1."""
+    mixed = (values.view(torch.int64) >> 20) * _MIXERS[0] + seed
+    for mixer in _MIXERS:
+        mixed = (mixed ^ (mixed >> 29)) * mixer
+    return mixed.double().div_(2.0**63)
+
+
+def _is_inexact(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Arithmetic on small integers and on values with few significant bits is exact, and earns a compiler no leeway."""
+    eps = torch.finfo(dtype).eps
+    low_bits = (1 << (52 - round(-math.log2(eps)) // 2)) - 1
+    return ((values.view(torch.int64) & low_bits) != 0) & ((values != values.trunc()) | (values.abs() > 2 / eps))

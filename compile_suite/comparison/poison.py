@@ -7,25 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from compile_suite.eager.adapter import Eager
+from compile_suite.eager.passive import PassiveMode
 from compile_suite.eager.tensors import storage_of
 
 # Unlikely as a result, and exact in every dtype.
 POISON = 112
 
 _ALLOCATORS = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-
-
-class PassiveMode(TorchDispatchMode):
-    """A dispatch mode that leaves higher-order operators and nested compilation working."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
 
 
 class _Poison(PassiveMode):
@@ -39,7 +29,13 @@ class _Poison(PassiveMode):
 
 
 class Poisoned(Eager):
+    """Without ``fills`` it is the control: under any dispatch mode, ATen picks other algorithms."""
+
+    def __init__(self, fills: bool = True) -> None:
+        super().__init__()
+        self._mode = _Poison() if fills else PassiveMode()
+
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with super().watching(), _Poison():
+        with super().watching(), self._mode.watching():
             yield

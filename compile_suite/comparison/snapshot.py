@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import warnings
 import weakref
 from collections.abc import Callable
@@ -12,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from compile_suite.comparison.contents import contents_of, is_immutable
-from compile_suite.comparison.trace import Node, NumberFile, Observation, Trace
+from compile_suite.comparison.contents import Contents, attributes_of, contents_of, is_immutable
+from compile_suite.comparison.trace import Node, NumberFile, Observation, Placement, Trace
 from compile_suite.eager import tensors
+from compile_suite.eager.draws import Draws
 from compile_suite.model import Place
 
 MAX_DEPTH = 100
 _DENSE_LIMIT = 1 << 24
+_BROADCAST_LIMIT = 1 << 28
 
 
 class TooDeep(Exception):
@@ -31,25 +34,36 @@ class Sighting(NamedTuple):
     tensor: torch.Tensor
 
 
+class _Owner(NamedTuple):
+    place: Place
+    stride: object
+    start: int
+
+
 @dataclass
 class _Walk:
     observation: Observation
     # It holds each object, so that no id is reused. What is incidental must not be another part's first sighting.
     seen: dict[tuple[int, bool], tuple[str, Any]] = field(default_factory=dict)
     tensors: list[Sighting] = field(default_factory=list)
-    incidental: set[str] = field(default_factory=set)
+    later: list[tuple[str, Any, Node, int]] = field(default_factory=list)
 
 
 class Observer:
     """Builds the trace of one run."""
 
-    def __init__(self, stem: Path, readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor) -> None:
+    def __init__(
+        self,
+        stem: Path,
+        readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor,
+        draws: Draws | None = None,
+    ) -> None:
         self.trace = Trace()
         self._stem = stem
         self._file = NumberFile(stem)
-        self._readable = readable
+        self._readable, self._draws = readable, draws
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
-        self._owners: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
+        self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
     def observe(
         self, label: str, state: dict[str, Any], outputs: dict[str, Any], call: int = 0, backward: bool = False
@@ -60,6 +74,10 @@ class Observer:
             for role, roots in (("state", state), ("output", outputs)):
                 for path, value in roots.items():
                     self._visit(walk, path, value, Node(role, "", path), 0)
+            for path, value, node, depth in walk.later:  # it grows meanwhile
+                self._visit(walk, path, value, node, depth)
+            _note_overlaps(walk)
+        walk.observation.drawn = bool(self._draws and self._draws.escaped)
         self.trace.observations.append(walk.observation)
         return walk.tensors
 
@@ -78,45 +96,73 @@ class Observer:
         kind = tensors.type_of(value) if isinstance(value, torch.Tensor) else type(value)
         node.facts["type"] = kind.__name__
         try:
-            parts = self._describe(walk, path, value, node)
+            contents = self._describe(walk, path, value, node)
         except OSError:  # a full disk is not a property of the value
             raise
         except Exception as error:
-            node.uncompared, parts = f"reading it raised {type(error).__name__}: {str(error)[:120]}", []
-        for part_path, part in parts:
-            is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
-            inner = Node("gradient" if is_gradient else node.role, path, node.root)
-            inner.incidental = node.incidental or part_path in walk.incidental
-            self._visit(walk, part_path, part, inner, depth + 1)
+            node.uncompared, contents = f"reading it raised {type(error).__name__}: {str(error)[:120]}", Contents()
+            # Any object may lie about in a program's state, but numbers and results must be readable.
+            numeric = isinstance(value, (torch.Tensor, numpy.ndarray))
+            node.failed = isinstance(error, MemoryError) or (not node.incidental and (numeric or node.role == "output"))
 
-    def _describe(self, walk: _Walk, path: str, value: Any, node: Node) -> list[tuple[str, Any]]:
+        def inner(part_path: str, listed: bool) -> Node:
+            is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
+            incidental = node.incidental or part_path in contents.incidental
+            return Node("gradient" if is_gradient else node.role, path, node.root, incidental=incidental, listed=listed)
+
+        for part_path, part in contents.parts:
+            self._visit(walk, part_path, part, inner(part_path, node.listed), depth + 1)
+        walk.later += [(part_path, part, inner(part_path, False), depth + 1) for part_path, part in contents.later]
+
+    def _describe(self, walk: _Walk, path: str, value: Any, node: Node) -> Contents:
+        if isinstance(value, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
+            return Contents()  # of a lazy module that has not run
         if isinstance(value, torch.Tensor):
-            return self._tensor(walk, path, value, node)
+            return self._tensor_and_attributes(walk, path, value, node)
         if isinstance(value, (float, numpy.floating)):
             node.numbers = self._file.add_float(float(value))
-            return []
+            return Contents()
         if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
             node.facts["type"] = type(value).__name__.removeprefix("Sym").lower()
-            return []
+            return Contents()
         if isinstance(value, numpy.ndarray):
-            return self._array(path, value, node)
+            return Contents(parts=self._array(path, value, node))
         if not is_immutable(value):
             first, _ = walk.seen.setdefault((id(value), node.incidental), (path, value))
             node.facts["identity"] = "a separate object" if first == path else f"the same object as {first}"
             if first != path:
                 node.related = Place(where=walk.observation.label, path=first)
-                return []
+                return Contents()
         contents = contents_of(value, path)
         node.facts.update(contents.facts)
-        walk.incidental |= contents.incidental
         node.uncompared = contents.uncompared if node.role == "output" or not callable(value) else ""
-        return contents.parts
+        return contents
+
+    def _tensor_and_attributes(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> Contents:
+        found = Contents()
+        first, _ = walk.seen.setdefault((id(tensor), node.incidental), (path, tensor))
+        if first == path and tensors.has_values(tensor) and not tensor.is_nested:
+            inner, context = tensor.__tensor_flatten__() if hasattr(tensor, "__tensor_flatten__") else ((), None)
+            found = attributes_of(tensor, path, inner)
+            found.later += [(f"{path}.__tensor_flatten__()[1]", context)] if inner else []
+        try:
+            found.parts = self._tensor(walk, path, tensor, node)
+        except (RuntimeError, TypeError):
+            # A wrapper subclass need not let itself be copied, as long as its attributes hold the numbers.
+            wraps = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+            if not (wraps and any(isinstance(item, torch.Tensor) for item in vars(tensor).values())):
+                raise
+            found.incidental = set()
+        return found
 
     def _array(self, path: str, array: numpy.ndarray, node: Node) -> list[tuple[str, Any]]:
         node.facts.update(dtype=str(array.dtype), shape=list(array.shape))
         if array.dtype.kind not in "biufc":
             return [(f"{path}.tolist()", array.tolist())]
-        tensor = torch.from_numpy(numpy.array(array))
+        native = array.dtype.newbyteorder("=")
+        tensor = torch.from_numpy(
+            array.astype({"g": "d", "G": "D"}.get(native.char, native))
+        )  # torch has no long double
         base = array.base
         if isinstance(base, torch.Tensor) and base.numpy().__array_interface__ == array.__array_interface__:
             tensor = base
@@ -145,12 +191,11 @@ class Observer:
             return parts + [(f"{path}.{name}", getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
         if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):
             facts["coalesced"] = tensor.is_coalesced()
-        if node.role != "gradient" and not node.incidental and (storage := tensors.storage_of(tensor)) is not None:
-            self._note_sharing(storage, Place(where=walk.observation.label, path=path), node)
+        sharing = node.role != "gradient" and not node.incidental
+        if sharing and (storage := tensors.storage_of(tensor)) is not None:
+            self._note_sharing(storage, tensor, Place(where=walk.observation.label, path=path), node)
         if tensor.layout == torch.strided and all(isinstance(step, int) for step in tensor.stride()):
-            # A stride along a dimension of one element means nothing.
-            steps = zip(tensor.stride(), tensor.shape, strict=True)
-            facts["stride"] = [step if size != 1 and tensor.numel() else 0 for step, size in steps]
+            facts["stride"] = _stride(tensor)
         if not tensors.has_values(tensor):
             node.uncompared = "a fake or meta tensor has no values"
         elif tensor.layout in (torch.sparse_coo, *tensors.COMPRESSED_LAYOUTS) and tensor.numel() > _DENSE_LIMIT:
@@ -159,20 +204,50 @@ class Observer:
             self._store(tensor, node)
         return parts
 
-    def _note_sharing(self, storage: torch.UntypedStorage, place: Place, node: Node) -> None:
-        owner = self._owners.setdefault(storage, place)
-        earlier = "" if owner.where == place.where else f" of {owner.where}"
-        node.related = None if owner == place else owner
-        node.facts["alias"] = f"shares storage with {owner.path}{earlier}" if node.related else "has its own storage"
+    def _note_sharing(self, storage: torch.UntypedStorage, tensor: torch.Tensor, place: Place, node: Node) -> None:
+        stride, start = (_stride(tensor), tensors.byte_span(tensor)[0]) if tensor.layout == torch.strided else (None, 0)
+        owner = self._owners.setdefault(storage, _Owner(place, stride, start))
+        node.facts["alias"] = "has its own storage"
+        if owner.place != place:
+            earlier = "" if owner.place.where == place.where else f" of {owner.place.where}"
+            node.facts["alias"] = f"shares storage with {owner.place.path}{earlier}"
+            node.related, node.placement = owner.place, Placement((owner.stride, stride), start - owner.start)
 
     def _store(self, tensor: torch.Tensor, node: Node) -> None:
         values = tensors.materialized(self._readable(tensor))
+        node.drawn = bool(self._draws and self._draws.reach(tensor))
+        if values.layout == torch.strided and values.numel() > _BROADCAST_LIMIT:  # copies of a row need no room
+            values = values[tuple(slice(None if step else 1) for step in values.stride())]
         if values.layout != torch.strided:
             values = values.cpu().to_dense()  # on the CPU, duplicates are summed in a fixed order
         dtype = values.dtype
-        if dtype != tensor.dtype and not tensor.is_quantized and tensor.dtype.to_real() != torch.float64:
+        if dtype != tensor.dtype and dtype.to_real() == torch.float64 and tensor.dtype.to_real() != torch.float64:
             dtype = torch.complex64 if dtype.is_complex else torch.float32  # enough for a float64 shadow
         node.numbers = self._file.add_tensor(values, dtype)
+
+
+def _stride(tensor: torch.Tensor) -> list[int]:
+    """A stride along a dimension of one element means nothing."""
+    return [
+        step if size != 1 and tensor.numel() else 0 for step, size in zip(tensor.stride(), tensor.shape, strict=True)
+    ]
+
+
+def _note_overlaps(walk: _Walk) -> None:
+    """Gradients may be slices of one buffer, as autograd sees fit. But a write to one must not change another."""
+    nodes = walk.observation.nodes
+    spans: dict[Any, list[tuple[tuple[int, int], str]]] = collections.defaultdict(list)
+    for path, _, tensor in walk.tensors:
+        if "stride" in nodes[path].facts and (storage := tensors.storage_of(tensor)) is not None:
+            spans[storage].append((tensors.byte_span(tensor), path))
+    for sharing in spans.values():
+        still_open: list[tuple[int, str]] = []
+        for (start, end), path in sorted(sharing):
+            still_open = [(until, other) for until, other in still_open if until > start]
+            for _, other in still_open:
+                for one, two in ((path, other), (other, path)):
+                    nodes[one].overlaps += [two] if nodes[one].role == "gradient" else []
+            still_open.append((end, path))
 
 
 def _nonzeros(tensor: torch.Tensor, path: str) -> list[tuple[str, Any]]:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -33,6 +34,13 @@ class Numbers:
         return (torch.frombuffer(bytearray(chunk), dtype=self.dtype) for chunk in self.chunks())
 
 
+class Placement(NamedTuple):
+    """Where a view begins in the tensor that it shares storage with. That has a meaning only for given strides."""
+
+    strides: tuple[object, object]
+    offset: int  # in bytes
+
+
 @dataclass
 class Node:
     """One value inside an observation."""
@@ -45,6 +53,11 @@ class Node:
     uncompared: str = ""  # why the contents cannot be compared
     incidental: bool = False  # it may differ by design, which is then only a note
     related: Place | None = None  # the earlier value that it is, or shares storage with
+    failed: bool = False  # its contents are uncompared since reading them raised
+    listed: bool = True  # whether a baseline counts it; baselines of format 1 know nothing of the others
+    placement: Placement | None = None
+    overlaps: list[str] = field(default_factory=list)  # for a gradient, the other tensors in its memory
+    drawn: bool = False  # whether it depends on a region's random numbers, in a run that follows them
 
 
 @dataclass
@@ -58,6 +71,10 @@ class Raised:
     def name(self) -> str:
         return self.types[0].rpartition(".")[2]
 
+    @property
+    def is_exhaustion(self) -> bool:
+        return any(name.endswith("MemoryError") for name in self.types)
+
     def __str__(self) -> str:
         return self.name + (f": {self.message}" if self.message else "")
 
@@ -69,6 +86,7 @@ class Observation:
     backward: bool = False
     nodes: dict[str, Node] = field(default_factory=dict)
     raised: Raised | None = None
+    drawn: bool = False  # whether a region's random numbers have reached Python by now
 
 
 @dataclass
@@ -92,10 +110,9 @@ class NumberFile:
     def add_tensor(self, tensor: torch.Tensor, dtype: torch.dtype) -> Numbers:
         numbers = Numbers(self._path, self._stream.tell(), dtype, tuple(tensor.shape))
         if tensor.numel():
-            whole = tensor.cpu() if tensor.numel() <= CHUNK else tensor  # a young backend may have no views yet
-            for chunk in whole.reshape(-1).split(CHUNK):
-                packed = torch.empty(chunk.numel(), dtype=dtype, device="cpu").copy_(chunk)
-                self._stream.write(packed.view(torch.uint8).numpy().data)
+            for piece in _pieces(tensor):
+                packed = torch.empty(piece.shape, dtype=dtype, device="cpu").copy_(piece.cpu())
+                self._stream.write(packed.view(-1).view(torch.uint8).numpy().data)
         return numbers
 
     def add_float(self, value: float) -> Numbers:
@@ -105,3 +122,14 @@ class NumberFile:
 
     def close(self) -> None:
         self._stream.close()
+
+
+def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Views that hold the elements in order. Flattening would copy a strided tensor whole."""
+    if tensor.numel() <= CHUNK:
+        yield tensor  # a young backend may have no views yet
+    elif rows := CHUNK // (tensor.numel() // len(tensor)):
+        yield from tensor.split(rows)
+    else:
+        for row in tensor:
+            yield from _pieces(row)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import inspect
 import os
 import pkgutil
 import re
@@ -17,41 +16,46 @@ import torch
 import torch._dynamo
 from torch._dynamo import convert_frame, guards
 from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.output_graph import OutputGraph
 
 from compile_suite.dynamo import breaks
+from compile_suite.eager.draws import Draws
 from compile_suite.eager.operators import OperatorLog
 from compile_suite.model import Evidence, Refusal
+from compile_suite.model.traits import Traits
+from compile_suite.standalone.compiler import compiler_settings
 from compile_suite.standalone.run import Call
+from compile_suite.standalone.settings import for_backend, innermost, merged_settings, without_own_compile
 
 Backend = Callable[..., Callable[..., Any]]
 
 
 class Dynamo:
-    """``backend="eager"``, or any given backend. Subclasses override ``backend_for``."""
+    """``backend="eager"``, or any given backend. Torch is handed the backend itself, and no wrapper of ours."""
 
-    name = "eager"
-
-    def __init__(self, backend: Backend | None = None) -> None:
+    def __init__(self, backend: Backend | str | None = None, aligns_draws: bool = True) -> None:
         self.evidence = Evidence()
         self.operators = OperatorLog()
-        self._backend = backend
-        self._counted: dict[str, Backend] = {}
+        self.traits = Traits()
+        self.draws: Draws | None = None
+        self._backend, self._aligns_draws = backend or eager, aligns_draws
 
-    def backend_for(self, options: dict[str, Any]) -> Backend:
-        """The backend that ``torch.compile(**options)`` would use in this mode."""
-        if self._backend is None:
-            return torch._dynamo.lookup_backend("eager")
-        backend = self._backend
-        settings = {name: options[name] for name in ("mode", "options") if options.get(name)}
-        try:
-            inspect.signature(backend).bind(None, None, **settings)
-        except (TypeError, ValueError):  # Inductor's settings mean nothing to this backend
-            return backend
-        return lambda graph, inputs: backend(graph, inputs, **settings)
+    def is_under_test(self, backend: Any) -> bool:
+        """Torch compiles graphs of its own too, as for ``torch.cond``, and those prove nothing."""
+        return getattr(backend, "compiler_fn", None) is self._backend
+
+    def compiling(self, inputs: list[Any]) -> contextlib.AbstractContextManager[Any]:
+        """Around the backend's work on one graph."""
+        return contextlib.nullcontext()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        exceeds_limit = convert_frame.exceeds_recompile_limit
+        exceeds_limit, call_backend = convert_frame.exceeds_recompile_limit, OutputGraph.call_user_compiler
+
+        def count_graphs(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+            with self.compiling(inputs):
+                compiled = call_backend(output, graph, inputs)
+            return self._counting(compiled) if self.is_under_test(innermost(output.compiler_fn)) else compiled
 
         def note_limit(*args: Any, **kwargs: Any) -> Any:
             answer = exceeds_limit(*args, **kwargs)
@@ -63,6 +67,8 @@ class Dynamo:
         dynamo_utils.set_compilation_metrics_limit(10_000)
         dynamo_utils.reset_graph_break_dup_checker()
         with (
+            compiler_settings(self._aligns_draws),
+            mock.patch.object(OutputGraph, "call_user_compiler", count_graphs),
             breaks.collecting(self.evidence.breaks),
             mock.patch.object(convert_frame, "exceeds_recompile_limit", note_limit),
             # This only feeds a latency metric, and flushes 32 MiB of CPU cache for each frame.
@@ -75,11 +81,10 @@ class Dynamo:
                 self.evidence.recompiles = list(_recompile_reasons())
 
     def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        # Dynamo guards on the backend's identity, so equal settings must share one backend.
-        settings = repr([options.get(name) for name in ("mode", "options", "dynamic")])
-        if settings not in self._counted:
-            self._counted[settings] = self._counting(self.backend_for(options))
-        return torch.compile(function, backend=self._counted[settings], **options)
+        function, own = without_own_compile(function)
+        settings, refused = for_backend(self._backend, merged_settings(own, options))
+        self.traits.refused_settings.update(refused)
+        return torch.compile(function, backend=self._backend, **settings)
 
     def call(self, call: Call) -> tuple[Any, Any]:
         compile_frame = convert_frame._compile
@@ -105,21 +110,21 @@ class Dynamo:
         finally:
             self.operators.resume()
 
-    def _counting(self, backend: Backend) -> Backend:
-        def counting_backend(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[..., Any]:
-            compiled = backend(graph, inputs)
-            executed = False
+    def _counting(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        executed = False
 
-            def run_graph(*args: Any) -> Any:
-                nonlocal executed
-                self.evidence.graphs += not executed
-                executed = True
-                return self._unrecorded(compiled, *args)
+        def run_graph(*args: Any) -> Any:
+            nonlocal executed
+            self.evidence.graphs += not executed
+            executed = True
+            return self._unrecorded(compiled, *args)
 
-            return run_graph if callable(compiled) else compiled  # Dynamo words the complaint
+        return run_graph
 
-        counting_backend.__name__ = getattr(self._backend, "__name__", self.name)
-        return counting_backend
+
+def eager(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[..., Any]:
+    """Torch's backend of that name, as an object that torch's own compiles do not use."""
+    return torch._dynamo.lookup_backend("eager")(graph, inputs)
 
 
 def load_backend(name: str) -> Callable[..., Any]:

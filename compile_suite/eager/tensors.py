@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 import torch
@@ -10,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 COMPRESSED_LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+_PACKED = re.compile(r"torch\.(bits|float4|u?int[1-7]$)")  # these have bits, and no arithmetic
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -34,7 +36,11 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 def materialized(tensor: torch.Tensor) -> torch.Tensor:
     """The same values in ordinary memory, free of lazy conjugation, negation and zeros."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # a region that is called under vmap or grad
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     tensor = tensor.detach()
+    if _PACKED.match(str(tensor.dtype)):
+        return tensor.view(torch.uint8 if tensor.itemsize == 1 else torch.int16)
     if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype)
     if tensor.is_quantized:
@@ -42,6 +48,13 @@ def materialized(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_mkldnn:
         return tensor.to_dense()
     return tensor.resolve_conj().resolve_neg()
+
+
+def byte_span(tensor: torch.Tensor) -> tuple[int, int]:
+    """From the first byte of a strided tensor in its storage to just past the last."""
+    start = int(tensor.storage_offset())
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return start * tensor.itemsize, (start + last + 1) * tensor.itemsize
 
 
 def is_attached(tensor: torch.Tensor) -> bool:
@@ -70,5 +83,11 @@ def is_capturing() -> bool:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Run the harness's own operators outside the program's modes."""
-    with _disable_current_modes(), torch._C._DisableAutocast(), torch.no_grad(), torch._C.DisableTorchFunction():
+    with (
+        _disable_current_modes(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+    ):
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from compile_suite.execution.jobs import Recording
+from compile_suite.execution.reference import Reference
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Difference, Mode, Outcome, Result, Signature
 
@@ -11,15 +12,19 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
     vars(result).update(vars(recording.evidence))
     comparison = recording.comparison
     result.differences, result.notes = list(comparison.differences), list(comparison.notes)
+    result.unchecked, result.calls, result.backwards = list(comparison.unchecked), recording.calls, recording.backwards
+    result.uncheckable = False
     result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call
     if recording.invalid:
         result.outcome, result.message, result.differences = Outcome.INVALID, recording.invalid, []
+        result.uncheckable = recording.uncheckable
     elif first := result.first_difference:
         result.outcome, result.message = first.kind.outcome, str(first)
         result.signature, result.call = first.signature, first.call
     elif recording.unexpected:
         alike = "" if mode.is_reference else f", and {mode.name} raises alike"
         result.outcome, result.message = Outcome.INVALID, f"eager raises{alike}, at {recording.unexpected}"
+        result.uncheckable = recording.uncheckable
     elif mode.compiles:
         result.missed_ops = [name for name in map(_qualified, required_ops) if name in recording.operators]
         if result.missed_ops:
@@ -31,8 +36,27 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
         result.outcome = Outcome.FALLBACK if result.message else Outcome.PASS
 
 
+def note_limits(result: Result, mode: Mode, recording: Recording, reference: Reference) -> None:
+    """Say what the cell left out, or did otherwise than the program asked."""
+    result.leave_unchecked(
+        *(f"not compared: {path} differs between eager runs" for path in sorted(reference.incidental)),
+        *(f"not made: {step}, which check adds, since {why}" for step, why in reference.dropped.items()),
+        *(
+            f"not passed on: {name}=, which the backend does not take"
+            for name in sorted(recording.traits.refused_settings)
+        ),
+        *reference.unchecked,
+    )
+    if mode.compiles and not mode.as_written:
+        result.replaced_settings = sorted(reference.recording.traits.own_settings)
+        result.leave_unchecked(
+            *(f"replaced: the program's own {call}, which the mode 'own' keeps" for call in result.replaced_settings)
+        )
+
+
 def conclude_lost(result: Result, lost: Lost, place: str = "") -> None:
-    result.outcome = {Died: Outcome.CRASH, TimedOut: Outcome.TIMEOUT}.get(type(lost), Outcome.INVALID)
+    ended = Outcome.CRASH if isinstance(lost, Died) else Outcome.INVALID
+    result.outcome, result.uncheckable = Outcome.TIMEOUT if isinstance(lost, TimedOut) else ended, False
     result.message, result.traceback = f"{place}{lost}", lost.stack
     if result.outcome.fails:
         result.signature = Signature(outcome=result.outcome, error_type=lost.signal)
@@ -45,7 +69,7 @@ def conclude_unrepeatable(result: Result, difference: Difference, poisoned: bool
         else "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
     )
     result.outcome, result.message = Outcome.INVALID, f"eager cannot be repeated: {cause} ({difference})"
-    result.call = difference.call
+    result.call, result.uncheckable = difference.call, True
 
 
 def absent_operators(required_ops: tuple[str, ...], eager: Recording) -> str:

@@ -10,24 +10,25 @@ from typing import Any
 import torch
 
 from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
-from compile_suite.comparison.trace import Observation, Raised
+from compile_suite.comparison.trace import Raised
 from compile_suite.dynamo.switches import active_switch
 from compile_suite.eager.tensors import can_backpropagate, is_capturing
+from compile_suite.execution.jobs import Job
 from compile_suite.isolation.stacks import is_harness
-from compile_suite.model import Mode
 from compile_suite.modes.adapter import Adapter
 from compile_suite.standalone.compiler import is_compiler_failure
 from compile_suite.standalone.run import Call, Driver, Invalid, Names, Step
+from compile_suite.standalone.settings import own_settings
 
 _GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
 _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
 
 
 class RecordingDriver(Driver):
-    def __init__(self, device: torch.device, mode: Mode, adapter: Adapter, observer: Observer) -> None:
-        super().__init__(device)
+    def __init__(self, job: Job, adapter: Adapter, observer: Observer) -> None:
+        super().__init__(torch.device(job.device), job.dropped, job.draw_seed)
         self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
-        self._mode, self._adapter, self._observer = mode, adapter, observer
+        self._mode, self._adapter, self._observer = job.mode, adapter, observer
 
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
         return self._adapter.compile(function, **options)
@@ -36,7 +37,7 @@ class RecordingDriver(Driver):
         self._refuse_switches()
         results = self._adapter.call(call)
         self._refuse_switches()
-        if _asks_for_cuda_graphs(call.options):
+        if _asks_for_cuda_graphs(call.options) or _asks_for_cuda_graphs(own_settings(call.function)):
             self._observer.forget_storages()
         return results
 
@@ -46,12 +47,15 @@ class RecordingDriver(Driver):
         try:
             seen = self._observer.observe(step.label, state, outputs, step.call, step.backward)
         except TooDeep as error:
-            raise Invalid(str(error), step.call) from None
+            raise Invalid(str(error), step.call, uncheckable=True) from None
+        except OSError as error:
+            raise Invalid(no_room(error), step.call) from None
         self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
         return seen
 
-    def raised(self, step: Step, error: BaseException) -> None:
-        self._observer.trace.observations.append(Observation(*step, raised=_describe(error)))
+    def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None:
+        self._observer.observe(step.label, state or {}, {}, step.call, step.backward)
+        self._observer.trace.observations[-1].raised = _describe(error)
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}
@@ -62,6 +66,10 @@ class RecordingDriver(Driver):
     def _refuse_switches(self) -> None:
         if self._mode.compiles and (switch := active_switch()):
             raise Invalid(switch)
+
+
+def no_room(error: OSError) -> str:
+    return f"the results cannot be saved: {error.strerror}; set TMPDIR to a place with room"
 
 
 def _asks_for_cuda_graphs(options: dict[str, Any]) -> bool:

@@ -15,12 +15,19 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from compile_suite.execution.conclusion import absent_operators, conclude, conclude_lost, conclude_unrepeatable
+from compile_suite.execution import generator
+from compile_suite.execution.conclusion import (
+    absent_operators,
+    conclude,
+    conclude_lost,
+    conclude_unrepeatable,
+    note_limits,
+)
 from compile_suite.execution.jobs import Program, Recording
 from compile_suite.execution.reference import Reference
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.process import Lost, read_output
-from compile_suite.model import Cell, Mode, Outcome, Result
+from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
 from compile_suite.modes import mode_named
 
 
@@ -30,28 +37,44 @@ class Engine:
     def __init__(self, runner: Runner, timeout: float) -> None:
         self._runner, self._timeout = runner, timeout
         self._reference: Reference | None = None
+        self._measured: dict[Mode, Result] = {}  # against that reference
         self.output = ""  # what the last cell printed
         self.exception: BaseException | None = None  # what it raised, if it ran in this process
 
     def run(self, cell: Cell, program: Program) -> Result:
         """Raises ``Refusal`` if the program cannot be loaded."""
-        started = time.monotonic()
-        result = self.unrun(cell, Outcome.PASS, "")
+        started, mode = time.monotonic(), mode_named(cell.mode)
         self.output, self.exception = "", None
         with _one_at_a_time() if program.options.tier == "large" else contextlib.nullcontext():
             reference = self._reference_for(program, cell.device)
-            try:
-                self._fill(result, mode_named(cell.mode), reference)
-            except Lost as lost:
-                conclude_lost(result, lost)
-        if result.outcome.fails:  # only a failure gets a repro script, and the rest keeps results files small
-            outputs = reference.recording.differentiated
-            result.origin = asdict(replace(program.origin(), timeout=reference.timeout, outputs=outputs))
+            result = self._measure(cell, mode, reference)
+            if result.outcome.fails and self._runner.isolates and not reference.lost:
+                self._measure_beneath(result, cell, mode, reference)
         result.seconds = round(time.monotonic() - started, 3)
         return result
 
     def unrun(self, cell: Cell, outcome: Outcome, message: str) -> Result:
         return Result(**vars(cell), torch=self._runner.torch_version, outcome=outcome, message=message)
+
+    def _measure(self, cell: Cell, mode: Mode, reference: Reference) -> Result:
+        result = self._measured[mode] = self.unrun(cell, Outcome.PASS, "")
+        try:
+            self._fill(result, mode, reference)
+        except Lost as lost:
+            conclude_lost(result, lost)
+        _note_origin(result, reference)
+        return result
+
+    def _measure_beneath(self, result: Result, cell: Cell, mode: Mode, reference: Reference) -> None:
+        """A first failing mode is measured, whichever modes were asked for."""
+        output = self.output
+        for layer in mode.layers[:-1]:
+            lower = self._measured.get(layer) or self._measure(cell, layer, reference)
+            result.beneath[layer.name] = lower.outcome
+            if lower.outcome.fails:
+                result.notes.append(f"{layer.name}, a layer beneath, fails too: {lower.outcome}: {lower.message}")
+                break
+        self.output = output
 
     def _fill(self, result: Result, mode: Mode, reference: Reference) -> None:
         eager, required_ops = reference.recording, reference.program.options.ops
@@ -63,21 +86,35 @@ class Engine:
         elif reference.unrepeatable:
             conclude_unrepeatable(result, reference.unrepeatable, reference.poisoned)
         elif problem := eager.invalid or absent_operators(required_ops, eager):
-            result.outcome, result.message, result.call = Outcome.INVALID, problem, eager.call
+            result.outcome, result.message = Outcome.INVALID, problem
+            result.call, result.uncheckable = eager.call, eager.uncheckable
         else:
             recording = eager if mode.is_reference else self._run_mode(mode, reference)
-            # Before blaming the mode: eager may differ from process to process.
-            if recording.comparison.red and reference.repeat_apart():
-                return self._fill(result, mode, reference)
             conclude(result, mode, recording, required_ops)
-            result.notes += [
-                f"not compared: {path} differs between eager runs" for path in sorted(reference.incidental)
-            ]
+            note_limits(result, mode, recording, reference)
+            if mode.own_generator and recording.traits.draws and not result.outcome.fails:
+                self._try_own_generator(result, mode.own_generator, reference)
+
+    def _try_own_generator(self, result: Result, mode: Mode, reference: Reference) -> None:
+        with contextlib.closing(generator.reference_for_other_draws(reference)) as apart:
+            if why := generator.obstacle(apart):
+                result.leave_unchecked(f"not run: {mode.name}, since on other random numbers {why}")
+                return
+            try:
+                recording = self._run_mode(mode, apart)
+                generator.drop_chance_differences(apart, recording)
+                if recording.comparison.red or recording.invalid:
+                    conclude(result, mode, replace(recording, evidence=_evidence_of(result)), ())
+                else:
+                    result.notes.append(f"{mode.name} agrees too, in all that does not depend on the draws")
+            except Lost as lost:
+                conclude_lost(result, lost, f"in {mode.name}, ")
+            _note_origin(result, apart)
 
     def _run_mode(self, mode: Mode, reference: Reference) -> Recording:
         stem = self._runner.new_stem()
         try:
-            recording = reference.record(mode, stem)
+            recording = reference.run(mode, stem, reference.stem)
             self.exception = recording.exception
             if recording.comparison.may_be_rounding:
                 recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison)
@@ -87,15 +124,32 @@ class Engine:
             shutil.rmtree(stem.parent, ignore_errors=True)
 
     def _reference_for(self, program: Program, device: str) -> Reference:
-        if self._reference and (self._reference.program, self._reference.device) == (program, device):
+        if self._reference and self._reference.serves(program, device):
             return self._reference
         if self._reference:
             self._reference.close()
-        self._reference = None
+        self._reference, self._measured = None, {}
         reference = Reference(self._runner, program, device, program.options.timeout or self._timeout)
         reference.make()
         self._reference = reference
         return reference
+
+
+def _evidence_of(result: Result) -> Evidence:
+    return Evidence(**{name: getattr(result, name) for name in vars(Evidence())})
+
+
+def _note_origin(result: Result, reference: Reference) -> None:
+    """Only a failure gets a repro script, and leaving the rest without keeps results files small."""
+    if result.outcome.fails and not result.origin:
+        origin = replace(
+            reference.program.origin(),
+            timeout=reference.timeout,
+            outputs=reference.recording.differentiated,
+            dropped=sorted(reference.dropped),
+            draw_seed=reference.draw_seed,
+        )
+        result.origin = asdict(origin)
 
 
 def _one_at_a_time() -> FileLock:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,6 +11,7 @@ from compile_suite.authoring import Options
 from compile_suite.isolation.messages import Request
 from compile_suite.model import Evidence, Mode, Origin
 from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.traits import Traits
 
 if TYPE_CHECKING:
     from compile_suite.execution.driver import RecordingDriver
@@ -22,6 +23,7 @@ class Program(abc.ABC):
 
     options: Options = field(default_factory=Options)
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
+    has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
     @abc.abstractmethod
     def loading(self) -> Request[None]:
@@ -42,6 +44,11 @@ class Surroundings:
 
     directory: str
     variables: dict[str, str]
+    unset: frozenset[str] = frozenset()
+
+    def lasting(self) -> Surroundings:
+        """Without the name of the running test, which is all that should differ between the modes of a program."""
+        return replace(self, variables={**self.variables, "PYTEST_CURRENT_TEST": ""})
 
 
 @dataclass(frozen=True)
@@ -56,16 +63,24 @@ class Job:
     surroundings: Surroundings | None  # None where the run is made in the client's own process
     reference: Path | None = None
     rules: Rules = field(default_factory=Rules)
+    dropped: frozenset[str] = frozenset()  # the extra steps to leave out
+    draw_seed: int | None = None  # if set, each call draws from a generator of its own
 
 
 @dataclass
 class Recording:
     skip: str = ""
     invalid: str = ""
+    uncheckable: bool = False  # whether ``invalid`` or ``unexpected`` lies in the program, and not in the machine
     unexpected: str = ""  # an error that the program did not expect, with where it was raised
     call: int = 0  # the call that was invalid or raised unexpectedly
     traceback: str = ""
     evidence: Evidence = field(default_factory=Evidence)
+    traits: Traits = field(default_factory=Traits)
+    extras: set[int] = field(default_factory=set)  # the calls that the harness added
+    failed_extras: dict[str, str] = field(default_factory=dict)  # what their steps raised
+    calls: int = 0
+    backwards: int = 0
     operators: set[str] = field(default_factory=set)  # those that ran eagerly inside a region
     observed: list[str] = field(default_factory=list)
     comparison: Comparison = field(default_factory=Comparison)
@@ -79,13 +94,7 @@ def record(job: Job) -> Recording:
     return recording.record(job)
 
 
-def record_twice(job: Job, again: Job) -> tuple[Recording, bool]:
+def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path], probes: list[Path]) -> Comparison:
     from compile_suite.execution import recording
 
-    return recording.record_twice(job, again)
-
-
-def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path]) -> Comparison:
-    from compile_suite.execution import recording
-
-    return recording.judge(reference, actual, rules, float64_runs)
+    return recording.judge(reference, actual, rules, float64_runs, probes)

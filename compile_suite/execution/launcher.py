@@ -7,13 +7,14 @@ import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from compile_suite.caches.store import cache_dir
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.execution import startup
-from compile_suite.isolation.fork_server import STARTUP_TIMEOUT, ForkServer
+from compile_suite.execution.jobs import Surroundings
+from compile_suite.isolation.fork_server import STARTUP_TIMEOUT, ForkServer, Parent
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.isolation.process import Lost, Supervisor
 from compile_suite.model import Mode, Refusal
@@ -29,25 +30,29 @@ class Launcher:
     """Owns the scratch folder and every child process. Threads may share one."""
 
     def __init__(self, imports: tuple[str, ...] = (), cold: bool = False, in_process: bool = False) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="compile-suite-", ignore_cleanup_errors=True)
+        with _refusing_full_disk():
+            self._scratch = tempfile.TemporaryDirectory(prefix="compile-suite-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
         self._imports = imports
         self.in_process = in_process
         scratch = Path(self._scratch.name)
         self.cache = scratch / "cache" if cold else cache_dir()
         self._defaults = {**_CHILD_DEFAULTS, "TRITON_CACHE_DIR": str(scratch / "triton")}
-        environment = {**self.environment(), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
-        self._supervisor = None if in_process else Supervisor(scratch, environment)
+        self._first_variables = {*os.environ}
+        environment = {**self._defaults, **os.environ, "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
+        self._supervisor = None if in_process else Parent(lambda: Supervisor(scratch, environment))
         self.server = ForkServer(self._supervisor)
         self.torch_version = ""
 
-    def environment(self) -> dict[str, str]:
-        return {**self._defaults, **os.environ}
+    def surroundings(self) -> Surroundings:
+        variables = {**self._defaults, **os.environ}
+        return Surroundings(os.getcwd(), variables, frozenset(self._first_variables - {*variables}))
 
     def new_stem(self) -> Path:
         """A place for the files of one run."""
         folder = Path(self._scratch.name, str(next(self._numbers)))
-        folder.mkdir()
+        with _refusing_full_disk():
+            folder.mkdir()
         return folder / "run"
 
     def prepare(self, needs: Iterable[tuple[str, Mode]]) -> None:
@@ -88,3 +93,11 @@ class Launcher:
         if self._supervisor:
             self._supervisor.close()
         self._scratch.cleanup()
+
+
+@contextlib.contextmanager
+def _refusing_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"cannot make a temporary folder: {error.strerror}; set TMPDIR to a place with room") from None

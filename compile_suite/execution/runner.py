@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Protocol
 
@@ -42,14 +41,14 @@ class ForkingRunner:
         return self._launcher.new_stem()
 
     def surroundings(self) -> Surroundings | None:
-        return Surroundings(os.getcwd(), self._launcher.environment()) if self.isolates else None
+        return self._launcher.surroundings() if self.isolates else None
 
     def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
         loading = program.loading()
         if loading not in self._servers:
             if len(self._servers) == _SERVERS_KEPT:
                 oldest = self._servers.pop(next(iter(self._servers)))
-                if oldest.process and oldest.process is not self._launcher.server.process:
-                    oldest.process.close()
+                if oldest.parent and oldest.parent is not self._launcher.server.parent:
+                    oldest.parent.close()
             self._servers[loading] = self._launcher.server_after(loading, timeout)
         return self._servers[loading].ask(request, stem, timeout)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from compile_suite.execution.support import REPEAT, float64
+from compile_suite.execution.support import POISONED, float64
 from compile_suite.model import Mode, Refusal
 from compile_suite.model.mode import Setup
 from compile_suite.modes import AOT, EAGER, MODES
@@ -133,11 +133,15 @@ def import_ahead(needs: Needs) -> None:
 
     seed_everything()
     torch.overrides.get_overridable_functions()
-    for mode in (EAGER, REPEAT, float64(0)):
+    for mode in (EAGER, POISONED, float64(0)):
         mode.adapter(Setup(Path()))
     for module in dict.fromkeys(name for _, mode in needs for layer in mode.layers for name in layer.lazy_imports):
         with contextlib.suppress(Exception):  # each release has its own set
             importlib.import_module(module)
+    if any(mode.builds_kernels for _, mode in needs):
+        from torch._inductor.codecache import torch_key
+
+        torch_key()  # the graph caches' hash of all of torch's source
 
 
 def check_modes(needs: Needs, cache: Path) -> None:

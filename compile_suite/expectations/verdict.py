@@ -30,7 +30,10 @@ def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfa
         return Verdict(True)
     if xfail and xfail.explains(result):
         return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=True)
-    if policy is Policy.RATCHET and result.outcome is Outcome.INVALID:
+    if policy is Policy.RATCHET and result.outcome is Outcome.INVALID and result.uncheckable:
+        nearest = _nearest(key_of(result), records)
+        if nearest and "outcome: invalid" not in records[nearest]:
+            return Verdict(False, "its baseline shows that it could be checked; if it no longer can, delete that")
         return Verdict(True)  # a gap, which the replay summary counts
     if not result.outcome.agrees or result.missed_ops:
         if xfail:

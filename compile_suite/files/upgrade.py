@@ -16,6 +16,8 @@ _NUMBERS = re.compile(r"(?:(\d+) of \d+ elements, worst at \[.*?\]: )?eager ([-+
 
 
 def upgrade(result: Result, stored_fields: Collection[str]) -> None:
+    if "uncheckable" not in stored_fields:  # replay then counted every invalid cell as a gap
+        result.uncheckable = result.outcome is Outcome.INVALID and result.ok and not result.xfail
     if "signature" in stored_fields or not result.outcome.fails:
         return
     for difference in result.differences:

@@ -24,6 +24,8 @@ from compile_suite.inductor.linking import quicker
 
 _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
+_BUILD = 2  # raise it when the way of building changes: a kernel of build 1 may have had its errors silenced
+
 _assumed: dict[str, bool] = {}  # answers of probes, by their source; never stored
 
 
@@ -46,7 +48,7 @@ def reusing(cache: Path) -> Iterator[None]:
 
         # The command names the precompiled header by a hash of all that it includes.
         key = (_toolchain(words[0]), command.replace(inductor_dir(), ""), [Path(cwd, s).read_bytes() for s in sources])
-        binary = cached(cache / "kernels", key, build)
+        binary = cached(cache / "kernels", (_BUILD, *key), build)
         if not target.exists():
             target.write_bytes(binary)
 

@@ -14,14 +14,14 @@ from compile_suite.caches.store import cached
 
 
 def quicker(words: list[str], folder: Path, cache: Path) -> list[str] | None:
-    """The command without warnings and with less for the linker to read, if it builds a library on Linux."""
+    """The command with less for the linker to read, if it builds a library on Linux."""
     if sys.platform != "linux" or "-shared" not in words or "-E" in words:
         return None
     linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") and "-fuse-ld" not in " ".join(words) else []
     if any(word.endswith(".main.cpp") for word in words):  # a kernel, which this very process will load
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
             words = _with_stubs(words, folder, cache)
-    return [*words, "-w", *linker]
+    return [*words, *linker]
 
 
 def _with_stubs(words: list[str], folder: Path, cache: Path) -> list[str]:

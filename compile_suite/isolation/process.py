@@ -33,6 +33,10 @@ class Died(Lost):
     """The process ended."""
 
 
+class ServerLost(Died):
+    """The process that it was forked from ended, so the request may be without blame."""
+
+
 class TimedOut(Lost):
     """The process was stopped at its deadline."""
 
@@ -70,7 +74,7 @@ class Process:
                 return Process(ours, channel.receive(self._connection)[0], self)
             except (EOFError, OSError):
                 ours.close()
-                raise Died("the process that starts cells was killed") from None
+                raise ServerLost("the process that starts cells was killed") from None
 
     def ask(self, request: Request[Reply], stem: Path, timeout: float, watched: bool = False) -> Reply:
         """The answer to a request. Its output and stack go to files beside ``stem``."""
@@ -132,7 +136,7 @@ class Process:
                 channel.send(self._parent._connection, Reap(self._pid))
                 status = channel.receive(self._parent._connection)[0]
         except (EOFError, OSError):
-            return "the process died, and so did the one that started it", ""
+            raise ServerLost("the process died, and so did the one that started it") from None
         if status >= 0:
             return f"the process exited with status {status} before it finished", ""
         name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from compile_suite.model.result import Difference
 
@@ -15,13 +16,17 @@ class Rules:
     strict: bool = False
     metadata_only: bool = False
     unrepeatable: frozenset[str] = frozenset()
+    narrow: bool = False  # whether the program rounds to 16 bits anywhere
+    draws: Path | None = None  # if the runs draw other random numbers: a trace that says what those reach
 
 
 @dataclass
 class Comparison:
     differences: list[Difference] = field(default_factory=list)  # the red ones first
     notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     may_be_rounding: bool = False
+    may_be_steps: bool = False  # the float64 rule left a difference that its edge probes might explain
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
 
     @property

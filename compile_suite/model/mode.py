@@ -30,6 +30,8 @@ class Mode:
     opt_in: bool = False  # it runs only where a scenario or the command asks for it
     metadata_only: bool = False
     builds_kernels: bool = False  # so it needs a toolchain, and torch's bisector can take it apart
+    own_generator: Mode | None = None  # the same, but drawing random numbers as it does for users
+    as_written: bool = False  # it adds no torch.compile, and runs those of the program
     lazy_imports: tuple[str, ...] = ()  # what its first use would import
 
     @property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+ALL_EXTRAS = "every extra call"  # in ``dropped``; standalone/run.py, which may import nothing of ours, has it too
+
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
@@ -11,3 +13,5 @@ class Origin:
 
     timeout: float = 0
     outputs: dict[str, list[str]] = field(default_factory=dict)  # the paths that each backward began at
+    dropped: list[str] = field(default_factory=list)  # the extra steps that eager cannot make
+    draw_seed: int | None = None  # set where it failed on the compiler's own random generator

@@ -43,6 +43,7 @@ class Kind(str, Enum):
     REQUIRES_GRAD = "requires_grad"
     ATTACHED = "attached"
     ALIAS = "alias"
+    OFFSET = "offset"
     COALESCED = "coalesced"
     STRUCTURE = "structure"
     PYTHON_STATE = "python_state"
@@ -56,6 +57,7 @@ class Kind(str, Enum):
     UNREADABLE = "unreadable"
     STRIDE = "stride"
     SIGNED_ZERO = "signed_zero"
+    SMALL_VALUE = "small_value"
     OTHER = "other"
 
     @classmethod

@@ -106,6 +106,12 @@ class Result(Evidence, Cell):
     call: int = 0  # the call of the region that went wrong, if one did
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # the notes that say what a green does not cover
+    uncheckable: bool = False  # invalid for what the program is, and not for a failure of the harness or machine
+    beneath: dict[str, Outcome] = field(default_factory=dict)  # of a failure: lower layers, up to the first that fails
+    replaced_settings: list[str] = field(default_factory=list)  # of the program's own calls of torch.compile
+    calls: int = 0  # how many calls of a region were compared
+    backwards: int = 0  # and how many backward passes that the harness itself began
     traceback: str = ""
     observed: list[str] = field(default_factory=list)
     missed_ops: list[str] = field(default_factory=list)
@@ -122,6 +128,10 @@ class Result(Evidence, Cell):
     def row(self) -> tuple[str, str, str]:
         """What the modes of one program have in common."""
         return (self.scenario, self.device, self.torch)
+
+    def leave_unchecked(self, *notes: str) -> None:
+        self.notes += notes
+        self.unchecked += notes
 
     @property
     def first_difference(self) -> Difference | None:

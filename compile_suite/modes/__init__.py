@@ -43,36 +43,54 @@ def _aot(setup: Setup) -> Adapter:
     return Aot()
 
 
-def _inductor(setup: Setup) -> Adapter:
+def _inductor(setup: Setup, aligns_draws: bool = True) -> Adapter:
     from compile_suite.inductor.adapter import Inductor
 
-    return Inductor(setup.cache)
+    return Inductor(setup.cache, aligns_draws)
+
+
+def _own(setup: Setup) -> Adapter:
+    from compile_suite.inductor.adapter import AsWritten
+
+    return AsWritten(setup.cache)
 
 
 _LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
 _LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices")
+_OWN_GENERATOR = Mode("inductor with its own generator", functools.partial(_inductor, aligns_draws=False))
 
 _TABLE = (
     EAGER := Mode("eager", _eager, compiles=False, backend=""),
     DYNAMO := Mode("dynamo", _dynamo, backend="eager", lazy_imports=_LAZY_IN_DYNAMO),
     AOT := Mode("aot", _aot, DYNAMO, backend="aot_eager"),
-    Mode("inductor", _inductor, AOT, backend="inductor", builds_kernels=True, lazy_imports=_LAZY_IN_INDUCTOR),
+    Mode(
+        "inductor",
+        _inductor,
+        AOT,
+        backend="inductor",
+        builds_kernels=True,
+        own_generator=_OWN_GENERATOR,
+        lazy_imports=_LAZY_IN_INDUCTOR,
+    ),
     Mode("fake", _fake, compiles=False, opt_in=True, metadata_only=True),
 )
 MODES = {mode.name: mode for mode in _TABLE}
 DEFAULT_MODES = tuple(mode for mode in _TABLE if not mode.opt_in)
+# It is no layer, and no matrix has it unasked: like a named backend, it is the user's own.
+OWN = Mode("own", _own, DYNAMO, backend="own", built_in=False, as_written=True)
+_NAMED = {**MODES, OWN.name: OWN}
 
 
 def mode_named(name: str) -> Mode:
     """For a name in a results file. Whatever is not in the table is somebody's backend."""
     backend = functools.partial(_dynamo, backend=name)
-    return MODES.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False)
+    return _NAMED.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False)
 
 
 def parse_mode(name: str) -> Mode:
     """For a name that a user typed."""
-    if name not in MODES and not _BACKEND.fullmatch(name):
-        raise Refusal(unknown("mode", name, [*MODES, "MODULE:FUNCTION"]))
+    if name not in _NAMED and not _BACKEND.fullmatch(name):
+        raise Refusal(unknown("mode", name, [*_NAMED, "MODULE:FUNCTION"]))
     return mode_named(name)
 
 

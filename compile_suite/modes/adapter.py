@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     import torch
 
+    from compile_suite.eager.draws import Draws
     from compile_suite.eager.operators import OperatorLog
     from compile_suite.model import Evidence
+    from compile_suite.model.traits import Traits
     from compile_suite.standalone.run import Call
 
 
 class Adapter(Protocol):
     evidence: Evidence
     operators: OperatorLog
+    traits: Traits
+    draws: Draws | None  # what random numbers have reached, if this run follows them
 
     def watching(self) -> contextlib.AbstractContextManager[Any]:
         """Around the whole program."""

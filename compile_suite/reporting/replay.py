@@ -8,7 +8,7 @@ from typing import Any
 
 from compile_suite.model import Outcome, Result
 from compile_suite.modes import mode_named
-from compile_suite.modes.ordering import first_failing_modes, in_order
+from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.text import plural, printable
 
 _GROUPS = ("wrong or failing", "not compiled", "partly compiled", "whole graph", "could not be replayed")
@@ -22,8 +22,8 @@ _MOST_NAMES = 40
 
 
 def _classify(cells: list[Result]) -> tuple[str, list[str]]:
-    if layer := next(iter(first_failing_modes(cells).values()), None):
-        cell = next(cell for cell in cells if cell.mode == layer)
+    if cell := first_failure(cells):
+        layer = first_failing_modes(cells)[cell.row]
         known = " (known failure)" if cell.ok else ""
         return "wrong or failing", [
             f"first failing mode: {layer}{known}",

@@ -16,7 +16,7 @@ from compile_suite.reporting.text import printable
 from compile_suite.sources import source_of
 
 _STANDALONE = Path(__file__).resolve().parents[1] / "standalone"
-_COMMON = ("compiler", "reach", "run", "runtime")
+_COMMON = ("compiler", "reach", "run", "settings", "runtime")
 
 _START = """\
 if __name__ == "__main__":
@@ -43,6 +43,8 @@ def _case(result: Result, origin: Origin) -> dict[str, Any]:
         "related": [(place.where, place.path) for place in first.related] if first else [],
         "gap": first.gap if first else None,
         "outputs": origin.outputs,
+        "dropped": origin.dropped,
+        "draw_seed": origin.draw_seed,
         "timeout": float(origin.timeout),
     }
 

@@ -60,6 +60,7 @@ class CheckTarget(Source[CheckOrigin]):
     name = "check"
     policy = Policy.MUST_PASS
     origin_type = CheckOrigin
+    has_extras = True
 
     family: str = "check"
     directory: str = field(default_factory=os.getcwd)  # where it was typed

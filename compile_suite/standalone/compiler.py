@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Iterator
+from unittest import mock
+
 import torch
 
 INDUCTOR_SETTINGS = {
-    "fallback_random": True,  # draw the numbers that eager draws
-    "fx_graph_cache": False,  # a cached graph would be a green in which the compiler never ran
-    "fx_graph_remote_cache": False,
+    "fx_graph_remote_cache": False,  # a graph from another run would be a green in which the compiler never ran
     "compile_threads": 1,  # cells are the unit of parallelism
 }
-AOT_SETTINGS = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
+AOT_SETTINGS = {"enable_remote_autograd_cache": False}
 _COMPILER_MODULES = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._subclasses", "torch.fx")
+
+
+@contextlib.contextmanager
+def compiler_settings(aligns_draws: bool = True) -> Iterator[None]:
+    from torch._functorch import config as aot_config
+    from torch._inductor import config as inductor_config
+
+    with inductor_config.patch({**INDUCTOR_SETTINGS, "fallback_random": aligns_draws}), aot_config.patch(AOT_SETTINGS):
+        yield
+
+
+def caching_in(folder: object) -> contextlib.AbstractContextManager[object]:
+    """Torch's graph caches stay on, since bugs hide in their keys. Their folder must start empty."""
+    return mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(folder))
 
 
 def is_compiler_failure(error: BaseException) -> bool:

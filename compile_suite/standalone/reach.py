@@ -10,6 +10,26 @@ from typing import Any
 
 import torch
 
+_SWITCHES = (
+    "torch.is_grad_enabled()",
+    "torch.get_default_dtype()",
+    "torch.is_inference_mode_enabled()",
+    "torch.are_deterministic_algorithms_enabled()",
+    "torch.backends.cuda.flash_sdp_enabled()",
+    "torch.backends.cuda.math_sdp_enabled()",
+    "torch.backends.cuda.mem_efficient_sdp_enabled()",
+    "torch.autograd.forward_ad._current_level",
+    "torch._C._functorch.get_dynamic_layer_stack_depth()",
+    "torch._C._len_torch_function_stack()",
+)
+_AUTOCAST_SWITCHES = (
+    "torch.is_autocast_enabled({!r})",
+    "torch.get_autocast_dtype({!r})",
+    "torch.is_autocast_cache_enabled()",
+    # How many blocks are open, which has no getter. Cast weights are forgotten only when it falls to 0.
+    "(torch.autocast_increment_nesting(), torch.autocast_decrement_nesting())[1]",
+)
+
 
 def captured_by(function: Any) -> dict[str, Any]:
     """The variables that a callable reaches through closures and globals, following the code of its own file."""
@@ -22,12 +42,16 @@ def captured_by(function: Any) -> dict[str, Any]:
         visited.add(id(item))
         if inspect.ismethod(item):
             pending.append(item.__func__)
+            if item is not function and not inspect.isclass(item.__self__):
+                found.setdefault(f"{item.__name__}.__self__", item.__self__)
         elif inspect.isclass(item):
             pending += [member for member in vars(item).values() if inspect.isfunction(member)]
         elif not inspect.isfunction(item):
             pending += [item.func if isinstance(item, functools.partial) else type(item)]
         elif hasattr(item, "__wrapped__"):
             pending.append(item.__wrapped__)
+            if isinstance(item.__wrapped__, torch.nn.Module):  # as under torch.vmap
+                found.setdefault("__wrapped__", item.__wrapped__)
         elif item.__code__.co_filename == (home := home or item.__code__.co_filename):
             if "site-packages" in home:
                 break
@@ -44,6 +68,7 @@ def captured_by(function: Any) -> dict[str, Any]:
                     pending.append(value)
                 elif not inspect.ismodule(value):
                     found.setdefault(name, value)
+                    pending += [value] if isinstance(value, functools.partial) else []
     return found
 
 
@@ -65,7 +90,6 @@ def state_of(function: Any) -> dict[str, Any]:
 
 
 def global_state(device: torch.device) -> dict[str, Any]:
-    state = {"torch.is_grad_enabled()": torch.is_grad_enabled(), "torch.get_default_dtype()": torch.get_default_dtype()}
-    if torch.amp.is_autocast_available(kind := device.type):
-        state[f"torch.is_autocast_enabled({kind!r})"] = torch.is_autocast_enabled(kind)
-    return state
+    autocast = _AUTOCAST_SWITCHES if torch.amp.is_autocast_available(device.type) else ()
+    expressions = (*_SWITCHES, *(expression.format(device.type) for expression in autocast))
+    return {expression: eval(expression, {"torch": torch}) for expression in expressions}

@@ -11,8 +11,9 @@ import functools
 import inspect
 import random
 import re
+import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy
@@ -23,13 +24,16 @@ from compile_suite.standalone.reach import global_state, state_of
 
 Names = dict[str, Any]
 
+ALL_EXTRAS = "every extra call"
+_THREADS = "two threads call regions at once, so the calls have no order to compare them in; call from one at a time"
+
 
 class Invalid(BaseException):
     """The cell cannot be checked. The program must not be able to catch this."""
 
-    def __init__(self, why: str, call: int = 0) -> None:
+    def __init__(self, why: str, call: int = 0, uncheckable: bool = False) -> None:
         super().__init__(why)
-        self.call = call
+        self.call, self.uncheckable = call, uncheckable
 
 
 class Step(NamedTuple):
@@ -62,11 +66,14 @@ class Driver(abc.ABC):
     The harness's driver copies all of it. A repro script's driver looks at one value.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, dropped: Collection[str] = (), draw_seed: int | None = None) -> None:
         self.device = device
         self.in_region = False
+        self.extras: set[int] = set()  # the calls that the harness added to the program's own
+        self._dropped, self._draw_seed = dropped, draw_seed
         self._calls = self._observations = 0
         self._failed_call = 0
+        self._busy, self._caller, self._overlapped = threading.Lock(), 0, False
 
     @abc.abstractmethod
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]: ...
@@ -76,7 +83,7 @@ class Driver(abc.ABC):
         """Observe these values. What it returns is only ever handed to ``differentiable``."""
 
     @abc.abstractmethod
-    def raised(self, step: Step, error: BaseException) -> None: ...
+    def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None: ...
 
     @abc.abstractmethod
     def differentiable(self, backward: Step, seen: Any) -> dict[str, torch.Tensor]:
@@ -88,7 +95,14 @@ class Driver(abc.ABC):
 
     def execute(self, body: Callable[[], object]) -> None:
         seed_everything()
-        self.look(END, {}, {"returned": body()})
+        returned = body()
+        if self._overlapped:  # a thread keeps its errors to itself
+            raise Invalid(_THREADS, uncheckable=True)
+        self.look(END, {}, {"returned": returned})
+
+    def is_callers_thread(self) -> bool:
+        """Autograd's threads count as the caller's, since it waits for them."""
+        return threading.get_ident() == self._caller or isinstance(threading.current_thread(), threading._DummyThread)
 
     def observe(self, values: Names) -> None:
         if torch.compiler.is_compiling() or self.in_region:
@@ -98,45 +112,71 @@ class Driver(abc.ABC):
 
     def call(self, call: Call, more: Callable[[], Names] = dict) -> tuple[Any, Names, Any]:
         """Call the region and observe what a caller could. Returns the result, the state and what was seen."""
-        self._calls += 1
-        step = Step(f"call {self._calls}", self._calls)
-        self.in_region = True
+        with self._one_at_a_time():
+            self._calls += 1
+            step = Step(f"call {self._calls}", self._calls)
+            try:
+                with self._inside():
+                    result, shown = self.make(call)
+            except (Exception, SystemExit) as error:
+                self._failed_call = step.call
+                self.raised(step, error, global_state(self.device))
+                raise
+            state = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), **more()}
+            state |= global_state(self.device)
+            return result, state, self.look(step, state, {"out": shown})
+
+    @contextlib.contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        if not self._busy.acquire(blocking=False):
+            self._overlapped = True
+            raise Invalid(_THREADS, uncheckable=True)
+        self._caller = threading.get_ident()
         try:
-            result, shown = self.make(call)
-        except (Exception, SystemExit) as error:
-            self._failed_call = step.call
-            self.raised(step, error)
-            raise
+            yield
         finally:
-            self.in_region = False
-        state = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), **more()}
-        state |= global_state(self.device)
-        return result, state, self.look(step, state, {"out": shown})
+            self._busy.release()
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        with contextlib.nullcontext() if self._draw_seed is None else _drawing_apart(self.device, self._draw_seed):
+            self.in_region = True
+            try:
+                yield
+            finally:
+                self.in_region = False
 
     def call_and_backpropagate(
         self,
         call: Call,
         more: Callable[[], Names] = dict,
         context: contextlib.AbstractContextManager[Any] | None = None,
-    ) -> None:
-        """A call with no scenario around it. Its errors are observed, and the next call still runs."""
+        extra: bool = False,
+    ) -> bool:
+        """A call with no scenario around it. Its errors are observed, and it says whether there was none."""
         number = self._calls + 1
+        if extra:
+            self.extras.add(number)
+            if f"call {number}" in self._dropped or ALL_EXTRAS in self._dropped:
+                self._calls = number
+                return False
         try:
             with context or contextlib.nullcontext():
                 result, state, seen = self.call(call, more)
         except (Exception, SystemExit):
             if self._failed_call != number:  # not the region's error
                 raise
-            return
+            return False
         step = Step(f"call {number} backward", number, backward=True)
-        if outputs := self.differentiable(step, seen):
+        if step.label not in self._dropped and (outputs := self.differentiable(step, seen)):
             try:
                 with torch.enable_grad():
                     backpropagate(outputs)
             except Exception as error:
                 self.raised(step, error)
-            else:
-                self.look(step, state, {"out": result})
+                return False
+            self.look(step, state | global_state(self.device), {"out": result})
+        return True
 
     def region(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[[Any, Names], Call]:
         """Compile the function. Returns what binds arguments to it."""
@@ -192,8 +232,8 @@ class Region:
         vars(self).update(__wrapped__=function, _driver=driver, _bind=bind)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or self._driver.in_region:  # part of an outer region
-            return self.__wrapped__(*args, **kwargs)
+        if torch.compiler.is_compiling() or (self._driver.in_region and self._driver.is_callers_thread()):
+            return self.__wrapped__(*args, **kwargs)  # it is part of an outer region
         return self._driver.call(self._bind(args, kwargs))[0]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -227,3 +267,13 @@ def seed_everything() -> None:
     random.seed(0)
     numpy.random.seed(0)
     torch.manual_seed(0)
+
+
+@contextlib.contextmanager
+def _drawing_apart(device: torch.device, seed: int) -> Iterator[None]:
+    """Give a call random numbers of its own, so that what the program draws later does not depend on how many."""
+    seed += int(torch.randint(2**62, (), device="cpu"))
+    devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
+    with torch.random.fork_rng(devices, device_type=kind):
+        torch.manual_seed(seed)
+        yield

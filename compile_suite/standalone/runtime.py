@@ -21,8 +21,9 @@ from typing import Any
 
 import torch
 
-from compile_suite.standalone.compiler import AOT_SETTINGS, INDUCTOR_SETTINGS, is_compiler_failure
+from compile_suite.standalone.compiler import caching_in, compiler_settings, is_compiler_failure
 from compile_suite.standalone.run import END, Driver, Names, Step
+from compile_suite.standalone.settings import for_backend, merged_settings, truly_eager, without_own_compile
 
 
 class Reached(BaseException):
@@ -31,14 +32,16 @@ class Reached(BaseException):
 
 class ScriptDriver(Driver):
     def __init__(self, case: dict[str, Any], backend: Any) -> None:
-        super().__init__(torch.device(case["device"]))
+        super().__init__(torch.device(case["device"]), case["dropped"], case["draw_seed"])
         self.case, self.backend = case, backend
         self.related: dict[str, Names] = {}
 
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
-        if self.backend != "inductor":
-            options = {name: value for name, value in options.items() if name not in ("mode", "options")}
-        return torch.compile(function, backend=self.backend, **options) if self.backend else function
+        if self.backend in (None, "", "own"):
+            return function
+        function, own = without_own_compile(function)
+        settings, _ = for_backend(self.backend, merged_settings(own, options))
+        return torch.compile(function, backend=self.backend, **settings)
 
     def look(self, step: Step, state: Names, outputs: Names) -> Names:
         names = {"torch": torch, **state, **outputs}
@@ -50,7 +53,9 @@ class ScriptDriver(Driver):
             raise Reached({"sees": self.fact(names) if self.case["path"] else "a return"})
         return names
 
-    def raised(self, step: Step, error: BaseException) -> None:
+    def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None:
+        if state and self.case["path"] in state:
+            self.look(step, state, {})
         if step.label in (self.case["where"], END.label):
             traceback.print_exc()
             bases = [base.__name__ for base in type(error).__mro__]
@@ -78,6 +83,7 @@ class ScriptDriver(Driver):
             "alias": lambda: [value.untyped_storage() is other.untyped_storage() for other in others],
             "attached": lambda: value.grad_fn is not None,
             "coalesced": lambda: value.is_coalesced(),
+            "offset": lambda: [value.data_ptr() - other.data_ptr() for other in others],
             "signed_zero": lambda: (value.signbit() & (value == 0)).tolist(),
             "stride": lambda: value.stride(),
             "structure": lambda: type(value).__name__,
@@ -110,8 +116,9 @@ def agree(case: dict[str, Any], eager: dict[str, Any], compiled: dict[str, Any])
         return bool(first == second)
     # Half of the difference that was seen: rounding stays below it, and the fault does not.
     atol = float("1e30" if case["gap"] is None else case["gap"]) / 2
+    rtol, atol = (0.05, 0.0) if case["kind"] == "small_value" else (0.0, atol)
     wide = torch.complex128 if first.is_complex() else torch.float64
-    return first.shape == second.shape and torch.allclose(first.to(wide), second.to(wide), 0, atol, equal_nan=True)
+    return first.shape == second.shape and torch.allclose(second.to(wide), first.to(wide), rtol, atol, equal_nan=True)
 
 
 def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
@@ -123,16 +130,14 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
     arguments = parser.parse_args()
     del sys.argv[1:]
     if arguments.eager:
-        arguments.eager.write_bytes(pickle.dumps(observe(case, program, None)))
+        with truly_eager():
+            arguments.eager.write_bytes(pickle.dumps(observe(case, program, None)))
         return 0
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # dump_traceback_later can itself segfault on a busy thread
     with tempfile.TemporaryDirectory() as folder:  # eager gets its own process, so that the runs share no state
         subprocess.run([sys.executable, sys.argv[0], "--eager", f"{folder}/eager"], check=True)
         eager = pickle.loads(Path(folder, "eager").read_bytes())
-
-    from torch._functorch import config as aot_config
-    from torch._inductor import config as inductor_config
 
     sys.path.append(os.getcwd())
     backend = pkgutil.resolve_name(case["backend"]) if ":" in case["backend"] else case["backend"]
@@ -147,7 +152,8 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
         print(f"running compiled, with an alarm in {case['timeout']:g} s", flush=True)
         report(started=True)
         signal.setitimer(signal.ITIMER_REAL, case["timeout"])
-        compiled = observe(case, program, backend)
+        with tempfile.TemporaryDirectory() as caches, caching_in(caches):
+            compiled = observe(case, program, backend)
         signal.setitimer(signal.ITIMER_REAL, 0)
         for name, seen in (("eager", eager), ("compiled", compiled)):
             print(f"{name}:", f"raises {seen['raises']}" if "raises" in seen else seen["sees"])
@@ -155,7 +161,7 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
         report(started=True, agrees=agrees, error_type=compiled.get("raises", ""))
         return agrees
 
-    with inductor_config.patch(INDUCTOR_SETTINGS), aot_config.patch(AOT_SETTINGS):
+    with compiler_settings(aligns_draws=case["draw_seed"] is None):
         if arguments.bisect:
             report(culprit=_bisect(compiled_agrees))
             return 0

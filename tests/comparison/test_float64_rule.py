@@ -24,9 +24,17 @@ def judge(tmp_path):
         return observer.finish()
 
     def judge(eager, other, inputs, seed=0):
-        references = [run(f"wide{number}", Float64(number), eager, inputs, seed) for number in range(4)]
+        adapters = [Float64(number) for number in range(4)]
+        references = [run(f"wide{number}", adapter, eager, inputs, seed) for number, adapter in enumerate(adapters)]
+        rules = Rules(narrow=adapters[0].traits.narrow)
         traces = run("eager", Eager(), eager, inputs, seed), run("other", Eager(), other, inputs, seed)
-        return compare(*traces, Rules(), references)
+        found, probes = compare(*traces, rules, references), []
+        for pairs in (2, 4, 8):
+            while found.may_be_steps and len(probes) < 2 * pairs:
+                number = len(probes) // 2 + 1
+                probes += [run(f"probe{number}{sign}", Float64(number, sign), eager, inputs, seed) for sign in (1, -1)]
+            found = compare(*traces, rules, references, probes)
+        return found
 
     return judge
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compile_suite.execution.engine import Engine
@@ -56,14 +56,16 @@ class Replay:
         gaps = [(call, call.problem) for call in calls if call.problem]
         calls = [call for call in calls if not call.problem]
         # A call that eager cannot replay is dropped by itself, and the others still count.
-        while calls and (eager := _run(engine, self._program(name, calls), EAGER, device)).outcome is not Outcome.PASS:
+        # Any other failure of eager is the harness's or the machine's, and each mode reports it.
+        while calls and _is_gap(eager := _run(engine, self._program(name, calls), EAGER, device)):
             blamed = _blamed(eager, calls)
             gaps += [(call, f"eager cannot replay it: {eager.message}") for call in blamed]
             calls = [call for call in calls if not any(call is other for other in blamed)]
         self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
         program = self._program(name, calls)
         if not calls:
-            return [engine.unrun(program.cell(mode, device), Outcome.INVALID, gaps[0][1]) for mode in self.modes]
+            unrun = [engine.unrun(program.cell(mode, device), Outcome.INVALID, gaps[0][1]) for mode in self.modes]
+            return [replace(result, uncheckable=True) for result in unrun]
         results = [_run(engine, program, mode, device) for mode in self.modes]
         for result in results:
             if result.outcome.fails:
@@ -87,6 +89,10 @@ def _run(engine: Engine, program: RecordedCalls, mode: Mode, device: str) -> Res
         return engine.run(cell, program)
     except Refusal as refusal:
         return engine.unrun(cell, Outcome.INVALID, str(refusal))
+
+
+def _is_gap(eager: Result) -> bool:
+    return eager.uncheckable or eager.outcome is Outcome.SKIP
 
 
 def _blamed(result: Result, calls: list[Call]) -> list[Call]:

@@ -63,7 +63,7 @@ class RecordedCalls(Source[ReplayOrigin]):
                 with refusing(f"restoring call {number}"):
                     yield
             except Refusal as refusal:
-                raise Invalid(str(refusal), number) from None
+                raise Invalid(str(refusal), number, uncheckable=True) from None
 
         replay_calls(driver, [(call.target, call.payload) for call in self.calls], restoring)
 

@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import torch
 
+from compile_suite.sources.replay import copying
 from compile_suite.sources.replay.calls import Call, Recorded
 from compile_suite.sources.replay.fingerprint import Fingerprint
 from compile_suite.sources.replay.package import Member, Package, qualified
@@ -135,7 +135,7 @@ class Recorder:
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
-                    torch.save((*arguments, modes), buffer, pickle_module=cloudpickle, pickle_protocol=4)
+                    torch.save((*arguments, modes), buffer, pickle_module=copying, pickle_protocol=4)
             except Exception as error:
                 return b"", f"its arguments cannot be copied: {type(error).__name__}: {str(error)[:200]}"
         if (size := max(estimate, buffer.tell())) > self._max_bytes:

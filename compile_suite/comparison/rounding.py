@@ -1,0 +1,272 @@
+"""The float64 rule: whether rounding explains a difference that is beyond the tolerance."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from compile_suite.comparison.findings import Finding, Worst, distance, same, side_by_side
+from compile_suite.comparison.trace import CHUNK, Numbers
+from compile_suite.model import Kind
+
+_MARGIN = 4  # the mode may be this many times further from float64 than rounding noise is
+_LUCK = 16  # a few samples may understate noise by this much
+_LOST = 100  # this many times eager's error is lost accuracy; ten times more among a handful of elements
+_HANDFUL = 16
+
+
+class Bounds(NamedTuple):
+    rtol: float
+    atol: float  # scaled down for a tensor of small values
+    unscaled_atol: float
+    dtype: torch.dtype
+    narrow: bool  # whether the program rounds to 16 bits anywhere
+
+
+class Float64Runs(NamedTuple):
+    exact: Numbers
+    samples: list[Numbers]  # with simulated rounding
+    probes: list[Numbers]  # in pairs, pushed in opposite ways
+
+
+def _largest(like: torch.Tensor, sizes: Iterable[torch.Tensor]) -> torch.Tensor:
+    return functools.reduce(torch.maximum, sizes, torch.zeros(like.shape, dtype=torch.float64))
+
+
+class _Chunk:
+    """The same elements in every run."""
+
+    def __init__(self, number: int, columns: list[torch.Tensor], samples: int) -> None:
+        self.number = number
+        self.eager, self.compiled, self.exact = columns[:3]
+        self.samples, self.probes = columns[3 : 3 + samples], columns[3 + samples :]
+        self.eager_error = distance(self.eager, self.exact)
+        self.spread = _largest(self.exact, (distance(sample, self.exact) for sample in self.samples))
+        self.reach = _largest(self.exact, (distance(probe, self.exact) for probe in self.probes))
+        pairs = zip(self.probes[::2], self.probes[1::2], strict=False)
+        self.jump = _largest(self.exact, (distance(up + down, 2 * self.exact) for up, down in pairs))
+
+
+class _Chunks:
+    """Several passes over arrays that need not fit in memory."""
+
+    def __init__(self, expected: Numbers, actual: Numbers, runs: Float64Runs) -> None:
+        self.count = math.prod(expected.shape)
+        self._arrays, self._samples = (expected, actual, runs.exact, *runs.samples, *runs.probes), len(runs.samples)
+        self._kept: list[_Chunk] = []
+        self._kept = list(self) if self.count <= CHUNK else []
+
+    def __iter__(self) -> Iterator[_Chunk]:
+        read = (_Chunk(number, columns, self._samples) for number, columns in side_by_side(*self._arrays))
+        return iter(self._kept or read)
+
+    def measure(self, sizes: Callable[[_Chunk], Iterable[torch.Tensor]]) -> list[_Size]:
+        """The root mean square and the largest of each of some non-negative arrays."""
+        parts = [[(float(part.norm()), float(part.max())) for part in sizes(chunk)] for chunk in self]
+        return [
+            _Size(math.hypot(*(norm for norm, _ in column)) / math.sqrt(self.count), max(most for _, most in column))
+            for column in zip(*parts, strict=True)
+        ]
+
+
+class _Size(NamedTuple):
+    rms: float
+    most: float
+
+
+def _finite_size(values: torch.Tensor) -> torch.Tensor:
+    return values.abs().nan_to_num(0, 0, 0)
+
+
+def _is_few(elements: int, count: int) -> bool:
+    return elements <= 2 + count // 200
+
+
+def judge_floats(
+    expected: Numbers, actual: Numbers, runs: Float64Runs, bounds: Bounds, names: tuple[str, ...]
+) -> Finding:
+    """Accept the mode's numbers if another order of rounding could have given them.
+
+    Eager is one rounding of the mathematics and the mode is another, so each is held against the float64 run. The
+    samples say how far rounding moves an element. Its *noise* is the furthest that they or eager land from float64,
+    and it is accepted within ``tolerance + 4 * min(16 * its noise, the tensor's largest noise)``.
+
+    That allowance is wide, because four numbers say little about one element. A whole tensor says much more, so it
+    earns no allowance at all if it fails one of three tests:
+
+    - Bias: its RMS error is more than 4 times the RMS noise.
+    - Scale: its error is mostly a multiple of the value. Noise averages out of that, and a wrong factor does not.
+    - Lost accuracy: its RMS error is 100 times eager's. The samples move the program's inputs too, so for data far
+      from zero they show noise that a careful algorithm, such as eager's, does not have.
+
+    Noise describes only smooth functions. Where rounding meets a step, as in ``floor`` or Adam's first update, a tiny
+    move has a large effect or none. A pair of probes moves every result by ``+d`` and ``-d``, several times more than
+    rounding does. On a smooth function their errors cancel, and across a step they leave its height, the *jump*. An
+    element is excused if it is off by no more than twice its own jump. If many are, a probe must also land on each.
+
+    All of this trusts the float64 run. Where eager is further from it than the samples and probes can explain, one of
+    the two is wrong, and the element is held against eager. Only a program that rounds to 16 bits may then still
+    side with float64, since a long 16-bit sum stalls in a way that no sample imitates.
+    """
+    chunks = _Chunks(expected, actual, runs)
+    rule = _Rule(chunks, bounds)
+    values, nonfinite, jumps = Worst(), Worst(), False
+    for chunk in chunks:
+        wrong, gap = rule.wrong(chunk)
+        finite = chunk.eager.isfinite() & chunk.compiled.isfinite()
+        nonfinite.add(chunk.number, wrong & ~finite, gap, chunk.eager, chunk.compiled, chunk.exact)
+        values.add(chunk.number, wrong & finite, gap, chunk.eager, chunk.compiled, chunk.exact)
+        jumps |= bool(wrong.any()) and bool(_MARGIN * chunk.jump.max() >= gap[wrong].min())
+    errors = f"RMS error against float64: eager {rule.eager_error:.2g}, {names[1]} {rule.mode_error:.2g}"
+    if nonfinite.count:
+        finding = nonfinite.finding(Kind.NONFINITE, expected.shape, names)
+    elif values.count:
+        finding = values.finding(Kind.VALUE, expected.shape, names, f" ({'; '.join([*rule.remarks, errors])})")
+    else:
+        return Finding(None, errors + (f"; {rule.flips} at the edge of a step" if rule.flips else ""))
+    finding.wants_probes = not runs.probes or (jumps and _is_few(values.count + nonfinite.count, 20 * chunks.count))
+    return finding
+
+
+class _Rule:
+    """What the whole tensor says, and from that, which elements are wrong. ``judge_floats`` has the reasoning."""
+
+    def __init__(self, chunks: _Chunks, bounds: Bounds) -> None:
+        self._bounds = bounds
+        eager, mode, self._spread, reach, size = chunks.measure(
+            lambda c: (c.eager_error, distance(c.compiled, c.exact), c.spread, c.reach, _finite_size(c.exact))
+        )
+        self.eager_error, self.mode_error = eager.rms, mode.rms
+        # What cancels to noise has no size to scale the tolerance by.
+        self._atol = bounds.unscaled_atol if max(eager.rms, self._spread.rms) >= size.rms / 10 else bounds.atol
+        tolerance = self._atol + bounds.rtol * size.rms
+        self._credible = eager.rms <= tolerance + _LUCK * self._spread.rms + 2 * reach.rms
+        (self._noise,) = chunks.measure(lambda chunk: [self._held_against(chunk)[1]])
+
+        self._margin = _MARGIN
+        error, unflipped, flipped = chunks.measure(self._errors)
+        self.flips = round(flipped.rms**2 * chunks.count)
+        allowed = _MARGIN * self._noise.rms + tolerance
+        self._any_flip_will_do = _is_few(self.flips, chunks.count) or error.rms <= allowed
+
+        self.remarks = [] if self._credible else ["float64 is too far from eager to excuse anything"]
+        factor = self._wrong_factor(chunks, size.rms) if self._credible else 0.0
+        if factor:
+            self.remarks.append(f"the whole tensor is {abs(factor):.2%} too {'large' if factor > 0 else 'small'}")
+        lost = (
+            _LOST
+            * (10 if chunks.count < _HANDFUL else 1)
+            * max(eager.rms, torch.finfo(bounds.dtype).eps / 2 * size.rms)
+        )
+        if unflipped.rms > allowed or factor or unflipped.rms > max(lost, _MARGIN * reach.rms):
+            self._margin = 0
+
+    def wrong(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
+        gap = (chunk.compiled - self._held_against(chunk)[0]).abs()
+        excused = self._flipped(chunk, gap)
+        if not self._any_flip_will_do:
+            misses = [(probe - chunk.compiled).abs() for probe in chunk.probes]
+            excused &= functools.reduce(torch.minimum, misses, gap) <= gap / 8
+        overflows_too = ~chunk.compiled.isfinite() & same(chunk.compiled, self._as_stored(chunk.exact))
+        return ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too), gap
+
+    def _as_stored(self, exact: torch.Tensor) -> torch.Tensor:
+        dtype = self._bounds.dtype
+        return exact.to(dtype.to_complex() if exact.is_complex() else dtype).to(exact.dtype)
+
+    def _tolerance(self, values: torch.Tensor) -> torch.Tensor:
+        return self._atol + self._bounds.rtol * _finite_size(values)
+
+    def _held_against(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each element's true value, as far as it is known, and its noise."""
+        explained = self._tolerance(chunk.eager) + _LUCK * self._spread.most + 2 * chunk.reach
+        trusted = chunk.eager_error <= (explained if self._credible else self._tolerance(chunk.eager))
+        trusted &= chunk.exact.isfinite() | ~chunk.eager.isfinite()
+        if self._bounds.narrow:
+            near = self._tolerance(chunk.exact) + _LUCK * self._spread.most
+            trusted |= (chunk.exact != 0) & ((chunk.compiled - chunk.exact).abs() <= near)
+        return chunk.exact.where(trusted, chunk.eager), torch.maximum(chunk.spread, chunk.eager_error * trusted)
+
+    def _allowance(self, chunk: _Chunk, margin: float) -> torch.Tensor:
+        truth, noise = self._held_against(chunk)
+        return self._tolerance(truth) + margin * (_LUCK * noise).clamp(max=self._noise.most)
+
+    def _is_accepted(self, chunk: _Chunk, gap: torch.Tensor, margin: float) -> torch.Tensor:
+        close = (chunk.compiled - chunk.eager).abs() <= self._tolerance(chunk.eager)
+        return same(chunk.eager, chunk.compiled) | close | (gap <= self._allowance(chunk, margin))
+
+    def _flipped(self, chunk: _Chunk, gap: torch.Tensor) -> torch.Tensor:
+        beyond = ~self._is_accepted(chunk, gap, _MARGIN)
+        return beyond & (gap - self._allowance(chunk, _MARGIN) <= 2 * chunk.jump)
+
+    def _errors(self, chunk: _Chunk) -> tuple[torch.Tensor, ...]:
+        gap = (chunk.compiled - self._held_against(chunk)[0]).abs()
+        flipped, error = self._flipped(chunk, gap), _finite_size(gap)
+        return error, error * ~flipped, flipped.double()
+
+    def _wrong_factor(self, chunks: _Chunks, size: float) -> float:
+        """By how much the mode scales the whole tensor, if rounding cannot have done that; otherwise 0."""
+        if not 0 < size < math.inf:
+            return 0.0
+        rows = []
+        for chunk in chunks:
+            unit = chunk.exact.nan_to_num(0, 0, 0) / size
+            errors = (
+                (run - chunk.exact).nan_to_num(0, 0, 0) / size for run in (chunk.compiled, chunk.eager, *chunk.samples)
+            )
+            rows.append(
+                [float(unit.abs().pow(4).sum()), *(float((error * unit.conj()).real.sum()) for error in errors)]
+            )
+        peakedness, mode, eager, *samples = (math.fsum(column) / chunks.count for column in zip(*rows, strict=True))
+        if chunks.count / peakedness < _HANDFUL / 2:  # a few elements carry the tensor, so nothing averages out
+            return 0.0
+        own = min(abs(mode), abs(mode - eager))
+        rest = math.sqrt(max(0.0, (self.mode_error / size) ** 2 - mode**2))
+        by_rounding = max(_MARGIN * max(map(abs, (eager, *samples))), self._noise.rms / size, rest)
+        return mode if own > max(by_rounding, self._bounds.rtol) else 0.0
+
+
+def judge_integers(
+    expected: Numbers, actual: Numbers, runs: Float64Runs | None, narrow: bool, names: tuple[str, ...]
+) -> Finding:
+    """An index between near ties, a count of comparisons or the bits of a float may be anywhere among the runs."""
+    wrong, excused, varies = Worst(), 0, False
+    others = (runs.exact, *runs.samples, *runs.probes) if runs else ()
+    for number, (eager, compiled, *wide) in side_by_side(expected, actual, *others):
+        offending = differing = eager != compiled
+        if wide:
+            low, high = functools.reduce(torch.minimum, wide), functools.reduce(torch.maximum, wide)
+            # Where no run varies or agrees with eager, float64 is as little to be trusted as it is for floats.
+            credible = (low != high) | (low == eager) | narrow
+            among = (torch.minimum(low, eager) <= compiled) & (compiled <= torch.maximum(high, eager))
+            offending = differing & ~(credible & among)
+            varies |= bool((low != high).any())
+        excused += int((differing & ~offending).sum())
+        wrong.add(number, offending, (eager.double() - compiled.double()).abs(), eager, compiled)
+    if not wrong.count:
+        return Finding(None, f"{excused} discrete values take what float64 or another rounding gives")
+    finding = wrong.finding(Kind.VALUE, expected.shape, names)
+    finding.wants_probes = runs is not None and (not runs.probes or varies)
+    return finding
+
+
+def lacks_digits(right: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Whether not even the first digit agrees. Subnormal numbers have few digits, and may be flushed."""
+    return (distance(right, other) > right.abs() / 10) & (right.abs() >= torch.finfo(dtype).tiny)
+
+
+def judge_small_elements(
+    expected: Numbers, actual: Numbers, runs: Float64Runs, bounds: Bounds, names: tuple[str, ...]
+) -> list[Finding]:
+    """Elements that only the absolute tolerance lets pass, though eager and every sample have two digits of them."""
+    worst = Worst()
+    for chunk in _Chunks(expected, actual, runs):
+        gap, size = distance(chunk.compiled, chunk.eager), chunk.exact.abs()
+        known = torch.maximum(chunk.eager_error, _MARGIN * chunk.spread) <= size / 100
+        lost = known & lacks_digits(chunk.eager, chunk.compiled, bounds.dtype) & (gap <= bounds.unscaled_atol)
+        worst.add(chunk.number, lost, gap / size, chunk.eager, chunk.compiled, chunk.exact)
+    return [worst.finding(Kind.SMALL_VALUE, expected.shape, names, " (no correct digit)")] if worst.count else []

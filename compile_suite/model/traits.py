@@ -1,0 +1,13 @@
+"""What a run learns about its program that decides which other runs to make, and what to say of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Traits:
+    own_settings: set[str] = field(default_factory=set)  # calls of torch.compile that only the mode "own" keeps
+    refused_settings: set[str] = field(default_factory=set)  # keywords that the backend does not take
+    draws: bool = False  # whether a graph draws random numbers
+    narrow: bool = False  # whether an operator rounds to 16 bits

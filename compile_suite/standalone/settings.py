@@ -1,0 +1,123 @@
+"""The settings of ``torch.compile``: those that a program gave it by itself, and those that a backend can take."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+_FOR_DYNAMO = ("guard_filter_fn",)  # torch.compile takes these out of the options, so no backend sees them
+_COMPILES_IN_EAGER = ("_higher_order_ops", "flex_attention.py")
+
+
+def innermost(callback: Any) -> Any:
+    """The object that ``torch.compile`` made for its backend, inside Dynamo's wrappers."""
+    while hasattr(callback, "_torchdynamo_orig_backend"):
+        callback = callback._torchdynamo_orig_backend
+    return callback
+
+
+def is_inductor(backend: Any) -> bool:
+    return isinstance(backend, torch._TorchCompileInductorWrapper)
+
+
+def _keywords_of(context: Any) -> dict[str, Any]:
+    """The keywords, other than defaults, that would make this context of Dynamo's again."""
+    backend = innermost(context.callback)
+    keywords = {"fullgraph": context.fullgraph or None, "dynamic": context._dynamic}
+    if is_inductor(backend):
+        keywords["options"] = dict(backend.config) or None
+        if type(backend) is not torch._TorchCompileInductorWrapper:
+            keywords["options"] = {**backend.config, "use_aoti": True}
+    else:
+        keywords |= {"backend": getattr(backend, "compiler_name", backend), **getattr(backend, "kwargs", {})}
+    if guard_filter := getattr(context._hooks, "guard_filter_fn", None):
+        keywords["options"] = {**(keywords.get("options") or {}), "guard_filter_fn": guard_filter}
+        keywords.pop("mode", None)  # torch.compile takes one or the other
+    if (limit := getattr(context.callback._torchdynamo_orig_backend, "_recompile_limit", None)) is not None:
+        keywords["recompile_limit"] = limit
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _context_of(function: Any) -> Any:
+    """Dynamo's context, if this very function is what ``torch.compile`` returned."""
+    if not inspect.isfunction(function) or function.__code__.co_name != "compile_wrapper":
+        return None
+    return inspect.getclosurevars(function).nonlocals.get("self")
+
+
+def own_settings(function: Any) -> dict[str, Any]:
+    return _unwrapped(function)[1]
+
+
+def without_own_compile(function: Any) -> tuple[Any, dict[str, Any]]:
+    """What a callable was before the program compiled it, and the keywords that it was compiled with."""
+    if isinstance(function, torch.nn.Module) and vars(function).get("_compiled_call_impl"):  # Module.compile
+        vars(function)["_dynamo_own_call"] = vars(function).pop("_compiled_call_impl")
+    return _unwrapped(function)
+
+
+def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
+    inner, context = function, None
+    if isinstance(function, torch._dynamo.OptimizedModule):
+        inner, context = function._orig_mod, function.dynamo_ctx
+    elif isinstance(function, torch.nn.Module):
+        context = _context_of(vars(function).get("_compiled_call_impl") or vars(function).get("_dynamo_own_call"))
+    elif inspect.ismethod(function) and (context := _context_of(function.__func__)):
+        inner = types.MethodType(vars(function.__func__)["_torchdynamo_orig_callable"], function.__self__)
+    elif context := _context_of(function):
+        inner = function._torchdynamo_orig_callable
+    if not callable(getattr(context, "callback", None)):  # not compiled, or under torch.compiler.disable
+        return function, {}
+    return inner, _keywords_of(context)
+
+
+def merged_settings(own: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """The program's own keywords under those of the cell, without the backend, which the mode chooses."""
+    replaced = {"backend", *(("mode", "options") if "backend" in own or {"mode", "options"} & {*asked} else ())}
+    merged = {**{name: value for name, value in own.items() if name not in replaced}, **asked}
+    if merged.get("options"):  # a copy, since torch.compile changes it; and the run chooses the generator
+        merged["options"] = {name: value for name, value in merged["options"].items() if name != "fallback_random"}
+    return merged
+
+
+def for_backend(backend: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The settings without those for Inductor that this backend has no parameter for, and the names of those."""
+    options = settings.get("options") or {}
+    passed = {"mode": settings.get("mode"), "options": {*options} - {*_FOR_DYNAMO}}
+    passed = {name: value for name, value in passed.items() if value and value != "default"}
+    if backend == "inductor" or not passed:
+        return settings, []
+    with contextlib.suppress(TypeError, ValueError):
+        inspect.signature(backend).bind(None, None, **passed)
+        return settings, []
+    kept = {name: options[name] for name in _FOR_DYNAMO if name in options}
+    return {**settings, "mode": None, "options": kept or None}, list(passed)
+
+
+@contextlib.contextmanager
+def truly_eager(seen: Callable[[dict[str, Any]], object] = id) -> Iterator[None]:
+    """Run the program's own ``torch.compile`` as plain Python, and tell ``seen`` the keywords of each that is called.
+
+    The stance alone would also stop ``torch.cond`` and flex attention, which need Dynamo even in eager.
+    """
+    from torch._dynamo import eval_frame
+
+    def callback_for(callback: Any) -> Any:
+        if not callable(callback):
+            return None
+        wrapper = sys._getframe(1)
+        caller = wrapper.f_back.f_code.co_filename if wrapper.f_back else ""
+        if any(name in caller for name in _COMPILES_IN_EAGER) and not is_inductor(innermost(callback)):
+            return callback
+        seen(_keywords_of(wrapper.f_locals["self"]))
+        return None
+
+    with torch.compiler.set_stance("force_eager"), mock.patch.object(eval_frame, "_callback_from_stance", callback_for):
+        yield
