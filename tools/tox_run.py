@@ -38,6 +38,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "libraries": [["-m", "pytest", "tests/libraries", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
+        "accuracy": [["benchmarks/accuracy.py", *given]],
         "lint": [
             ["-m", "ruff", "check", "."],
             ["-m", "ruff", "format", "--check", "."],
