@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
+from packaging.version import InvalidVersion
 
 from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Refusal, Result, patterns
@@ -44,20 +45,22 @@ class Xfail:
     def covers(self, result: Result) -> bool:
         return (
             (not self.modes or result.mode in self.modes)
-            and (not self.devices or result.device.partition(":")[0] in self.devices)
+            and (not self.devices or any(_names_device(name, result.device) for name in self.devices))
             and any(patterns.matches(pattern, result.scenario) for pattern in self.scenarios)
             and self.covers_release(result.torch)
         )
 
     def covers_release(self, version: str) -> bool:
-        release = re.match(r"\d+(\.\d+)*", version)  # a nightly counts as the release that it leads to
-        return not self.torch or (release is not None and SpecifierSet(self.torch).contains(release[0]))
+        return all(_allows(clause, version) for clause in SpecifierSet(self.torch))
 
     def explains(self, result: Result) -> bool:
         return result.outcome == self.outcome and re.search(self.match, result.message) is not None
 
     def overlaps(self, other: Xfail) -> bool:
-        if any(a and b and not {*a} & {*b} for a, b in ((self.modes, other.modes), (self.devices, other.devices))):
+        if self.modes and other.modes and not {*self.modes} & {*other.modes}:
+            return False
+        devices = list(itertools.product(self.devices, other.devices))
+        if devices and not any(_names_device(a, b) or _names_device(b, a) for a, b in devices):
             return False
         if not any(patterns.overlap(*pair) for pair in itertools.product(self.scenarios, other.scenarios)):
             return False
@@ -68,7 +71,29 @@ class Xfail:
             for major, minor, patch in bounds
             for later, fix in ((0, 0), (0, 1), (1, 0))
         ]
+        releases += [clause.version for clause in SpecifierSet(f"{self.torch},{other.torch}") if _names_build(clause)]
         return any(self.covers_release(release) and other.covers_release(release) for release in releases)
+
+
+def _names_device(name: str, device: str) -> bool:
+    """A type stands for all of its devices. A cell without an index runs on the first."""
+    kind, _, index = device.partition(":")
+    return name in (kind, f"{kind}:{index or 0}")
+
+
+def _names_build(clause: Specifier) -> bool:
+    """Such as ``==2.13.0+cpu``, or one nightly."""
+    return clause.operator in ("==", "!=", "===") and not re.fullmatch(r"v?[\d.*]+", clause.version)
+
+
+def _allows(clause: Specifier, version: str) -> bool:
+    if _names_build(clause):
+        try:
+            return clause.contains(version, prereleases=True)
+        except InvalidVersion:
+            return False
+    release = re.match(r"\d+(\.\d+)*", version)  # a nightly counts as the release that it leads to
+    return release is not None and clause.contains(release[0])
 
 
 def read_xfails(baselines: Path) -> list[Xfail]:

@@ -99,3 +99,40 @@ def test_lint_finds_what_is_gone(tmp_path):
         "kept.expect:4: the variant [b] is gone",
         "xfails/x.toml:1: no scenario matches 'family/thing*'",
     ]
+
+
+@pytest.mark.parametrize(
+    ("scope", "cell", "covered"),
+    [
+        ('devices = ["cuda"]', {"device": "cuda:1"}, True),
+        ('devices = ["cuda:0"]', {"device": "cuda:0"}, True),
+        ('devices = ["cuda:0"]', {"device": "cuda"}, True),
+        ('devices = ["cuda:0"]', {"device": "cuda:1"}, False),
+        ('devices = ["cuda:1"]', {"device": "cuda"}, False),
+        ('torch = "==2.13.0+cpu"', {"torch": "2.13.0+cpu"}, True),
+        ('torch = "==2.13.0+cpu"', {"torch": "2.13.0+cu130"}, False),
+        ('torch = "==2.13.0+cpu"', {"torch": "unknown"}, False),
+        ('torch = ">=2.13,!=2.13.0+cpu"', {"torch": "2.13.0+cpu"}, False),
+        ('torch = "==2.16.0.dev20260101"', {"torch": "2.16.0.dev20260101+cpu"}, True),
+        ('torch = "==2.16.0.dev20260101"', {"torch": "2.16.0.dev20260102+cpu"}, False),
+        ('torch = "==2.15.0a0+git1"', {"torch": "2.15.0a0+git1"}, True),
+    ],
+)
+def test_a_scope_may_name_a_device_or_a_build_as_reports_print_it(tmp_path, scope, cell, covered):
+    (entry,) = read(tmp_path, ENTRY.replace('torch = ">=2.9,<2.16"', scope))
+    assert entry.covers(result(**cell)) is covered
+
+
+@pytest.mark.parametrize(
+    ("scopes", "overlaps"),
+    [
+        (('devices = ["cuda"]', 'devices = ["cuda:1"]'), True),
+        (('devices = ["cuda:0"]', 'devices = ["cuda:1"]'), False),
+        (('torch = "==2.13.0+cpu"', 'torch = ">=2.9"'), True),
+        (('torch = "==2.13.0+cpu"', ""), True),
+        (('torch = "==2.13.0+cpu"', 'torch = "==2.13.0+cu130"'), False),
+    ],
+)
+def test_devices_and_builds_overlap_where_they_share_a_cell(tmp_path, scopes, overlaps):
+    (first,), (second,) = (read(tmp_path, ENTRY.replace('torch = ">=2.9,<2.16"', scope)) for scope in scopes)
+    assert first.overlaps(second) is second.overlaps(first) is overlaps
