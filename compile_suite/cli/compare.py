@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 import shutil
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from compile_suite.caches.store import cache_dir
 from compile_suite.cli import environments
 from compile_suite.cli.results import diff_files
+from compile_suite.files.results import read_results
 from compile_suite.model import Refusal
 
 
@@ -27,15 +29,36 @@ def _python(torch: str, extras: list[str]) -> str | Path:
     return environments.ensure(cache_dir() / "environments" / f"torch{torch}", [pin, *ours, *local])
 
 
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise Refusal(f"cannot replace {path}: {error.strerror}") from None
+
+
+def _run(torch: str, python: str | Path, given: list[str], file: Path) -> None:
+    print(f"running on {torch}; an F may only mean that there is no baseline")
+    # Red cells are no reason to stop: the diff is about outcomes, and needs no baseline.
+    status = environments.run_with(python, ["run", "-qq", "--tb=no", "--no-summary", *given, f"--json={file}"])
+    # Python also exits with 1 when it crashes, so only the file can tell that the run was made.
+    if status not in (0, 1):
+        problem = f"was killed by signal {-status}" if status < 0 else f"could not be made (exit status {status})"
+    elif not file.exists():
+        problem = f"wrote no results (exit status {status})"
+    elif not read_results(file).complete:
+        problem = "stopped early"
+    else:
+        return
+    again = shlex.join([str(python), "-m", "compile_suite", "run", *given])
+    raise Refusal(f"the run on {torch} {problem}, so nothing was compared; for its full output, run {again}")
+
+
 def compare_command(arguments: argparse.Namespace) -> int:
     pythons = {side: _python(getattr(arguments, side), arguments.extras) for side in ("old", "new")}
-    files = []
+    files = {side: Path(f"compile-suite-{side}.json") for side in pythons}
+    for file in files.values():
+        _remove(file)  # both now, so that a failure never leaves one of this run beside one of an earlier run
     for side, python in pythons.items():
-        files.append(Path(f"compile-suite-{side}.json"))
-        # Red cells are no reason to stop: the diff is about outcomes, and needs no baseline.
-        quiet = ["-qq", "--tb=no", "--no-summary"]
-        print(f"running on {getattr(arguments, side)}; an F may only mean that there is no baseline")
-        if environments.run_with(python, ["run", *quiet, *arguments.rest, f"--json={files[-1]}"]) not in (0, 1):
-            raise Refusal(f"the run on {getattr(arguments, side)} could not be made")
-    print(f"\nresults: {files[0]}, {files[1]}")
-    return diff_files(*files)
+        _run(getattr(arguments, side), python, arguments.rest, files[side])
+    print(f"\nresults: {files['old']}, {files['new']}")
+    return diff_files(files["old"], files["new"])

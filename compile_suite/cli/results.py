@@ -10,7 +10,7 @@ from compile_suite.files.places import project_root
 from compile_suite.files.text import write_atomically
 from compile_suite.model import Policy, Refusal
 from compile_suite.modes.ordering import first_failing_modes
-from compile_suite.reporting.diff import WORSE, changes, render_diff
+from compile_suite.reporting.diff import WORSE, blind_spots, changes, render_diff
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.markdown import render_markdown
 from compile_suite.reporting.merge import Merged, merge
@@ -50,10 +50,11 @@ def report_command(arguments: argparse.Namespace) -> int:
 
 def diff_files(old_file: Path, new_file: Path) -> int:
     old, new = _read(old_file), _read(new_file)
-    found = changes(old.cells, new.cells)
-    print(render_diff(old.cells, new.cells, found))
-    _warn(old.gaps + new.gaps)
-    return 1 if any(change.category in WORSE for change in found) else 0
+    found, blind = changes(old.cells, new.cells), blind_spots(*old.runs, *new.runs)
+    print(render_diff(old.cells, new.cells, found, blind))
+    if not blind:
+        _warn(list(dict.fromkeys(old.gaps + new.gaps)))  # one shard on both sides is a fair diff of that shard
+    return 1 if blind or any(change.category in WORSE for change in found) else 0
 
 
 def diff_command(arguments: argparse.Namespace) -> int:

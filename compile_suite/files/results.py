@@ -18,9 +18,20 @@ FORMAT = 1
 
 
 @dataclass(kw_only=True)
+class Column:
+    """A mode on a device that a shard was asked to run, whether or not any of its cells fell to that shard."""
+
+    mode: str
+    device: str
+    deal: str  # a digest of which scenario went to which shard; empty if no shard got one
+
+
+@dataclass(kw_only=True)
 class Shard:
     index: int
     count: int
+    torch: str = ""  # for a shard that has no cell to say it
+    columns: list[Column] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -59,6 +70,8 @@ def read_results(path: Path) -> Results:
         results = read_record(Results, document)
     except ValueError as error:
         raise Refusal(f"{path} is not a valid results file: {error}") from None
+    if (shard := results.shard) and not 1 <= shard.index <= shard.count:
+        raise Refusal(f"{path} is not a valid results file: there is no shard {shard.index}/{shard.count}")
     for cell, stored in zip(results.cells, document["cells"], strict=True):
         upgrade(cell, stored.keys())
     return results

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compile_suite.files.results import Results
 from compile_suite.model import Outcome, Refusal, Result
 from compile_suite.modes import mode_named, mode_order
 from compile_suite.reporting.text import plural, printable
@@ -60,29 +61,56 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
     if not new.outcome.agrees:
         if old.outcome.agrees or not was_run or (old.outcome is Outcome.INVALID and new.outcome.fails):
             return "newly broken", f"{step}: {new.message}"
-        return ("fails differently", f"{step}: {new.message}") if old.outcome != new.outcome else None
+        if old.outcome.fails and not new.outcome.fails:
+            return "missing", f"{step}: {new.message}"  # nothing was compared, so the failure may have grown
+        moved = old.signature and new.signature and old.signature != new.signature
+        return ("fails differently", f"{step}: {new.message}") if moved or old.outcome != new.outcome else None
     if not old.outcome.agrees:
         return "fixed" if was_run else "added", step
-    if old.outcome != new.outcome:
-        return (
-            ("compiles less", f"{step}: {new.message}") if new.outcome is Outcome.FALLBACK else ("compiles more", step)
-        )
-    return _coverage_change(old, new) if new.outcome is Outcome.PASS else None
+    if old.outcome != new.outcome and new.outcome is Outcome.FALLBACK:
+        return "compiles less", f"{step}: {new.message}"
+    # No gain pays for a loss. But where nothing was compiled, any graph is a gain, whatever breaks come with it.
+    if (old.graphs or not new.graphs) and (losses := _losses(old, new)):
+        return "compiles less", "; ".join(losses)
+    gains = [step] if old.outcome != new.outcome else _gains(old, new)
+    return ("compiles more", "; ".join(gains)) if gains else None
 
 
-def _coverage_change(old: Result, new: Result) -> tuple[str, str] | None:
-    escaped, captured = {*new.escaped_ops} - {*old.escaped_ops}, {*old.escaped_ops} - {*new.escaped_ops}
-    if len(escaped) > len(captured):
-        return "compiles less", f"now outside any graph: {', '.join(sorted(escaped))}"
-    if len(captured) > len(escaped):
-        return "compiles more", f"now inside a graph: {', '.join(sorted(captured))}"
-    if len(old.breaks) != len(new.breaks):
-        category = "compiles less" if len(new.breaks) > len(old.breaks) else "compiles more"
-        return category, f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"
-    return None
+def _losses(old: Result, new: Result) -> list[str]:
+    escaped = sorted({*new.escaped_ops, *new.missed_ops} - {*old.escaped_ops, *old.missed_ops})
+    found = [
+        (old.graphs and not new.graphs, f"graphs: {old.graphs} -> 0"),
+        (new.recompile_limit_hit and not old.recompile_limit_hit, "now reaches the recompile limit"),
+        (len(new.breaks) > len(old.breaks), f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"),
+        (escaped, f"now outside any graph: {', '.join(escaped)}"),
+    ]
+    return [text for holds, text in found if holds]
 
 
-def render_diff(old: Sequence[Result], new: Sequence[Result], found: list[Change]) -> str:
+def _gains(old: Result, new: Result) -> list[str]:
+    captured = sorted({*old.escaped_ops} - {*new.escaped_ops})
+    found = [
+        (new.graphs and not old.graphs, f"graphs: 0 -> {new.graphs}"),
+        (len(new.breaks) < len(old.breaks), f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"),
+        (captured, f"now inside a graph: {', '.join(captured)}"),
+    ]
+    return [text for holds, text in found if holds]
+
+
+def blind_spots(old: Results, new: Results) -> list[str]:
+    """Why a regression could be absent from the changes."""
+    sides = {"OLD": old, "NEW": new}
+    found = [f"{name} is incomplete: its run stopped early" for name, side in sides.items() if not side.complete]
+    old_part, new_part = ((side.shard.index, side.shard.count) if side.shard else (1, 1) for side in (old, new))
+    if old_part not in ((1, 1), new_part):  # what NEW lacks shows as missing, but what OLD lacks only as added
+        found.append(f"OLD is only shard {old_part[0]}/{old_part[1]}, and NEW is not that shard")
+    for name, side in sides.items():
+        if not any(cell.outcome.agrees or cell.outcome.fails for cell in side.cells):
+            found.append(f"{name} checked nothing: each of its cells is skipped or invalid")
+    return found
+
+
+def render_diff(old: Sequence[Result], new: Sequence[Result], found: list[Change], blind: Sequence[str] = ()) -> str:
     def side(cells: Sequence[Result]) -> str:
         return ", ".join(sorted({f"torch {cell.torch} on {cell.device}" for cell in cells}))
 
@@ -97,5 +125,8 @@ def render_diff(old: Sequence[Result], new: Sequence[Result], found: list[Change
         for (scenario, detail), names in modes.items():
             lines += [f"  {scenario} ({', '.join(names)})", f"      {detail}"]
     worse = sum(change.category in WORSE for change in found)
-    lines += ["", f"{plural(worse, 'cell')} got worse" if worse else "nothing got worse"]
+    if blind:
+        lines += ["", *(f"warning: {why}" for why in blind)]
+    quiet = "these runs cannot show whether anything got worse" if blind else "nothing got worse"
+    lines += ["", f"{plural(worse, 'cell')} got worse" if worse else quiet]
     return printable("\n".join(lines))
