@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, overload
 
 from compile_suite.modes import parse_mode
@@ -13,6 +15,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 
 TIERS = ("default", "full", "large")
 _ATTRIBUTE = "_compile_suite_options"
+_DECLARATIONS = "_compile_suite_declarations"  # of a function, and of a module
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,17 @@ class Options:
     modes: tuple[str, ...] = ()
     strict: bool = False
     timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One use of ``@scenario``. It is equal for two imports of one file, which pytest's importlib mode can make."""
+
+    home: str  # the file whose import made it
+    number: int
+    name: str = field(compare=False)
+    file: str = field(compare=False)
+    line: int = field(compare=False)
 
 
 @overload
@@ -61,19 +75,52 @@ def scenario(body: Any = None, /, **given: Any) -> Any:
     for mode in options.modes:
         parse_mode(mode)
 
-    def mark(function: Body) -> Body:
-        if not inspect.isfunction(function) or "run" not in inspect.signature(function).parameters:
-            raise TypeError(f"@scenario needs a function with a parameter named 'run', not {function!r}")
+    def mark(marked: Body) -> Body:
+        function = _function_in(marked)
+        if function is None:
+            raise TypeError(f"@scenario needs a function with a parameter named 'run', not {marked!r}; write a def")
+        if "run" not in inspect.signature(function).parameters:
+            raise TypeError(
+                f"@scenario needs a function with a parameter named 'run', and {function.__qualname__} has none; "
+                "a decorator beneath @scenario must use functools.wraps"
+            )
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise TypeError(f"{function.__name__} is a generator or coroutine, so calling it would run nothing")
         setattr(function, _ATTRIBUTE, options)
+        setattr(function, _DECLARATIONS, (*declarations_of(function), _declare(function)))
         function.__test__ = True  # type: ignore[attr-defined]  # pytest collects it, whatever its name
-        return function
+        return marked
 
     return mark if body is None else mark(body)
 
 
+def _declare(function: FunctionType) -> Declaration:
+    """Note the scenario in the module that is being imported, so that collection can tell if it got lost."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    namespace = frame.f_globals if frame else {}
+    declared = namespace.setdefault(_DECLARATIONS, [])
+    code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    home = str(namespace.get("__file__"))
+    declared.append(Declaration(home, len(declared), function.__qualname__, code.co_filename, code.co_firstlineno))
+    return declared[-1]
+
+
+def _function_in(candidate: Any) -> FunctionType | None:
+    function = candidate.__func__ if type(candidate) in (MethodType, staticmethod, classmethod) else candidate
+    return function if type(function) is FunctionType else None
+
+
 def options_of(candidate: object) -> Options | None:
     """The options of a scenario, and None for anything else."""
-    function = candidate.__func__ if inspect.ismethod(candidate) else candidate
-    return getattr(function, _ATTRIBUTE, None) if inspect.isfunction(function) else None
+    return getattr(_function_in(candidate), _ATTRIBUTE, None)
+
+
+def declarations_of(candidate: object) -> tuple[Declaration, ...]:
+    """More than one if ``@scenario`` was applied again, as to a wrapper that has other options."""
+    return getattr(_function_in(candidate), _DECLARATIONS, ())
+
+
+def declarations_in(module: ModuleType) -> list[Declaration]:
+    return vars(module).get(_DECLARATIONS, [])

@@ -7,6 +7,7 @@ import pytest
 from compile_suite.model import Refusal
 from compile_suite.plugin.collection import Collection
 from compile_suite.plugin.controller import Controller
+from compile_suite.plugin.discovery import Discovery
 from compile_suite.plugin.settings import MARKERS, Settings, add_options
 from compile_suite.plugin.worker import Worker
 
@@ -25,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
         pytest.exit(f"compile-suite: {refusal}", returncode=2)
     worker = Worker(settings)
     controller = None if hasattr(config, "workerinput") else Controller(config, settings)
-    parts: list[object] = [Collection(settings), worker, controller]
+    parts: list[object] = [Discovery(settings), Collection(settings), worker, controller]
     if settings.replay:
         from compile_suite.plugin.replay import ReplayPlugin
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import gc
 import os
-import re
 import sys
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from compile_suite.authoring import TIERS, Options, options_of
 from compile_suite.model import Mode, patterns
 from compile_suite.model.errors import unknown
+from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
+from compile_suite.plugin.selection import SELECTION, Selection, deals, no_match, unmatched
 from compile_suite.plugin.settings import CATALOG, Settings
 
-_DEFINES_SCENARIO = re.compile(rb"^\s*@(compile_suite\.)?scenario\b", re.MULTILINE)
+SENT = "compile_suite_selection"  # in a worker's output
 
 
 @dataclass(frozen=True)
@@ -44,40 +43,9 @@ class Planned:
 PLANNED = pytest.StashKey[Planned]()
 
 
-def in_catalog(path: Path) -> bool:
-    return path.resolve().is_relative_to(CATALOG)
-
-
 class Collection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
-        collected = yield
-        if file_path.suffix != ".py" or file_path.name.startswith("_"):
-            return collected
-        if CATALOG.name in file_path.parts and in_catalog(file_path):
-            # The same id wherever the package is installed, as remote workers need.
-            nodeid = file_path.resolve().relative_to(CATALOG.parents[1]).as_posix()
-            return [pytest.Module.from_parent(parent, path=file_path, nodeid=nodeid)]
-        if self._settings.only and not collected and _defines_scenario(file_path):
-            return [pytest.Module.from_parent(parent, path=file_path)]
-        return collected
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        """A file of scenarios imports torch, and a third of that time would go to looking for garbage."""
-        first_to_import = isinstance(collector, pytest.Module) and "torch" not in sys.modules
-        readable = first_to_import and os.access(collector.path, os.R_OK)  # if not, pytest says why
-        if not (readable and gc.isenabled() and _defines_scenario(collector.path)):
-            return (yield)
-        gc.disable()
-        try:
-            return (yield)
-        finally:
-            gc.freeze()
-            gc.enable()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, None, None]:
@@ -100,20 +68,74 @@ class Collection:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        _keep(config, items, [item for item in items if self._plan(item)])
+        selection = config.stash[SELECTION] = Selection()
+        items[:] = without_stand_ins(items)
+        names = {item: name for item in items if (name := self._name(item))}
+        _keep(config, items, [item for item in items if self._plan(item, names.get(item, ""))])
+        if self._settings.scenarios and not _narrowed_to_last_failures(config):
+            self._check_patterns(selection, [*{*names.values()}], [*{names[item] for item in items if item in names}])
         yield
-        if self._settings.shard:
-            index, count = self._settings.shard
-            # Neighbours in this order cost about the same, so dealing them out in turn balances the shards.
-            units = sorted({_unit(item) for item in items if PLANNED in item.stash or not self._settings.replay})
-            others = {unit for position, unit in enumerate(units) if position % count != index - 1}
-            _keep(config, items, [item for item in items if _unit(item) not in others])
+        for item in items:
+            if isinstance(item, Unrunnable):
+                place = f"{os.path.relpath(item.declaration.file)}:{item.declaration.line}"
+                selection.refusals.append(f"{place}: the scenario {names[item]} cannot run: {item.why}")
+        if selection.refusals:
+            items.clear()
+        elif self._settings.shard:
+            self._keep_shard(config, items, selection, *self._settings.shard)
+        if hasattr(config, "workeroutput"):
+            config.workeroutput[SENT] = vars(selection)
 
-    def _plan(self, item: pytest.Item) -> bool:
+    def _check_patterns(self, selection: Selection, known: list[str], chosen: list[str]) -> None:
+        settings = self._settings
+        for pattern in unmatched(settings.scenarios, chosen):
+            if not unmatched([pattern], known):
+                modes, tiers = ", ".join(mode.name for mode in settings.modes), ", ".join(settings.tiers)
+                selection.refusals.append(f"{pattern!r} has no cell in the chosen modes ({modes}) and tiers ({tiers})")
+            elif settings.replay:
+                selection.unmatched.append(pattern)
+            else:
+                selection.refusals.append(no_match(pattern, known))
+
+    def _keep_shard(
+        self, config: pytest.Config, items: list[pytest.Item], selection: Selection, index: int, count: int
+    ) -> None:
+        if not items:
+            selection.refusals.append("no scenario matches the selection, so there is nothing to divide into shards")
+        # Neighbours in this order cost about the same, so dealing them out in turn balances the shards.
+        units = sorted({_unit(item) for item in items if PLANNED in item.stash or not self._settings.replay})
+        shard_of = {unit: position % count + 1 for position, unit in enumerate(units)}
+        cells = [item.stash[PLANNED] for item in items if PLANNED in item.stash]
+        selection.deals = deals((cell.place.mode.name, cell.scenario, shard_of[cell.scenario]) for cell in cells)
+        selection.torch = _torch_version()
+        _keep(config, items, [item for item in items if shard_of.get(_unit(item), index) == index])
+
+    def _module(self, path: Path) -> str:
+        relative = (
+            path.resolve().relative_to(CATALOG) if in_catalog(path) else os.path.relpath(path, self._settings.root)
+        )
+        return Path(relative).with_suffix("").as_posix()
+
+    def _name(self, item: pytest.Item) -> str:
+        """Empty for an item that is no scenario."""
+        if isinstance(item, Unrunnable):
+            names, variant = item.names, ""
+        elif isinstance(item, pytest.Function) and options_of(item.function):
+            names = attribute_names(item)
+            variant = item.callspec.id.removesuffix(str(item.callspec.params["run"])).removesuffix("-")
+        else:
+            return ""
+        # A bracket in the path would be taken for the start of the variant.
+        return "/".join([self._module(item.path), *names]).replace("[", "(") + (f"[{variant}]" if variant else "")
+
+    def _plan(self, item: pytest.Item, name: str) -> bool:
         """Note what the item is a cell of, and say whether it is to run."""
         settings = self._settings
-        if not isinstance(item, pytest.Function) or not (options := options_of(item.function)):
+        if not name:
             return not settings.only
+        chosen = not settings.scenarios or any(patterns.matches(pattern, name) for pattern in settings.scenarios)
+        if not isinstance(item, pytest.Function) or not (options := options_of(item.function)):
+            return chosen
         place = item.callspec.params["run"]
         if not isinstance(place, Place):
             return False
@@ -123,20 +145,24 @@ class Collection:
         requires = [name for mark in item.iter_markers("compile_requires") for name in mark.args]
         options = replace(options, requires=(*options.requires, *requires), tier=tier.args[0] if tier else options.tier)
 
-        built_in = in_catalog(item.path)
-        relative = item.path.resolve().relative_to(CATALOG) if built_in else os.path.relpath(item.path, settings.root)
-        module = Path(relative).with_suffix("").as_posix()
-        variant = item.callspec.id.removesuffix(str(place)).removesuffix("-")
-        # A bracket in the path would be taken for the start of the variant.
-        name = "/".join([module, *attribute_names(item)]).replace("[", "(") + (f"[{variant}]" if variant else "")
+        built_in, module = in_catalog(item.path), self._module(item.path)
         family = module.partition("/")[0] if built_in else module
         item.stash[PLANNED] = Planned(name, family, place, options, built_in)
-        chosen = not settings.scenarios or any(patterns.matches(pattern, name) for pattern in settings.scenarios)
         return chosen and options.tier in settings.tiers
 
 
-def _defines_scenario(path: Path) -> bool:
-    return bool(_DEFINES_SCENARIO.search(path.read_bytes()))
+def _narrowed_to_last_failures(config: pytest.Config) -> bool:
+    """``--lf`` does not even collect what passed, so a name that is absent may still be right."""
+    return bool(config.getoption("lf", False) and config.cache and config.cache.get("cache/lastfailed", None))
+
+
+def _torch_version() -> str:
+    from importlib import metadata
+
+    try:
+        return str(getattr(sys.modules.get("torch"), "__version__", "") or metadata.version("torch"))
+    except metadata.PackageNotFoundError:
+        return ""
 
 
 def attribute_names(item: pytest.Function) -> tuple[str, ...]:

@@ -11,17 +11,21 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.plugin.collection import SENT
+from compile_suite.plugin.selection import SELECTION, Selection
 from compile_suite.plugin.settings import Settings
 from compile_suite.plugin.worker import XFAILS
 
 if TYPE_CHECKING:
     from compile_suite.expectations.judge import Judge
+    from compile_suite.files.results import Column, Shard
 
 
 class Controller:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.results: list[Result] = []
         self.replay: dict[str, Any] = {}
+        self.replay_columns: list[Column] = []
         self._config, self._settings = config, settings
         self._judge: Judge | None = None
         self._accepted: list[Path] | None = None
@@ -29,6 +33,10 @@ class Controller:
         self._finished = 0
         self._uncollected = False
         self._next_save = 0.0
+
+    @property
+    def selection(self) -> Selection:
+        return self._config.stash.get(SELECTION, Selection())
 
     def refuse(self, why: object) -> None:
         from compile_suite.reporting.text import printable
@@ -88,13 +96,31 @@ class Controller:
             with contextlib.suppress(Refusal):  # the first result brings it up again
                 node.workerinput[XFAILS] = [vars(entry) for entry in xfails_for(Baselines(self._settings.baselines))]
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if (sent := getattr(node, "workeroutput", {}).get(SENT)) and not self.selection.refusals:
+            self._config.stash[SELECTION] = Selection(**sent)
+
     def _save(self, complete: bool) -> None:
         if self._settings.json:
-            from compile_suite.files.results import Results, Shard, write_results
+            from compile_suite.files.results import Results, write_results
 
-            shard = self._settings.shard and Shard(index=self._settings.shard[0], count=self._settings.shard[1])
-            results = Results(cells=self.results, complete=complete, shard=shard or None, replay=self.replay)
+            results = Results(cells=self.results, complete=complete, shard=self._shard(), replay=self.replay)
             write_results(self._settings.json, results)
+
+    def _shard(self) -> Shard | None:
+        from compile_suite.files.results import Column, Shard
+
+        settings, selection = self._settings, self.selection
+        if not settings.shard:
+            return None
+        columns = [
+            Column(mode=mode.name, device=device, deal=selection.deals.get(mode.name, ""))
+            for mode in settings.modes
+            for device in settings.devices
+        ]
+        index, count = settings.shard
+        return Shard(index=index, count=count, torch=selection.torch, columns=columns + self.replay_columns)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._uncollected |= report.failed  # under xdist the other files still run
@@ -106,7 +132,14 @@ class Controller:
             self.refuse(error)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._settings.shard:
+        if refusals := self.selection.refusals:
+            from compile_suite.reporting.text import printable
+
+            session.exitstatus = exitstatus = 2
+            # After a file that could not be collected, a name may be absent only because of that error.
+            for refusal in () if self._uncollected else dict.fromkeys(refusals):
+                self._config.get_terminal_writer().line(printable(f"\ncompile-suite: {refusal}"), red=True)
+        elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._settings.shard:
             session.exitstatus = exitstatus = pytest.ExitCode.OK  # more shards than scenarios
         ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         if (

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from compile_suite.execution.launcher import Launcher
+from compile_suite.files.results import Column
 from compile_suite.model import Refusal, Result, patterns
 from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.reports import rewrite
+from compile_suite.plugin.selection import deals, no_match, unmatched
 from compile_suite.plugin.settings import Settings
 from compile_suite.plugin.worker import Worker
 from compile_suite.reporting.replay import replay_summary
@@ -71,7 +73,7 @@ class ReplayPlugin:
             self._recorded.merge(self._recorder.finish())
         if not self._controller:
             self._config.workeroutput[_OUTPUT] = pickle.dumps(self._recorded)  # type: ignore[attr-defined]
-        elif not self._config.option.collectonly:
+        elif not self._config.option.collectonly and not self._controller.selection.refusals:
             try:
                 self._replay(session, self._controller)
             except Refusal as refusal:
@@ -80,16 +82,26 @@ class ReplayPlugin:
 
     def _replay(self, session: pytest.Session, controller: Controller) -> None:
         settings = self._settings
-        chosen = settings.scenarios or ["*"]
-        names = [name for name in sorted(self._recorded.calls) if any(patterns.matches(p, name) for p in chosen)]
-        if not names:
+        if not (recorded := sorted(self._recorded.calls)):
             missed = ", ".join(f"{count} {why}" for why, count in self._recorded.not_recorded.items())
             raise Refusal(f"no call into {settings.replay} was recorded" + (f" (calls: {missed})" if missed else ""))
-        if settings.shard:
-            names = names[settings.shard[0] - 1 :: settings.shard[1]]
+        if strays := unmatched(controller.selection.unmatched, recorded):
+            raise Refusal("; ".join(no_match(pattern, recorded) for pattern in strays))
+        names = [name for name in recorded if any(patterns.matches(p, name) for p in settings.scenarios or ["*"])]
+        if not names:
+            raise Refusal(f"no recorded callable of {settings.replay} matches {', '.join(settings.scenarios)}")
         if not (modes := tuple(mode for mode in settings.modes if not mode.metadata_only)):
             raise Refusal("replay has no fake mode")
         replay = Replay(settings.replay, self._recorded, modes, settings.rerun_flags)
+        if settings.shard:
+            index, count = settings.shard
+            dealt = deals((mode.name, name, n % count + 1) for mode in modes for n, name in enumerate(names))
+            controller.replay_columns = [
+                Column(mode=mode, device=device, deal=deal)
+                for mode, deal in dealt.items()
+                for device in sorted({device for _, device in replay.tasks(names)})
+            ]
+            names = names[index - 1 :: count]
         workers = 1 if settings.in_process else len(self._config.getoption("tx", None) or ()) or 1
         session.testscollected += len(modes) * len(replay.tasks(names))
         with contextlib.closing(Launcher(settings.imports, settings.cold, settings.in_process)) as launcher:

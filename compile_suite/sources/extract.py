@@ -10,6 +10,7 @@ from compile_suite.model import Refusal
 
 PACKAGE = Path(__file__).resolve().parents[1]
 _CATALOG = "compile_suite.scenarios."
+_NO_DECORATOR = "lambda body=None, **options: body or (lambda body: body)"
 
 
 def catalog_file(module: str) -> Path:
@@ -30,17 +31,29 @@ def _used(node: ast.AST) -> set[str]:
 
 
 def _is_harness_import(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Import):
+        return all(alias.name.partition(".")[0] == "compile_suite" for alias in statement.names)
     return isinstance(statement, ast.ImportFrom) and (statement.module or "").partition(".")[0] == "compile_suite"
 
 
-def extract(file: Path, wanted: set[str], package: str = "") -> str:
+def _statements(file: Path) -> list[ast.stmt]:
     try:
-        statements = ast.parse(read_text(file)).body
+        return ast.parse(read_text(file)).body
     except SyntaxError as error:
         raise Refusal(f"{file}:{error.lineno}: {error.msg}") from None
+
+
+def binds(file: Path, name: str) -> bool:
+    """False for a name that is put into ``globals()`` as the file runs."""
+    return any(_bound(statement) & {name, "*"} for statement in _statements(file))
+
+
+def extract(file: Path, wanted: set[str], package: str = "") -> str:
+    statements = _statements(file)
     harness = {"pytest", "compile_suite"}
     for statement in filter(_is_harness_import, statements):
         harness |= set() if ast.unparse(statement).startswith(f"from {_CATALOG}") else _bound(statement)
+    harness |= {"scenario"} if "*" in harness else set()
     marks = {name for s in statements if isinstance(s, ast.Assign) and _used(s) & harness for name in _bound(s)}
     for node in (node for statement in statements for node in ast.walk(statement)):
         if isinstance(node, ast.FunctionDef) and any(_used(d) & (harness | marks) for d in node.decorator_list):
@@ -61,6 +74,8 @@ def extract(file: Path, wanted: set[str], package: str = "") -> str:
 
 
 def _source(statement: ast.stmt, needed: set[str], package: str) -> str:
+    if isinstance(statement, ast.Import) and _is_harness_import(statement):
+        return _stand_ins(statement)
     if not isinstance(statement, ast.ImportFrom):
         return ast.unparse(statement)
     if (statement.module or "").startswith(_CATALOG):
@@ -68,6 +83,16 @@ def _source(statement: ast.stmt, needed: set[str], package: str) -> str:
     if statement.level:
         parents = package.split(".")[: package.count(".") + 2 - statement.level]
         statement.module, statement.level = ".".join(filter(None, [*parents, statement.module])), 0
-    if _is_harness_import(statement):  # such as Run, in an annotation
-        return " = ".join(sorted(_bound(statement))) + " = object"
-    return ast.unparse(statement)
+    return _stand_ins(statement) if _is_harness_import(statement) else ast.unparse(statement)
+
+
+def _stand_ins(statement: ast.Import | ast.ImportFrom) -> str:
+    """For what is left of this package: ``scenario`` where it is called, and ``Run`` in an annotation."""
+    lines = []
+    for alias in statement.names:
+        name = "scenario" if alias.name == "*" else (alias.asname or alias.name).partition(".")[0]
+        if isinstance(statement, ast.Import):
+            lines.append(f"class {name}:\n    Run = object\n    scenario = {_NO_DECORATOR}")
+        else:
+            lines.append(f"{name} = {_NO_DECORATOR if alias.name in ('scenario', '*') else 'object'}")
+    return "\n".join(lines)

@@ -7,6 +7,7 @@ import inspect
 import math
 import pickle
 import sys
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Mode, Origin, Policy, Refusal
-from compile_suite.sources.extract import catalog_file, extract
+from compile_suite.sources.extract import binds, catalog_file, extract
 from compile_suite.sources.importing import import_file, refusing
 from compile_suite.sources.source import Source, Written
 
@@ -49,13 +50,18 @@ class Scenario(Source[ScenarioOrigin]):
         return request(_load, self.path, self.modules)
 
     def body(self, driver: RecordingDriver) -> object:
-        from compile_suite.standalone.run import Run
+        from compile_suite.standalone.run import Invalid, Run
 
         function: Any = sys.modules[self.modules[-1][0]]
         for name in self.names:
             function = getattr(function, name)
             function = function() if inspect.isclass(function) else function
-        return function(run=Run(driver), **pickle.loads(self.arguments))
+        returned = function(run=Run(driver), **pickle.loads(self.arguments))
+        if _is_deferred(returned, function):
+            if inspect.iscoroutine(returned):
+                returned.close()  # or Python warns that it was never awaited
+            raise Invalid(f"{self.names[-1]} is or returns a generator or coroutine, so calling it ran nothing")
+        return returned
 
     def origin(self) -> ScenarioOrigin:
         module, file = self.modules[-1]
@@ -85,15 +91,29 @@ class Scenario(Source[ScenarioOrigin]):
 
     @classmethod
     def write_out(cls, origin: ScenarioOrigin) -> Written:
+        if not origin.names:
+            raise Refusal("the results file does not say where this cell came from")
         if unwritable := [name for name, source in origin.arguments.items() if source is None]:
             raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
         arguments = "".join(f", {name}={source}" for name, source in origin.arguments.items())
         call = "().".join(origin.names) + f'(run=HARNESS["Run"](driver){arguments})'
         wanted = {node.id for node in ast.walk(ast.parse(call)) if isinstance(node, ast.Name)} - {"driver", "HARNESS"}
         file = Path(origin.file) if origin.file else catalog_file(origin.module)
+        if not binds(file, origin.names[0]):
+            raise Refusal(f"no statement of {file} defines {origin.names[0]!r} by that name; use the rerun command")
         code = extract(file, wanted, origin.module.rpartition(".")[0])
         path = f"sys.path[:0] = {origin.path!r}\n\n" if origin.path else ""
         return Written(f"{path}{code}\n\n\ndef repro_program(driver):\n    return {call}")
+
+
+def _is_deferred(returned: object, function: Any) -> bool:
+    """Only the result can tell, since a wrapper may well run the coroutine that it wraps."""
+    if inspect.isgenerator(returned):
+        return inspect.getgeneratorstate(returned) == inspect.GEN_CREATED
+    if isinstance(returned, (AbstractContextManager, AbstractAsyncContextManager)):  # by contextlib.contextmanager
+        inner = inspect.unwrap(function)
+        return inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+    return inspect.isawaitable(returned) or inspect.isasyncgen(returned)
 
 
 def _load(path: tuple[str, ...], modules: tuple[tuple[str, str], ...]) -> None:
