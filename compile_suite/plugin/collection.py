@@ -78,7 +78,7 @@ class Collection:
         for item in items:
             if isinstance(item, Unrunnable):
                 place = f"{os.path.relpath(item.declaration.file)}:{item.declaration.line}"
-                selection.refusals.append(f"{place}: the scenario {names[item]} cannot run: {item.why}")
+                selection.refusals.append(f"{place}: the scenario {names[item]} cannot run: {item.why.value}")
         if selection.refusals:
             items.clear()
         elif self._settings.shard:
@@ -89,11 +89,11 @@ class Collection:
     def _check_patterns(self, selection: Selection, known: list[str], chosen: list[str]) -> None:
         settings = self._settings
         for pattern in unmatched(settings.scenarios, chosen):
-            if not unmatched([pattern], known):
+            if settings.replay:
+                selection.unmatched.append(pattern)
+            elif not unmatched([pattern], known):
                 modes, tiers = ", ".join(mode.name for mode in settings.modes), ", ".join(settings.tiers)
                 selection.refusals.append(f"{pattern!r} has no cell in the chosen modes ({modes}) and tiers ({tiers})")
-            elif settings.replay:
-                selection.unmatched.append(pattern)
             else:
                 selection.refusals.append(no_match(pattern, known))
 

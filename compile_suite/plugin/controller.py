@@ -136,8 +136,7 @@ class Controller:
             from compile_suite.reporting.text import printable
 
             session.exitstatus = exitstatus = 2
-            # After a file that could not be collected, a name may be absent only because of that error.
-            for refusal in () if self._uncollected else dict.fromkeys(refusals):
+            for refusal in dict.fromkeys(refusals):
                 self._config.get_terminal_writer().line(printable(f"\ncompile-suite: {refusal}"), red=True)
         elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._settings.shard:
             session.exitstatus = exitstatus = pytest.ExitCode.OK  # more shards than scenarios

@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Generator, Iterator
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,18 @@ from compile_suite.plugin.scanning import Scanner, plainly_defines_scenario
 from compile_suite.plugin.settings import CATALOG, Settings
 
 _OFFERED = pytest.StashKey[set[str]]()  # the names of a module that pytest looked at
-_UNBOUND = (
-    "no name of its module or class leads to it. A later definition may have taken its name, a decorator above "
-    "@scenario may not return a function made with functools.wraps, or it was made in a function or loop and not kept"
-)
-_IN_TEST_CASE = "a unittest.TestCase takes no parameters; move it to a plain class or out of the class"
+
+
+class Obstacle(Enum):
+    UNBOUND = (
+        "no name of its module or class leads to it. A later definition may have taken its name, a decorator above "
+        "@scenario may not return a function made with functools.wraps, or it was made in a function and not kept"
+    )
+    TEST_CASE = "a unittest.TestCase takes no parameters; move it to a plain class or out of the class"
+    CONSTRUCTOR = "pytest cannot collect a class that has an __init__ or a __new__"
+    ABSTRACT = "its class is abstract, and no subclass was collected"
+    IMPORTED = "collect_imported_tests is off, and pytest takes it for an imported one"
+    SWITCHED_OFF = "its class sets __test__ = False"  # the user's wish, and so no refusal
 
 
 class PrivateModule(pytest.Module):
@@ -42,12 +50,12 @@ class PlainClass(pytest.Class):
 class Unrunnable(pytest.Item):
     """An item, so that a selection which leaves the scenario out also leaves out its refusal."""
 
-    def __init__(self, *, names: tuple[str, ...], declaration: Declaration, why: str, **arguments: Any) -> None:
+    def __init__(self, *, names: tuple[str, ...], declaration: Declaration, why: Obstacle, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.names, self.declaration, self.why = names, declaration, why
 
     def runtest(self) -> None:
-        pytest.fail(self.why, pytrace=False)
+        pytest.fail(self.why.value, pytrace=False)
 
 
 def in_catalog(path: Path) -> bool:
@@ -81,7 +89,7 @@ class Discovery:
         if type(obj) in (staticmethod, classmethod) and options_of(obj):
             obj.__test__ = True  # type: ignore[attr-defined]  # pytest does not look inside for it
         made = yield
-        if made is None and _is_class(obj) and any(why == "" for _, _, why in _scenarios_under(name, obj)):
+        if made is None and _is_class(obj) and any(why is None for _, _, why in _scenarios_under(name, obj)):
             return PlainClass.from_parent(collector, name=name)
         return made
 
@@ -117,11 +125,10 @@ def without_stand_ins(items: list[pytest.Item]) -> list[pytest.Item]:
     bases = {base for item in ordinary if item.cls for base in item.cls.__mro__[1:]}
     dropped |= {item for item in spare if item.cls in bases or taken.issuperset(declarations_of(item.function))}
     taken |= {declared for item in spare for declared in declarations_of(item.function)}
-    dropped |= {
-        item
-        for item in items
-        if isinstance(item, Unrunnable) and item.declaration in taken and item.why != _IN_TEST_CASE
-    }
+    refused = [item for item in items if isinstance(item, Unrunnable)]
+    # A class that cannot be built may set its scenarios up in its own way, so no other class stands in for it.
+    final = (Obstacle.TEST_CASE, Obstacle.CONSTRUCTOR)
+    dropped |= {item for item in refused if item.declaration in taken and item.why not in final}
     return [item for item in items if item not in dropped]
 
 
@@ -133,43 +140,43 @@ def _is_class(obj: object) -> bool:
     return issubclass(type(obj), type)  # isinstance would wake a lazy proxy
 
 
-def _unrunnable(module: pytest.Module) -> Iterator[tuple[tuple[str, ...], Declaration, str]]:
+def _unrunnable(module: pytest.Module) -> Iterator[tuple[tuple[str, ...], Declaration, Obstacle]]:
     own = declarations_in(module.obj)
     unbound = dict.fromkeys(own)
     for name, obj in list(vars(module.obj).items()):
         for names, declarations, why in _scenarios_under(name, obj):
             for declaration in declarations:
                 unbound.pop(declaration, None)
-            if why:
+            if why and why is not Obstacle.SWITCHED_OFF:
                 yield names, declarations[-1], why
-            elif why is not None and name not in module.stash[_OFFERED] and declarations[-1] in own:
-                yield names, declarations[-1], "collect_imported_tests is off, and pytest takes it for an imported one"
+            elif not why and name not in module.stash[_OFFERED] and declarations[-1] in own:
+                yield names, declarations[-1], Obstacle.IMPORTED
     for declaration in unbound:
-        yield tuple(declaration.name.rpartition("<locals>.")[2].split(".")), declaration, _UNBOUND
+        yield tuple(declaration.name.rpartition("<locals>.")[2].split(".")), declaration, Obstacle.UNBOUND
 
 
 def _scenarios_under(
     name: str, obj: Any, outer: tuple[type, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], tuple[Declaration, ...], str | None]]:
-    """Each scenario that the name leads to, and why it cannot run: "" if it can, and None if it is switched off."""
+) -> Iterator[tuple[tuple[str, ...], tuple[Declaration, ...], Obstacle | None]]:
+    """Each scenario that the name leads to, and what keeps it from running."""
     if not _is_class(obj):
         if declarations := declarations_of(obj):
-            yield (name,), declarations, ""
+            yield (name,), declarations, None
         return
     members = {key: member for base in reversed(obj.__mro__[:-1]) for key, member in vars(base).items()}
     for key, member in members.items():
         if _is_class(member) and (member in (obj, *outer) or "." not in member.__qualname__):
             continue  # a reference to a class, and not one that is defined here
         for names, declarations, why in _scenarios_under(key, member, (obj, *outer)):
-            switched_off = why is None or not members.get("__test__", True)
-            yield (name, *names), declarations, None if switched_off else _obstacle(obj) or why
+            off = why is Obstacle.SWITCHED_OFF or not members.get("__test__", True)
+            yield (name, *names), declarations, Obstacle.SWITCHED_OFF if off else _obstacle(obj) or why
 
 
-def _obstacle(cls: Any) -> str:
+def _obstacle(cls: Any) -> Obstacle | None:
     if (unittest := sys.modules.get("unittest")) and issubclass(cls, unittest.TestCase):
-        return _IN_TEST_CASE
+        return Obstacle.TEST_CASE
     if inspect.isabstract(cls):
-        return f"{cls.__name__} is abstract, and no subclass of it was collected"
+        return Obstacle.ABSTRACT
     if cls.__init__ is not object.__init__ or cls.__new__ is not object.__new__:
-        return f"pytest cannot collect {cls.__name__}, since it has an __init__ or a __new__"
-    return ""
+        return Obstacle.CONSTRUCTOR
+    return None

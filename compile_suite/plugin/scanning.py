@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
+import codecs
+import functools
+import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _PLAIN_DECORATOR = re.compile(rb"^\s*@(compile_suite\.)?scenario\b", re.MULTILINE)
+_IMPORT = re.compile(rb"^[ \t]*(?:\w+: *)?((?:from +[\w.]+ +)?import\b *(?:\([^)]*\)|(?:.*\\\r?\n)*.*))", re.MULTILINE)
 _OURS = {"compile_suite": {"scenario", "authoring.scenario"}, "compile_suite.authoring": {"scenario"}}
 _MOST_HOPS = 4  # from a file, through the user's modules, to this package
 
@@ -24,19 +28,22 @@ class Scanner:
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self._roots = roots
-        self._exported: dict[tuple[Path, int], set[str]] = {}
+        self._exported: dict[tuple[Path, str, int, int], set[str]] = {}
+        self._imports = functools.cache(_imports)
+        self._known_makers = functools.cache(self._makers)
 
     def defines_scenario(self, path: Path) -> bool:
         if plainly_defines_scenario(path):
             return True
-        if (tree := _parse(path)) is None:
-            return b"compile_suite" in path.read_bytes()  # pytest then shows the syntax error
-        makers = self._makers(path, tree, _MOST_HOPS)
-        return bool(makers) and any(ast.unparse(used) in makers for used in _applied(tree))
+        if not (makers := self._makers(path, _MOST_HOPS)):
+            return False
+        tree = _parse(path.read_bytes())  # of a file that does not parse, pytest shows the error
+        return tree is None or any(ast.unparse(used) in makers for used in _applied(tree))
 
-    def _makers(self, path: Path, tree: ast.Module, hops: int) -> set[str]:
-        makers = {name for node in ast.walk(tree) for name in self._imported(path, node, hops)}
-        for statement in tree.body if makers else ():
+    def _makers(self, path: Path, hops: int) -> set[str]:
+        makers = {name for node in self._imports(path) for name in self._imported(path, node, hops)}
+        tree = _parse(path.read_bytes()) if makers else None
+        for statement in tree.body if tree else ():
             if isinstance(statement, ast.FunctionDef) and _mentions(statement.body, makers):
                 makers.add(statement.name)
             elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and _mentions([statement], makers):
@@ -64,29 +71,34 @@ class Scanner:
             return _OURS.get(module, set())
         if not hops:
             return set()
-        above = [folder for folder in importer.parents if any(map(folder.is_relative_to, self._roots))]
+        key = (importer.parent, module, level, hops)
+        if key not in self._exported:
+            file = self._file_of(importer, module, level)
+            self._exported[key] = self._known_makers(file, hops - 1) if file else set()
+        return self._exported[key]
+
+    def _file_of(self, importer: Path, module: str, level: int) -> Path | None:
+        """Looked for beside the importer, above it in the project, and on the user's path."""
+        above = (folder for folder in importer.parents if any(map(folder.is_relative_to, self._roots)))
         for folder in importer.parents[level - 1 : level] if level else (importer.parent, *above, *self._roots):
-            stem = folder.joinpath(*module.split("."))
-            for file in (stem / "__init__.py", Path(f"{stem}.py")):
-                if (file, hops) not in self._exported:
-                    self._exported[file, hops] = self._read_exports(file, hops - 1)
-                if self._exported[file, hops]:
-                    return self._exported[file, hops]
-        return set()
-
-    def _read_exports(self, file: Path, hops: int) -> set[str]:
-        try:
-            tree = _parse(file)
-        except OSError:
-            return set()
-        return self._makers(file, tree, hops) if tree else set()
+            stem = os.path.join(folder, *module.split("."))
+            for file in (f"{stem}/__init__.py", f"{stem}.py"):
+                if os.access(file, os.R_OK) and os.path.isfile(file):
+                    return Path(file)
+        return None
 
 
-def _parse(path: Path) -> ast.Module | None:
+def _imports(path: Path) -> list[ast.stmt]:
+    """Most files have nothing to do with scenarios, and parsing each one whole would take ten times as long."""
+    trees = map(_parse, _IMPORT.findall(path.read_bytes().removeprefix(codecs.BOM_UTF8)))
+    return [statement for tree in trees if tree for statement in tree.body]
+
+
+def _parse(source: bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of files that may have nothing to do with the run
-            return ast.parse(path.read_bytes())
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import hashlib
 import json
 from collections import defaultdict
@@ -29,8 +30,6 @@ def unmatched(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
 
 
 def no_match(pattern: str, names: Iterable[str]) -> str:
-    import difflib
-
     functions = sorted({name.partition("[")[0] for name in names})
     close = [name for name in functions if name.endswith(f"/{pattern}")]
     close = close or difflib.get_close_matches(pattern, functions, n=1)
