@@ -50,6 +50,17 @@ class _Chunk:
         pairs = zip(self.probes[::2], self.probes[1::2], strict=False)
         self.jump = _largest(self.exact, (distance(up + down, 2 * self.exact) for up, down in pairs))
 
+    @functools.cached_property
+    def overshoot(self) -> torch.Tensor:
+        """For an element that takes just two values in all other runs, how far outside them the mode is."""
+        if self.exact.is_complex():
+            return torch.zeros_like(self.spread)
+        runs = torch.stack([self.eager, self.exact, *self.samples, *self.probes])
+        low, high = runs.aminmax(dim=0)
+        is_step = (torch.minimum(runs - low, high - runs) <= (high - low) / 1000).all(0)
+        is_step &= torch.maximum(self.spread, self.reach) > (high - low) / 2
+        return _finite_size(self.compiled - self.compiled.clamp(low, high)) * is_step
+
 
 class _Chunks:
     """Several passes over arrays that need not fit in memory."""
@@ -107,6 +118,7 @@ def judge_floats(
     move has a large effect or none. A pair of probes moves every result by ``+d`` and ``-d``, several times more than
     rounding does. On a smooth function their errors cancel, and across a step they leave its height, the *jump*. An
     element is excused if it is off by no more than twice its own jump. If many are, a probe must also land on each.
+    A step is no noise to be multiplied: an element that takes two values in all runs may not lie outside them.
 
     All of this trusts the float64 run. Where eager is further from it than the samples and probes can explain, one of
     the two is wrong, and the element is held against eager. Only a program that rounds to 16 bits may then still
@@ -172,7 +184,8 @@ class _Rule:
             misses = [(probe - chunk.compiled).abs() for probe in chunk.probes]
             excused &= functools.reduce(torch.minimum, misses, gap) <= gap / 8
         overflows_too = ~chunk.compiled.isfinite() & same(chunk.compiled, self._as_stored(chunk.exact))
-        return ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too), gap
+        wrong = ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too)
+        return wrong | (chunk.overshoot > self._tolerance(chunk.compiled) + chunk.spread / 10), gap
 
     def _as_stored(self, exact: torch.Tensor) -> torch.Tensor:
         dtype = self._bounds.dtype
@@ -242,7 +255,8 @@ def judge_integers(
             low, high = functools.reduce(torch.minimum, wide), functools.reduce(torch.maximum, wide)
             # Where no run varies or agrees with eager, float64 is as little to be trusted as it is for floats.
             credible = (low != high) | (low == eager) | narrow
-            among = (torch.minimum(low, eager) <= compiled) & (compiled <= torch.maximum(high, eager))
+            slack = (high - low) * (high - low > 1)  # a few runs do not show the whole range of a count
+            among = (torch.minimum(low, eager) - slack <= compiled) & (compiled <= torch.maximum(high, eager) + slack)
             offending = differing & ~(credible & among)
             varies |= bool((low != high).any())
         excused += int((differing & ~offending).sum())

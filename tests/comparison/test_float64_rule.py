@@ -84,7 +84,41 @@ def deep(x, w):
     return x
 
 
+def first_update(product):
+    def update(a, b):
+        gradient = product(a, b).float()
+        return gradient / (gradient.abs() + 1e-8)
+
+    return update
+
+
+def total(x):
+    return x.softmax(1).sum(1)
+
+
+def bits(values):
+    return values.view(torch.int16)
+
+
 ROUNDING = {
+    "adams_first_update": (
+        first_update(lambda a, b: (a * 1.1) @ b),
+        first_update(widened(lambda a, b: (a * 1.1) @ b)),
+        randn(64, 64, count=2, dtype=torch.bfloat16),
+    ),
+    "floor_at_the_edge": (lambda x: total(x).floor(), lambda x: total(x.flip(1)).floor(), randn(64, 37)),
+    "comparison_at_the_edge": (lambda x: total(x) >= 1, lambda x: total(x.flip(1)) >= 1, randn(64, 37)),
+    "count_at_the_edge": (lambda x: (total(x) >= 1).sum(), lambda x: (total(x.flip(1)) >= 1).sum(), randn(999, 37)),
+    "bit_view": (
+        lambda x: bits(x.exp() * 1.1),
+        lambda x: bits((x.float().exp() * 1.1).half()),
+        randn(999, dtype=torch.half),
+    ),
+    "stalled_sum": (
+        lambda x: x.new_zeros(1).index_put_((torch.zeros(len(x), dtype=torch.long),), x, accumulate=True),
+        lambda x: x.float().sum(0, keepdim=True).bfloat16(),
+        randn(3000, dtype=torch.bfloat16, scale=0.1, shift=1),
+    ),
     "fused_bfloat16": (blend, widened(blend), randn(200, 200, count=3, dtype=torch.bfloat16)),
     "random_numbers": (dropped, widened(dropped), randn(64, 64, count=3, dtype=torch.bfloat16)),
     "cancelling_scalar_sum": (torch.sum, sum_in_lanes, centred),
@@ -113,7 +147,29 @@ def halves():
     return [torch.arange(-20, 20) + 0.5]
 
 
+def with_one_flipped(update):
+    def flipped(a, b):
+        result = update(a, b)
+        result.view(-1)[(a @ b).abs().flatten().argsort()[2000]] *= -1
+        return result
+
+    return flipped
+
+
 FAULTS = {
+    "a_flip_far_from_the_edge": (
+        first_update(torch.mm),
+        with_one_flipped(first_update(torch.mm)),
+        randn(64, 64, count=2, dtype=torch.bfloat16),
+    ),
+    "two_steps_at_the_edge": (lambda x: total(x).floor(), lambda x: total(x).floor() + 1, randn(64, 37)),
+    "ceil_for_floor": (lambda x: (x * 1.1).floor(), lambda x: (x * 1.1).ceil(), randn(500, dtype=torch.bfloat16)),
+    "five_percent_in_bfloat16": (deep, lambda x, w: deep(x, w) * 1.05, randn(32, 32, count=2, dtype=torch.bfloat16)),
+    "lost_accuracy": (
+        lambda x: x.var(1),
+        lambda x: x.var(1) * torch.tensor([1.02, 0.99, 1.01]),
+        randn(3, 9000, shift=3e5),
+    ),
     "a_tenth_of_a_percent": (deep, lambda x, w: deep(x, w) * 1.001, randn(32, 32, count=2)),
     "a_tenth_of_a_percent_in_a_sum": (torch.sum, lambda x: x.sum() * 1.001, randn(200_000, shift=1)),
     "one_in_a_million": (torch.exp, one_wrong, randn(1_000_000)),
