@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     def running(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("--mode", help="comma-separated: eager, dynamo, aot, inductor, fake, MODULE:FUNCTION")
+        sub.add_argument("--mode", help="comma-separated: eager, dynamo, aot, inductor, fake, own, MODULE:FUNCTION")
         sub.add_argument("--device", help="comma-separated (default: cpu)")
         sub.add_argument("--json", metavar="FILE", help="write the results here")
         sub.add_argument("--timeout", metavar="SECONDS", help="the deadline of each run of a cell (default: 300)")
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     running(check)
     check.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
     check.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
-    check.add_argument("--strict", action="store_true", help="strides and the sign of zero must agree too")
+    check.add_argument("--strict", action="store_true", help="strides, signs of zero and tiny elements must agree too")
     check.add_argument("-n", "--workers", metavar="N", help="targets to check at once (default: one a core)")
 
     report = command("report", "results", "merge results files into one matrix")

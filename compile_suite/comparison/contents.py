@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from compile_suite.standalone.run import Driver, Region, Run
 
@@ -55,7 +56,7 @@ def contents_of(value: Any, path: str) -> Contents:
         return Contents(later=[(f"{path}.__self__", value.__self__)])
     if isinstance(value, Region):
         return Contents(later=[(f"{path}.__wrapped__", value.__wrapped__)])
-    if isinstance(value, (Run, Driver)):
+    if isinstance(value, (Run, Driver, RemovableHandle)):  # a handle holds only a serial number
         return Contents()
     if inspect.isroutine(value) or isinstance(value, (Iterator, io.IOBase)):
         return Contents(uncompared=f"a {type(value).__name__} has no value to read")

@@ -24,7 +24,7 @@ MARKERS = (
 )
 
 _VALUES = {
-    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake, MODULE:FUNCTION (default: the first five)"),
+    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake (the default); own, MODULE:FUNCTION"),
     "device": ("DEVICES", "comma-separated (default: cpu)"),
     "json": ("FILE", "write the results here"),
     "timeout": ("SECONDS", f"the deadline of each run of a cell (default: {options.DEFAULT_TIMEOUT:g})"),

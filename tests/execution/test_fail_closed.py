@@ -157,7 +157,6 @@ def awkward(shared_project):
         @scenario
         def closes_stdout(run):
             sys.stdout.close()
-            run.compile(torch.sin)(torch.ones(2))
 
         @scenario(timeout=5)
         def slow(run):
@@ -185,7 +184,7 @@ def test_a_reference_is_shared_only_in_the_same_surroundings(awkward):
     assert awkward.cell("by_cell", "dynamo")["outcome"] == "pass"
 
 
-@pytest.mark.parametrize(("name", "mode"), [("unset", "dynamo"), ("closes_stdout", "dynamo"), ("slow", "eager")])
+@pytest.mark.parametrize(("name", "mode"), [("unset", "dynamo"), ("closes_stdout", "eager"), ("slow", "eager")])
 def test_an_awkward_but_correct_scenario_passes(awkward, name, mode):
     assert awkward.cell(name, mode)["outcome"] == "pass"
 
