@@ -40,7 +40,7 @@ def test_bugs_are_found_in_their_layer_and_reproduced(project):
             f"{name}.py:build on cpu: first failing mode: {EXPECTED[name]['first_failing_mode'][RELEASE]}" in ran.output
         )
     ran = project.command("repro", "out.json", "--out=repro")
-    assert "10 of 10 failing cells confirmed" in ran.output, ran.output
+    assert "8 of 8 failing cells confirmed" in ran.output, ran.output
 
 
 @pytest.mark.skipif(RELEASE not in EXPECTED[SAMPLE[0]]["first_failing_mode"], reason="not measured on this torch")

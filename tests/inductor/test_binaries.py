@@ -62,3 +62,14 @@ def test_the_machine_code_is_that_of_plain_torch(project):
 def test_a_compiler_without_vector_support_gets_scalar_kernels(project):
     kernels = check(project, 3, compiler='case "$*" in *CPU_CAPABILITY_*) exit 1;; esac')
     assert kernels and not any("CPU_CAPABILITY_" in command for command in kernels)
+
+
+def test_a_kernel_that_users_cannot_build_does_not_build_here(tmp_path):
+    """With ``-w``, g++ would let a narrowing conversion pass."""
+    from torch._inductor import cpp_builder, exc
+
+    from compile_suite.inductor import binaries
+
+    (tmp_path / "kernel.main.cpp").write_text("char narrowed{1000};")
+    with binaries.reusing(tmp_path / "cache"), pytest.raises(exc.CppCompileError, match="narrowing"):
+        cpp_builder.run_compile_cmd("g++ kernel.main.cpp -shared -o kernel.so", str(tmp_path))
