@@ -33,6 +33,7 @@ class _Comparer:
     found: Comparison = field(default_factory=Comparison)
     _said: set[tuple[str, str]] = field(default_factory=set)
     _rounded: list[str] = field(default_factory=list)
+    _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
@@ -44,8 +45,9 @@ class _Comparer:
             else:
                 break
         if self._rounded:
-            others = f" and {len(self._rounded) - 1} more" if len(self._rounded) > 1 else ""
-            self.found.notes.append(f"accepted by the float64 rule: {self._rounded[0]}{others}")
+            self.found.notes.append(f"accepted by the float64 rule: {_first_of(self._rounded, 1)}")
+        for why, paths in self._uncompared.items():
+            self.found.unchecked.append(f"not compared: {_first_of([*paths], 5)}, since {why}")
         self.found.differences.sort(key=lambda difference: not difference.red)
         del self.found.differences[_MOST:], self.found.unchecked[_MOST:]
         self.found.notes[:0] = self.found.unchecked
@@ -155,8 +157,8 @@ class _Comparer:
         if why := expected.uncompared or actual.uncompared:
             if not expected.uncompared and (actual.failed or expected.facts == actual.facts):
                 self._add(Kind.UNREADABLE, step, path, why, expected.incidental, root=expected.root)
-            elif (note := f"not compared: {path}, since {why}") not in self.found.unchecked:
-                self.found.unchecked.append(note)
+            else:
+                self._uncompared.setdefault(why, {})[path] = None
         first, second = expected.numbers, actual.numbers
         if not first or not second or first.dtype != second.dtype:
             return
@@ -196,6 +198,10 @@ class _Comparer:
         if exact is None:
             return None
         return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair])
+
+
+def _first_of(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:
