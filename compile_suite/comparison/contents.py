@@ -36,6 +36,7 @@ class Contents:
     parts: list[tuple[str, Any]] = field(default_factory=list)
     uncompared: str = ""
     incidental: set[str] = field(default_factory=set)  # the parts that may differ by design
+    data: set[str] = field(default_factory=set)  # those of them whose numbers may not
     later: list[tuple[str, Any]] = field(default_factory=list)  # parts that are visited last, and in no baseline
 
 
@@ -192,6 +193,8 @@ def attributes_of(tensor: torch.Tensor, path: str, inner: Collection[str]) -> Co
     names = sorted(name for name in _attributes(tensor) if name not in inner)
     found = Contents(later=[(_attribute_path(path, name), vars(tensor).get(name)) for name in names])
     found.incidental = {_attribute_path(path, name) for name in names if name.startswith("_")}
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) or not type(tensor).__module__.startswith("torch."):
+        found.data = found.incidental
     return found
 
 

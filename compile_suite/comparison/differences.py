@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from compile_suite.comparison.contents import is_moved_by_dynamo
+from compile_suite.comparison.integers import is_flip
 from compile_suite.comparison.numbers import Findings, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.rounding import Float64Runs
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
 from compile_suite.model import Difference, Kind, Place
-from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
 _NOTES = (Kind.STRIDE, Kind.SIGNED_ZERO, Kind.SMALL_VALUE)
-_UNDRAWN = ("dtype", "device", "layout")  # what Python does with a draw is unlikely to change these
-_MOST = 20
 
 
 @dataclass
@@ -37,19 +36,17 @@ class _Comparer:
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
-            if self._is_left_to_chance(index):
-                if not self._after_escape(eager, mode):
-                    break
-            elif self._same_step(eager, mode):
-                self._observation(index, eager, mode)
-            else:
+            if self._parts_by_chance(index, eager, mode) or not self._same_step(eager, mode):
                 break
+            self._observation(index, eager, mode)
         if self._rounded:
             self.found.notes.append(f"accepted by the float64 rule: {_first_of(self._rounded, 1)}")
         for why, paths in self._uncompared.items():
             self.found.unchecked.append(f"not compared: {_first_of([*paths], 5)}, since {why}")
         self.found.differences.sort(key=lambda difference: not difference.red)
-        del self.found.differences[_MOST:], self.found.unchecked[_MOST:]
+        if not self.draws:  # otherwise some may yet be put down to chance
+            del self.found.differences[MOST_DIFFERENCES:]
+        del self.found.unchecked[MOST_DIFFERENCES:]
         self.found.notes[:0] = self.found.unchecked
         return self.found
 
@@ -61,25 +58,15 @@ class _Comparer:
                 Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
             )
 
-    def _is_left_to_chance(self, index: int) -> bool:
+    def _parts_by_chance(self, index: int, eager: Observation | None, mode: Observation | None) -> bool:
+        """Once a draw has reached Python, the body may go another way, or fail its own assertions."""
         steps = self.draws.observations if self.draws else []
-        return bool(steps) and (index >= len(steps) or steps[index].drawn)
-
-    def _after_escape(self, eager: Observation | None, mode: Observation | None) -> bool:
-        """Once a draw has reached Python, only a region's errors and the plainest facts must still agree."""
-        if not eager or not mode or eager.label != mode.label or (not eager.call and (eager.raised or mode.raised)):
+        if not steps or (index < len(steps) and not steps[index].drawn):
             return False
-        if not self._same_step(eager, mode):
-            return False
-        for path, expected in eager.nodes.items():
-            if (actual := mode.nodes.get(path)) and path not in self.rules.unrepeatable:
-                facts = {fact: value for fact, value in expected.facts.items() if fact in _UNDRAWN}
-                self._facts(eager, path, replace(expected, facts=facts, placement=None), actual)
-                if expected.numbers and actual.numbers:
-                    self._report(
-                        eager, path, expected, compare_finiteness(expected.numbers, actual.numbers, self.rules.name)
-                    )
-        return True
+        parts = not eager or not mode or eager.label != mode.label or (not eager.call and (eager.raised or mode.raised))
+        if parts and eager:
+            self.found.unchecked.append(f"not compared: from {eager.label} on, where other draws lead elsewhere")
+        return bool(parts)
 
     def _same_step(self, eager: Observation | None, mode: Observation | None) -> bool:
         name = self.rules.name
@@ -116,13 +103,13 @@ class _Comparer:
                         _kind("keys", node), eager, path, f"exists only in {only}", node.incidental, root=node.root
                     )
                 explained.add(path)
-            elif self._facts(eager, path, expected, actual):
+            elif self._facts(index, eager, path, expected, actual):
                 explained.add(path)
             if expected and actual and path not in self.rules.unrepeatable and not self.rules.metadata_only:
                 self._contents(index, eager, path, expected, actual)
                 self._memory(eager, path, expected, actual)
 
-    def _facts(self, step: Observation, path: str, expected: Node, actual: Node) -> bool:
+    def _facts(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         differs = False
         for fact, value in expected.facts.items():
             other = actual.facts.get(fact, value)
@@ -130,6 +117,8 @@ class _Comparer:
                 continue
             if value != other:
                 differs = True
+                if fact == "value" and self._is_flip(index, step, path, expected, actual):
+                    break
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
                 by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
@@ -137,6 +126,23 @@ class _Comparer:
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
+
+    def _is_flip(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> bool:
+        """Whether a Python integer or boolean differs only since rounding met a step."""
+        if expected.whole is None or actual.whole is None or self.rules.metadata_only:
+            return False
+        self.found.may_be_rounding = True
+        runs = [run for run in (*self.references, *self.probes) if run.flips is not None]
+        nodes = filter(None, (_node_in(run, index, step.label, path) for run in runs))
+        if is_flip(expected.whole, actual.whole, runs, {node.whole for node in nodes}, self.rules.narrow):
+            self._rounded.append(f"{step.label}, {path} (at the edge of a step)")
+            return True
+        self.found.may_be_steps |= bool(runs) and self._is_worth_probes(expected)
+        return False
+
+    def _is_worth_probes(self, node: Node) -> bool:
+        """Only the first failure decides the outcome, unless it may yet be put down to chance."""
+        return (node.data or not node.incidental) and (bool(self.draws) or not self.found.red)
 
     def _memory(self, step: Observation, path: str, expected: Node, actual: Node) -> None:
         if expected.incidental:
@@ -180,12 +186,11 @@ class _Comparer:
             if finding.kind is None:
                 self._rounded.append(f"{step.label}, {path} ({finding.detail})")
                 continue
-            # Only the first failure decides the outcome, so only it is worth more runs.
-            self.found.may_be_steps |= finding.wants_probes and not node.incidental and not self.found.red
+            self.found.may_be_steps |= finding.wants_probes and self._is_worth_probes(node)
             self.found.poisoned |= finding.actual == POISON
             kind = Kind(node.role) if finding.kind is Kind.VALUE and node.role != "output" else finding.kind
             facts = {"root": node.root, "elements": finding.elements, "gap": finding.gap}
-            self._add(kind, step, path, finding.detail, node.incidental, **facts)
+            self._add(kind, step, path, finding.detail, node.incidental and not node.data, **facts)
 
     def _float64_runs(self, index: int, where: str, path: str, like: Numbers) -> Float64Runs | None:
         def numbers(trace: Trace) -> Numbers | None:
@@ -197,7 +202,8 @@ class _Comparer:
         pairs = [(up, down) for up, down in zip(probes[::2], probes[1::2], strict=True) if up and down]
         if exact is None:
             return None
-        return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair])
+        candidates = getattr(_node_in(self.references[0], index, where, path), "candidates", None)
+        return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair], candidates)
 
 
 def _first_of(items: list[str], most: int) -> str:

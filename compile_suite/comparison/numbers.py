@@ -1,4 +1,4 @@
-"""Whether two arrays of numbers agree: the tolerance, then the float64 rule. docs/comparison.md states both."""
+"""Whether two arrays of numbers agree: the tolerance of docs/comparison.md, then the float64 rule."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import torch
 
 from compile_suite.comparison.findings import Finding, Worst, same, side_by_side
+from compile_suite.comparison.integers import judge_integers
 from compile_suite.comparison.rounding import (
     Bounds,
     Float64Runs,
     judge_floats,
-    judge_integers,
     judge_small_elements,
     lacks_digits,
 )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from compile_suite.comparison.findings import Finding, Worst, distance, same, side_by_side
-from compile_suite.comparison.trace import CHUNK, Numbers
+from compile_suite.comparison.trace import CHUNK, Candidates, Numbers
 from compile_suite.model import Kind
 
 _MARGIN = 4  # the mode may be this many times further from float64 than rounding noise is
@@ -31,6 +31,7 @@ class Float64Runs(NamedTuple):
     exact: Numbers
     samples: list[Numbers]  # with simulated rounding
     probes: list[Numbers]  # in pairs, pushed in opposite ways
+    candidates: Candidates | None = None
 
 
 def _largest(like: torch.Tensor, sizes: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -50,12 +51,22 @@ class _Chunk:
         pairs = zip(self.probes[::2], self.probes[1::2], strict=False)
         self.jump = _largest(self.exact, (distance(up + down, 2 * self.exact) for up, down in pairs))
 
+    @property
+    def shadowed(self) -> list[torch.Tensor]:
+        return [self.exact, *self.samples, *self.probes]
+
+    @functools.cached_property
+    def meets_infinity(self) -> torch.Tensor:
+        """Whether an element is infinite in some float64 runs, and finite in others."""
+        runs = torch.stack(self.shadowed)
+        return runs.isinf().any(0) & runs.isfinite().any(0)
+
     @functools.cached_property
     def overshoot(self) -> torch.Tensor:
         """For an element that takes just two values in all other runs, how far outside them the mode is."""
         if self.exact.is_complex():
             return torch.zeros_like(self.spread)
-        runs = torch.stack([self.eager, self.exact, *self.samples, *self.probes])
+        runs = torch.stack([self.eager, *self.shadowed])
         low, high = runs.aminmax(dim=0)
         is_step = (torch.minimum(runs - low, high - runs) <= (high - low) / 1000).all(0)
         is_step &= torch.maximum(self.spread, self.reach) > (high - low) / 2
@@ -132,7 +143,8 @@ def judge_floats(
         finite = chunk.eager.isfinite() & chunk.compiled.isfinite()
         nonfinite.add(chunk.number, wrong & ~finite, gap, chunk.eager, chunk.compiled, chunk.exact)
         values.add(chunk.number, wrong & finite, gap, chunk.eager, chunk.compiled, chunk.exact)
-        jumps |= bool(wrong.any()) and bool(_MARGIN * chunk.jump.max() >= gap[wrong].min())
+        if wrong.any():
+            jumps |= bool(_MARGIN * chunk.jump.max() >= gap[wrong].min()) or bool(chunk.meets_infinity.any())
     errors = f"RMS error against float64: eager {rule.eager_error:.2g}, {names[1]} {rule.mode_error:.2g}"
     if nonfinite.count:
         finding = nonfinite.finding(Kind.NONFINITE, expected.shape, names)
@@ -184,8 +196,16 @@ class _Rule:
             misses = [(probe - chunk.compiled).abs() for probe in chunk.probes]
             excused &= functools.reduce(torch.minimum, misses, gap) <= gap / 8
         overflows_too = ~chunk.compiled.isfinite() & same(chunk.compiled, self._as_stored(chunk.exact))
-        wrong = ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too)
+        wrong = ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too | self._crosses(chunk))
         return wrong | (chunk.overshoot > self._tolerance(chunk.compiled) + chunk.spread / 10), gap
+
+    def _crosses(self, chunk: _Chunk) -> torch.Tensor:
+        """A step to infinity, as in a mask of logits, has no height. The mode must land where some run does."""
+        if not chunk.meets_infinity.any():
+            return chunk.meets_infinity
+        near = self._tolerance(chunk.compiled) + _LUCK * self._spread.most
+        landed = [(run == chunk.compiled) | ((run - chunk.compiled).abs() <= near) for run in chunk.shadowed]
+        return chunk.meets_infinity & torch.stack(landed).any(0)
 
     def _as_stored(self, exact: torch.Tensor) -> torch.Tensor:
         dtype = self._bounds.dtype
@@ -241,31 +261,6 @@ class _Rule:
         rest = math.sqrt(max(0.0, (self.mode_error / size) ** 2 - mode**2))
         by_rounding = max(_MARGIN * max(map(abs, (eager, *samples))), self._noise.rms / size, rest)
         return mode if own > max(by_rounding, self._bounds.rtol) else 0.0
-
-
-def judge_integers(
-    expected: Numbers, actual: Numbers, runs: Float64Runs | None, narrow: bool, names: tuple[str, ...]
-) -> Finding:
-    """An index between near ties, a count of comparisons or the bits of a float may be anywhere among the runs."""
-    wrong, excused, varies = Worst(), 0, False
-    others = (runs.exact, *runs.samples, *runs.probes) if runs else ()
-    for number, (eager, compiled, *wide) in side_by_side(expected, actual, *others):
-        offending = differing = eager != compiled
-        if wide:
-            low, high = functools.reduce(torch.minimum, wide), functools.reduce(torch.maximum, wide)
-            # Where no run varies or agrees with eager, float64 is as little to be trusted as it is for floats.
-            credible = (low != high) | (low == eager) | narrow
-            slack = (high - low) * (high - low > 1)  # a few runs do not show the whole range of a count
-            among = (torch.minimum(low, eager) - slack <= compiled) & (compiled <= torch.maximum(high, eager) + slack)
-            offending = differing & ~(credible & among)
-            varies |= bool((low != high).any())
-        excused += int((differing & ~offending).sum())
-        wrong.add(number, offending, (eager.double() - compiled.double()).abs(), eager, compiled)
-    if not wrong.count:
-        return Finding(None, f"{excused} discrete values take what float64 or another rounding gives")
-    finding = wrong.finding(Kind.VALUE, expected.shape, names)
-    finding.wants_probes = runs is not None and (not runs.probes or varies)
-    return finding
 
 
 def lacks_digits(right: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -7,113 +7,90 @@ runs on the shadows too. So random numbers, autocast, explicit casts and closure
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from compile_suite.comparison.jitter import amplitude, jitter_, push_
+from compile_suite.comparison.operators import cancelled_size, is_inexact, name_of, rounding_dtype
 from compile_suite.comparison.widening import Shadows, home, widened
 from compile_suite.eager.adapter import Eager
-from compile_suite.eager.passive import PassiveMode, random_state, tensors_in, written_by
-from compile_suite.eager.tensors import storage_of
+from compile_suite.eager.passive import PassiveMode, Rewind, always_draws, has_subclass, tensors_in, written_by
+from compile_suite.eager.steps import Steps, chooses
+from compile_suite.eager.tensors import has_values, storage_of, unobserved
 from compile_suite.model.traits import Traits
 
-# These move, select or truncate values, and add no rounding error of their own.
-_EXACT = set(
-    "abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd embedding fill flip floor floor_divide "  # noqa: SIM905
-    "fmod frac full full_like gather hardtanh index index_select masked_fill max max_pool2d_with_indices maximum min "
-    "minimum neg new_full relu remainder repeat roll round scalar_tensor select_backward sign slice_backward sort "
-    "stack threshold_backward topk tril triu trunc where _unsafe_view".split()
-)
-_CASTS = ("_to_copy", "copy")
-
-
-def _is_inexact(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
-def _eps(dtype: torch.dtype) -> float:
-    return torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0.0
-
-
-def _name(func: Any) -> str:
-    return func.__name__.partition(".")[0].rstrip("_")
-
-
-def _rounding_dtype(
-    func: Any, kwargs: Any, inputs: list[torch.Tensor], results: list[torch.Tensor]
-) -> torch.dtype | None:
-    """The dtype that an operator rounds to, if it does. Float8 is too coarse to be noise, and counts as a step."""
-    dtype = max((tensor.dtype.to_real() for tensor in results if tensor.itemsize > 1), key=_eps, default=None)
-    if dtype is None or _name(func) in _EXACT or kwargs.get("rounding_mode"):
-        return None
-    return None if _name(func) in _CASTS and _eps(dtype) <= _eps(inputs[-1].dtype) else dtype
-
-
-def _cancelled_size(func: Any, inputs: list[torch.Tensor], shadow: torch.Tensor, terms: float) -> float:
-    """A sum that cancels keeps the error of its terms. This is the size of those, as far as it can be told."""
-    name = _name(func)
-    if name in ("sum", "mean", "nansum") and inputs[0].layout == torch.strided:
-        size = _rms(inputs[0]) * math.sqrt(terms)
-        return size / terms if name == "mean" else size
-    pointwise = torch.Tag.pointwise in func.tags or name in _CASTS or name.startswith(("_foreach", "_fused"))
-    return 0.0 if pointwise or "softmax" in name or not shadow.min() < 0 < shadow.max() else _rms(shadow)
-
-
-def _rms(values: torch.Tensor) -> float:
-    sizes = values.to(home(values.device)).abs().double().nan_to_num(0, 0, 0)
-    return float(sizes.square().mean().sqrt()) if values.numel() else 0.0
+# Their operators talk to other processes or tools, and must not be called twice.
+_WITH_EFFECTS = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "profiler", "symm_mem")
 
 
 class _ShadowMode(PassiveMode):
     def __init__(self, seed: int, sign: int, traits: Traits) -> None:
         super().__init__()
-        self.shadows = Shadows()
+        self.shadows, self.steps = Shadows(), Steps()
         self.in_region = False
         self._seed, self._sign, self._traits = seed, sign, traits
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, is_plain = kwargs or {}, isinstance(func, torch._ops.OpOverload)
+        if is_plain and has_subclass(types):
+            return NotImplemented
         inputs = tensors_in((args, kwargs))
-        if (
-            not isinstance(func, torch._ops.OpOverload)
-            or func.is_view
-            or torch.Tag.inplace_view in func.tags
-            or not (self.in_region or any(map(self.shadows.has, inputs)))
-        ):
+        is_view = is_plain and (func.is_view or torch.Tag.inplace_view in func.tags)
+        if is_view or not (self.in_region or any(map(self.shadows.has, inputs))):
             return func(*args, **kwargs)
-        written = written_by(func, args, kwargs)
-        if func.namespace == "aten":  # a custom operator may have effects that must not happen twice
-            with contextlib.suppress(RuntimeError):
-                for tensor in written:
-                    self.shadows.of(tensor)  # from the values before the write
-        random_before = random_state(func, inputs)
+        written = written_by(func, args, kwargs) if is_plain else []
+        with contextlib.suppress(RuntimeError):
+            for tensor in written:
+                self.steps.forget(tensor)
+                self.shadows.of(tensor)  # from the values before the write
+        is_custom = is_plain and func.namespace != "aten"
+        may_draw = not is_plain or is_custom or torch.Tag.nondeterministic_seeded in func.tags
+        rewind = Rewind((args, kwargs), inputs[0].device) if may_draw and inputs and has_values(inputs[0]) else None
         result = func(*args, **kwargs)
-        drew = random_before != random_state(func, inputs)
-        try:
+        drew = always_draws(func) or bool(rewind and rewind.drew)
+        with contextlib.suppress(Exception):  # such as for want of a float64 kernel
             if func is torch.ops.aten.native_dropout.default and drew:
                 scale = 1 / (1 - args[1]) if args[1] < 1 else 0
                 self.shadows.assign(result[0], self.shadows.of(args[0]) * result[1].to(home(args[0].device)) * scale)
                 return result
-            if func.namespace == "aten" and not drew and "empty" not in func.__name__:
+            if not (is_custom or drew or "empty" in func.__name__):
                 return self._repeat_in_float64(func, args, kwargs, written, result)
-        except Exception:  # no float64 kernel: the shadows restart from the real values
-            pass
-        for tensor in written:
+        for bounded in (False, True):  # a probe may push a probability past 1
+            with contextlib.suppress(Exception), rewind.again() if rewind else contextlib.nullcontext():
+                if self._repeat_in_own_dtype(func, args, kwargs, written, result, bounded):
+                    return result
+        for tensor in written:  # the shadows restart from the real values
             with contextlib.suppress(RuntimeError):
                 self.shadows.assign(tensor, tensor.clone())
         return result
 
+    def _repeat_in_own_dtype(
+        self, func: Any, args: Any, kwargs: Any, written: list[torch.Tensor], result: Any, bounded: bool
+    ) -> bool:
+        """A random or custom operator gets the shadows, rounded, so that earlier noise passes through it."""
+        inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
+        pointless = "empty" in func.__name__ or not (outputs or written) or all(map(self._is_unrounded, inputs))
+        if pointless or func.namespace in _WITH_EFFECTS:
+            return False
+        copies = {id(tensor): tensor.detach().clone().copy_(self.shadows.of(tensor)) for tensor in inputs}
+        for tensor in inputs if bounded else ():
+            copies[id(tensor)].clamp_(*tensor.aminmax())
+        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], (args, kwargs))
+        again = [*tensors_in(func(*args, **kwargs)), *(copies[id(tensor)] for tensor in written)]
+        for tensor, other in zip(outputs + written, again, strict=True):
+            self.shadows.assign(tensor, other)
+        return True
+
     def _repeat_in_float64(self, func: Any, args: Any, kwargs: Any, written: list[torch.Tensor], result: Any) -> Any:
         inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
-        inexact = list({id(tensor): tensor for tensor in outputs + written if _is_inexact(tensor)}.values())
-        if not inexact and not isinstance(result, float) and not written and all(map(self._is_unrounded, inputs)):
+        inexact = list({id(tensor): tensor for tensor in outputs + written if is_inexact(tensor)}.values())
+        if not inexact and not isinstance(result, float) and not written and not any(map(self._may_flip, inputs)):
             return result  # a comparison or an index of given values has one right answer
-        dtype = _rounding_dtype(func, kwargs, inputs, inexact)
+        dtype = rounding_dtype(func, kwargs, inputs, inexact)
         terms = max((tensor.numel() for tensor in inputs), default=1) / max(1, inexact[0].numel()) if dtype else 1
         self._traits.narrow |= dtype is not None and dtype.itemsize == 2
 
@@ -126,7 +103,7 @@ class _ShadowMode(PassiveMode):
                 return value
             private = self.shadows.borrowed(value)
             shadow = self.shadows.of(value) if private is None else private
-            if not (dtype and self._seed and not self._sign and _is_inexact(shadow) and shadow.layout == torch.strided):
+            if not (dtype and self._seed and not self._sign and is_inexact(shadow) and shadow.layout == torch.strided):
                 return shadow
             moved = shadow.resolve_conj()
             moved = moved.clone(memory_format=torch.contiguous_format) if private is None else moved
@@ -134,8 +111,12 @@ class _ShadowMode(PassiveMode):
             return shadow.copy_(moved) if any(value is tensor for tensor in written) else moved
 
         wide = func(*tree_map(widen, args), **tree_map(widen, kwargs))
-        if isinstance(result, float):
-            return wide
+        if isinstance(result, (float, int)):
+            self.steps.note_escape(result, wide)
+            self.steps.note_escaping_indices(inputs[0])
+            return wide if isinstance(result, float) else result
+        if inputs and outputs and not (self._seed or written):
+            self._note_choice(func, args, kwargs, inputs[0], outputs[-1])
         for tensor, shadow in zip(outputs, tensors_in(wide), strict=True):
             if tensor.layout != torch.strided or not any(storage_of(tensor) is storage_of(given) for given in inputs):
                 self.shadows.assign(tensor, shadow)
@@ -146,13 +127,39 @@ class _ShadowMode(PassiveMode):
                 self._push(func, inputs, tensor, terms)
         return result
 
+    def _note_choice(self, func: Any, args: Any, kwargs: Any, first: torch.Tensor, last: torch.Tensor) -> None:
+        if chooses(name_of(func), first, last):
+            self.steps.note_choice(func, args, kwargs, self.shadows.of(first), last)
+        elif name_of(func) in ("_to_copy", "clone") and (choice := self.steps.choice_behind(first)):
+            self.steps.keep(last, choice)
+
+    def listing(self) -> contextlib.AbstractContextManager[Any]:
+        """``tolist`` reads memory without an operator. Make it do as ``item`` does."""
+        tolist = torch.Tensor.tolist
+
+        def shadowed(tensor: torch.Tensor) -> Any:
+            real = tolist(tensor)
+            with unobserved():
+                if type(tensor) is not torch.Tensor or not self._may_flip(tensor):
+                    return real
+                self.steps.note_escaping_indices(tensor)
+                wide = tolist(self.shadows.of(tensor))
+            for numbers in zip(tree_leaves(real), tree_leaves(wide), strict=True):
+                self.steps.note_escape(*numbers)
+            return wide if is_inexact(tensor) else real
+
+        return mock.patch.object(torch.Tensor, "tolist", shadowed)
+
     def _push(self, func: Any, inputs: list[torch.Tensor], real: torch.Tensor, terms: float) -> None:
         shadow = self.shadows.of(real)
         moved = shadow.resolve_conj().contiguous()
         size = self._sign * amplitude(real.dtype.to_real(), terms, generous=True)
-        floor = _cancelled_size(func, inputs, _as_real(moved), terms)
+        floor = cancelled_size(func, inputs, _as_real(moved), terms)
         push_(_as_real(moved), _as_real(real.resolve_conj()), size, floor, self._seed)
         shadow.copy_(moved)
+
+    def _may_flip(self, tensor: torch.Tensor) -> bool:
+        return self.steps.choice_behind(tensor) is not None or not self._is_unrounded(tensor)
 
     def _is_unrounded(self, tensor: torch.Tensor) -> bool:
         if not self.shadows.differs(tensor) or tensor.layout != torch.strided:
@@ -175,10 +182,11 @@ class Float64(Eager):
     def __init__(self, seed: int, sign: int = 0) -> None:
         super().__init__()
         self._mode = _ShadowMode(seed, sign, self.traits)
+        self.steps = self._mode.steps
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with super().watching(), self._mode.watching():
+        with super().watching(), self._mode.watching(), self._mode.listing():
             yield
 
     def calling(self) -> contextlib.AbstractContextManager[Any]:

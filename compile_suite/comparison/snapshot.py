@@ -14,9 +14,10 @@ import numpy
 import torch
 
 from compile_suite.comparison.contents import Contents, attributes_of, contents_of, is_immutable
-from compile_suite.comparison.trace import Node, NumberFile, Observation, Placement, Trace
+from compile_suite.comparison.trace import Candidates, Node, NumberFile, Observation, Placement, Trace
 from compile_suite.eager import tensors
 from compile_suite.eager.draws import Draws
+from compile_suite.eager.steps import Steps
 from compile_suite.model import Place
 
 MAX_DEPTH = 100
@@ -57,11 +58,12 @@ class Observer:
         stem: Path,
         readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor,
         draws: Draws | None = None,
+        steps: Steps | None = None,
     ) -> None:
         self.trace = Trace()
         self._stem = stem
         self._file = NumberFile(stem)
-        self._readable, self._draws = readable, draws
+        self._readable, self._draws, self._steps = readable, draws, steps
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
@@ -86,6 +88,8 @@ class Observer:
 
     def finish(self) -> Trace:
         self._file.close()
+        if self._steps:
+            self.trace.flips, self.trace.ties = self._steps.flips, self._steps.ties
         self.trace.save(self._stem)
         return self.trace
 
@@ -108,7 +112,8 @@ class Observer:
         def inner(part_path: str, listed: bool) -> Node:
             is_gradient = isinstance(value, torch.Tensor) and part_path == f"{path}.grad"
             incidental = node.incidental or part_path in contents.incidental
-            return Node("gradient" if is_gradient else node.role, path, node.root, incidental=incidental, listed=listed)
+            role, data = "gradient" if is_gradient else node.role, part_path in contents.data and not node.incidental
+            return Node(role, path, node.root, incidental=incidental, listed=listed, data=data)
 
         for part_path, part in contents.parts:
             self._visit(walk, part_path, part, inner(part_path, node.listed), depth + 1)
@@ -135,6 +140,7 @@ class Observer:
                 return Contents()
         contents = contents_of(value, path)
         node.facts.update(contents.facts)
+        node.whole = value if type(value) in (int, bool) else None
         node.uncompared = contents.uncompared if node.role == "output" or not callable(value) else ""
         return contents
 
@@ -186,7 +192,8 @@ class Observer:
                 if tensor.requires_grad or tensor.grad is not None:
                     parts.append((f"{path}.grad", tensor.grad))
         if tensor.is_nested:
-            return [*parts, (f"{path}.detach().unbind()", tuple(part.clone() for part in tensor.detach().unbind()))]
+            rows = tuple(self._readable(row).clone() for row in tensor.detach().unbind())
+            return [*parts, (f"{path}.detach().unbind()", rows)]
         if hasattr(tensor, "__tensor_flatten__") and tensors.has_values(tensor):
             return parts + [(f"{path}.{name}", getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
         if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):
@@ -224,6 +231,8 @@ class Observer:
         if dtype != tensor.dtype and dtype.to_real() == torch.float64 and tensor.dtype.to_real() != torch.float64:
             dtype = torch.complex64 if dtype.is_complex else torch.float32  # enough for a float64 shadow
         node.numbers = self._file.add_tensor(values, dtype)
+        if self._steps and (choice := self._steps.choice_behind(tensor)):
+            node.candidates = Candidates(*(self._file.add_tensor(part, part.dtype) for part in choice))
 
 
 def _stride(tensor: torch.Tensor) -> list[int]:

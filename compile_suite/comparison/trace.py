@@ -41,6 +41,14 @@ class Placement(NamedTuple):
     offset: int  # in bytes
 
 
+class Candidates(NamedTuple):
+    """What a tensor of indices chose among. ``Choice`` in eager/steps.py has the meaning of each part."""
+
+    keys: Numbers
+    rows: Numbers
+    margins: Numbers
+
+
 @dataclass
 class Node:
     """One value inside an observation."""
@@ -58,6 +66,9 @@ class Node:
     placement: Placement | None = None
     overlaps: list[str] = field(default_factory=list)  # for a gradient, the other tensors in its memory
     drawn: bool = False  # whether it depends on a region's random numbers, in a run that follows them
+    whole: int | None = None  # of a Python integer or boolean
+    candidates: Candidates | None = None  # of indices, in the float64 run
+    data: bool = False  # though incidental, its numbers are the program's, and must agree if both runs have them
 
 
 @dataclass
@@ -93,6 +104,8 @@ class Observation:
 class Trace:
     observations: list[Observation] = field(default_factory=list)
     differentiated: dict[str, list[str]] = field(default_factory=dict)  # the outputs that each backward began at
+    flips: dict[str, set[int]] | None = None  # in a float64 run, as ``Steps`` noted them
+    ties: dict[int, set[int]] = field(default_factory=dict)  # likewise
 
     def save(self, stem: Path) -> None:
         stem.with_suffix(".trace").write_bytes(pickle.dumps(self))

@@ -23,7 +23,8 @@ def _wide_copy(tensor: torch.Tensor) -> torch.Tensor:
     """In two steps, and spot-checked: some devices write nothing when asked to move and widen at once."""
     wide = tensor.to(home(tensor.device)).to(widened(tensor.dtype), copy=True)
     if type(tensor) is torch.Tensor and storage_of(tensor) is not None and tensor.is_contiguous():
-        first, second = (str(values.reshape(-1)[:4].tolist()) for values in (tensor, wide))
+        # The base's tolist, since a float64 run replaces Tensor's.
+        first, second = (str(torch._C.TensorBase.tolist(values.reshape(-1)[:4])) for values in (tensor, wide))
         if first != second:
             raise Invalid(f"a float64 copy of {first} reads {second}")
     return wide

@@ -21,11 +21,12 @@ from torch._dynamo.output_graph import OutputGraph
 from compile_suite.dynamo import breaks
 from compile_suite.eager.draws import Draws
 from compile_suite.eager.operators import OperatorLog
+from compile_suite.eager.steps import Steps
 from compile_suite.model import Evidence, Refusal
 from compile_suite.model.traits import Traits
 from compile_suite.standalone.compiler import compiler_settings
 from compile_suite.standalone.run import Call
-from compile_suite.standalone.settings import for_backend, innermost, merged_settings, without_own_compile
+from compile_suite.standalone.settings import for_backend, innermost, merged_settings, one_backend, without_own_compile
 
 Backend = Callable[..., Callable[..., Any]]
 
@@ -38,11 +39,15 @@ class Dynamo:
         self.operators = OperatorLog()
         self.traits = Traits()
         self.draws: Draws | None = None
+        self.steps: Steps | None = None
         self._backend, self._aligns_draws = backend or eager, aligns_draws
 
     def is_under_test(self, backend: Any) -> bool:
         """Torch compiles graphs of its own too, as for ``torch.cond``, and those prove nothing."""
         return getattr(backend, "compiler_fn", None) is self._backend
+
+    def choosing_backend(self) -> contextlib.AbstractContextManager[Any]:
+        return one_backend()
 
     def compiling(self, inputs: list[Any]) -> contextlib.AbstractContextManager[Any]:
         """Around the backend's work on one graph."""
@@ -94,6 +99,7 @@ class Dynamo:
 
         with (
             _garbage_kept(),
+            self.choosing_backend(),
             self.operators.recording(),
             mock.patch.object(convert_frame, "_compile", compile_unrecorded),
         ):

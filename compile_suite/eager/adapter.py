@@ -11,6 +11,7 @@ import torch
 
 from compile_suite.eager.draws import Draws
 from compile_suite.eager.operators import OperatorLog
+from compile_suite.eager.steps import Steps
 from compile_suite.model import Evidence
 from compile_suite.model.traits import Traits
 from compile_suite.standalone.run import Call
@@ -23,6 +24,7 @@ class Eager:
         self.operators = OperatorLog()
         self.traits = Traits()
         self.draws: Draws | None = None
+        self.steps: Steps | None = None
         self._logs_operators = logs_operators
         self._in_call = False
 

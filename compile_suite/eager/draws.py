@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.eager.passive import PassiveMode, random_state, tensors_in, written_by
+from compile_suite.eager.passive import PassiveMode, has_subclass, random_state, tensors_in, written_by
 from compile_suite.eager.tensors import storage_of
 
 _ESCAPES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
@@ -33,6 +33,8 @@ class Draws(PassiveMode):
             result = func(*args, **kwargs)
             self._mark(tensors_in(result) if self.in_region or any(map(self.reach, inputs)) else [])
             return result
+        if has_subclass(types):
+            return NotImplemented
         before = random_state(func, inputs)
         result = func(*args, **kwargs)
         drew = before != random_state(func, inputs)

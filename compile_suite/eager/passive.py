@@ -40,9 +40,19 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def written_by(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+def has_subclass(types: Any) -> bool:
+    """If a mode then answers ``NotImplemented``, it sees the plain operators that the subclass is made of."""
+    return any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types)
+
+
+def arguments_of(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     schema = func._schema.arguments
-    values = {**{argument.name: value for argument, value in zip(schema, args, strict=False)}, **kwargs}
+    given = {argument.name: value for argument, value in zip(schema, args, strict=False)}
+    return {argument.name: argument.default_value for argument in schema} | given | kwargs
+
+
+def written_by(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    schema, values = func._schema.arguments, arguments_of(func, args, kwargs)
     names = [argument.name for argument in schema if argument.alias_info and argument.alias_info.is_write]
     if "batch_norm" in func.__name__ and "backward" not in func.__name__:  # they write without declaring it
         names += ["running_mean", "running_var"]
@@ -64,3 +74,28 @@ def random_state(func: Any, inputs: list[torch.Tensor]) -> object:
     device = inputs[0].device
     state = torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state()
     return state.numpy().tobytes()
+
+
+class Rewind:
+    """The state of the generator that an operator is about to draw from."""
+
+    def __init__(self, arguments: Any, device: torch.device) -> None:
+        given = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Generator)]
+        module: Any = torch if device.type == "cpu" else torch.get_device_module(device)
+        self._get = given[0].get_state if given else module.get_rng_state
+        self._set = given[0].set_state if given else module.set_rng_state
+        self._before = self._get()
+
+    @property
+    def drew(self) -> bool:
+        return not torch.equal(self._before, self._get())
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        """Draw the same numbers once more, unseen by the program."""
+        now = self._get()
+        self._set(self._before)
+        try:
+            yield
+        finally:
+            self._set(now)

@@ -17,7 +17,7 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
     result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call
     if recording.invalid:
         result.outcome, result.message, result.differences = Outcome.INVALID, recording.invalid, []
-        result.uncheckable = recording.uncheckable
+        result.uncheckable = recording.uncheckable and mode.is_reference  # what eager can do, a mode must
     elif first := result.first_difference:
         result.outcome, result.message = first.kind.outcome, str(first)
         result.signature, result.call = first.signature, first.call

@@ -28,7 +28,7 @@ from compile_suite.execution.reference import Reference
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.process import Lost, read_output
 from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
-from compile_suite.modes import mode_named
+from compile_suite.modes import EAGER, mode_named
 
 
 class Engine:
@@ -48,7 +48,9 @@ class Engine:
         with _one_at_a_time() if program.options.tier == "large" else contextlib.nullcontext():
             reference = self._reference_for(program, cell.device)
             result = self._measure(cell, mode, reference)
-            if result.outcome.fails and self._runner.isolates and not reference.lost:
+            if result.outcome.fails and reference.lost and not mode.is_reference:
+                result.beneath[EAGER.name] = result.outcome
+            elif result.outcome.fails and self._runner.isolates:
                 self._measure_beneath(result, cell, mode, reference)
         result.seconds = round(time.monotonic() - started, 3)
         return result
@@ -107,6 +109,8 @@ class Engine:
                     conclude(result, mode, replace(recording, evidence=_evidence_of(result)), ())
                 else:
                     result.notes.append(f"{mode.name} agrees too, in all that does not depend on the draws")
+                    left = [note for note in recording.comparison.unchecked if note not in result.unchecked]
+                    result.leave_unchecked(*(f"in {mode.name}, {note}" for note in left))
             except Lost as lost:
                 conclude_lost(result, lost, f"in {mode.name}, ")
             _note_origin(result, apart)

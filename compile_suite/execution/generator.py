@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import shutil
+
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.reference import Reference
 from compile_suite.execution.support import FOLLOWING_DRAWS, REPEAT
 from compile_suite.isolation.process import Lost
+from compile_suite.model import Difference, Kind
+from compile_suite.model.comparison import MOST_DIFFERENCES
 
-_OTHER_SEEDS = range(1, 9)
+_OTHER_SEEDS = range(1, 65)  # an event of any probability is then mistaken for a fault in under 0.6% of cells
 
 
 def reference_for_other_draws(reference: Reference) -> Reference:
@@ -29,11 +33,19 @@ def obstacle(apart: Reference) -> str:
 
 
 def drop_chance_differences(apart: Reference, recording: Recording) -> None:
-    """Eager with other seeds may differ in the same place, as where a draw left through ``tolist`` or met ``log``."""
+    """Eager with other seeds may differ in the same place, as where a draw left through ``item`` or met ``log``."""
     comparison = recording.comparison
     for seed in _OTHER_SEEDS:
         if not comparison.red:
-            return
-        by_chance = apart.run(REPEAT, apart.new_stem(), apart.stem, seed).comparison.red
-        places = {(found.kind, found.path) for found in by_chance}
-        comparison.differences = [found for found in comparison.differences if (found.kind, found.path) not in places]
+            break
+        by_chance = apart.run(REPEAT, stem := apart.new_stem(), apart.stem, seed).comparison.red
+        shutil.rmtree(stem.parent, ignore_errors=True)
+        places = set(map(_place, by_chance))
+        comparison.differences = [found for found in comparison.differences if _place(found) not in places]
+    del comparison.differences[MOST_DIFFERENCES:]
+
+
+def _place(found: Difference) -> tuple[Kind | None, str]:
+    """Chance may change a value in many ways. That it does says nothing for a NaN, another dtype or another error."""
+    apart = not found.path or found.kind in (Kind.NONFINITE, Kind.DTYPE, Kind.DEVICE, Kind.LAYOUT)
+    return (found.kind if apart else None, found.path)

@@ -32,7 +32,7 @@ def record(job: Job) -> Recording:
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
     adapter = job.mode.adapter(Setup(job.cache, logs_operators=bool(options.ops)))
-    observer = Observer(job.stem, adapter.readable, adapter.draws)
+    observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps)
     driver = RecordingDriver(job, adapter, observer)
     recording = Recording(
         evidence=adapter.evidence, traits=adapter.traits, extras=driver.extras, operators=adapter.operators.at_any_depth

@@ -82,6 +82,9 @@ class AsWritten(Inductor):
     def is_under_test(self, backend: Any) -> bool:
         return True
 
+    def choosing_backend(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
     def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         return function
 

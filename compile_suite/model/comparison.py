@@ -7,6 +7,8 @@ from pathlib import Path
 
 from compile_suite.model.result import Difference
 
+MOST_DIFFERENCES = 20
+
 
 @dataclass(frozen=True)
 class Rules:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from compile_suite.eager.draws import Draws
     from compile_suite.eager.operators import OperatorLog
+    from compile_suite.eager.steps import Steps
     from compile_suite.model import Evidence
     from compile_suite.model.traits import Traits
     from compile_suite.standalone.run import Call
@@ -21,6 +22,7 @@ class Adapter(Protocol):
     operators: OperatorLog
     traits: Traits
     draws: Draws | None  # what random numbers have reached, if this run follows them
+    steps: Steps | None  # where rounding met a step, in a float64 run
 
     def watching(self) -> contextlib.AbstractContextManager[Any]:
         """Around the whole program."""

@@ -92,7 +92,7 @@ class Collection:
             if settings.replay:
                 selection.unmatched.append(pattern)
             elif not unmatched([pattern], known):
-                modes, tiers = ", ".join(mode.name for mode in settings.modes), ", ".join(settings.tiers)
+                modes, tiers = ", ".join(mode.name for mode in settings.modes), ", ".join(dict.fromkeys(settings.tiers))
                 selection.refusals.append(f"{pattern!r} has no cell in the chosen modes ({modes}) and tiers ({tiers})")
             else:
                 selection.refusals.append(no_match(pattern, known))

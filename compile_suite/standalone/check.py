@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from compile_suite.standalone.reach import captured_by, leaves_behind, state_of
+from compile_suite.standalone.reach import Reach, leaves_behind
 from compile_suite.standalone.run import Driver, Names
 
 
@@ -21,7 +21,7 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         bind = driver.region(function, options)
 
         def call(args: Any, extra: bool = False, context: Any = None) -> bool:
-            reachable = functools.partial(_reachable, function, leaves_behind(args))
+            reachable = functools.partial(_reachable, function, args, leaves_behind(args))
             return driver.call_and_backpropagate(bind(args, {}), reachable, context, extra)
 
         made = [args for args in (given if isinstance(given, list) else [given]) if call(args)]
@@ -35,14 +35,10 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
                 call(args, extra=True, context=torch.no_grad())
 
 
-def _reachable(function: Any, behind: list[torch.Tensor]) -> Names:
-    return {"captured": captured_by(function), "leaves": behind}
+def _reachable(function: Any, args: Any, behind: list[torch.Tensor]) -> Names:
+    return {"captured": Reach(function, args).captured, "leaves": behind}
 
 
 def _serves(function: Any, calls: list[Any]) -> bool:
     """Whether it reaches a module in eval mode, which users will call without gradients."""
-    found = [*state_of(function).values(), *captured_by(function).values(), *(arg for args in calls for arg in args)]
-    for value in found:
-        if isinstance(value, functools.partial):
-            found += [value.func, *value.args, *value.keywords.values()]
-    return any(isinstance(value, torch.nn.Module) and not value.training for value in found)
+    return any(isinstance(found, torch.nn.Module) and not found.training for found in Reach(function, calls).objects)

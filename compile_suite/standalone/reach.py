@@ -6,9 +6,20 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
+import os
+import re
+import types
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+
+_PLAIN = (type(None), int, float, complex, str, bytes, torch.dtype, torch.device)
+_LEAVES = (*_PLAIN, torch.Tensor, types.ModuleType)
+_INSTALLED = ("<frozen", *(os.path.dirname(str(module.__file__)) + os.sep for module in (inspect, torch)))
+_DYNAMOS = re.compile(r"dynamo|_compiled_call_impl")
+_MOST_OBJECTS = 200_000
 
 _SWITCHES = (
     "torch.is_grad_enabled()",
@@ -18,6 +29,10 @@ _SWITCHES = (
     "torch.backends.cuda.flash_sdp_enabled()",
     "torch.backends.cuda.math_sdp_enabled()",
     "torch.backends.cuda.mem_efficient_sdp_enabled()",
+    "torch.backends.cuda.cudnn_sdp_enabled()",
+    "torch._C._autograd._saved_tensors_hooks_is_enabled()",
+    "torch._C._is_fwd_grad_enabled()",
+    "torch._C._is_torch_function_enabled()",
     "torch.autograd.forward_ad._current_level",
     "torch._C._functorch.get_dynamic_layer_stack_depth()",
     "torch._C._len_torch_function_stack()",
@@ -31,45 +46,91 @@ _AUTOCAST_SWITCHES = (
 )
 
 
-def captured_by(function: Any) -> dict[str, Any]:
-    """The variables that a callable reaches through closures and globals, following the code of its own file."""
-    found: dict[str, Any] = {}
-    pending, visited, home = [function], set(), None
-    while pending:
-        item = pending.pop(0)
-        if id(item) in visited:
-            continue
-        visited.add(id(item))
+class Reach:
+    """A walk from a callable and its arguments, through containers, objects and the code of the user's file.
+
+    ``captured`` has what a snapshot of those would not show: the variables of closures, default arguments, globals,
+    the attributes of classes, and the objects behind methods. ``objects`` has all that was met.
+    """
+
+    def __init__(self, function: Any, args: Any) -> None:
+        self.captured: dict[str, Any] = {}
+        self.objects: list[Any] = [function]
+        self._home = ""  # the file whose globals count: that of the first function which is not installed
+        self._seen = {id(function)}
+        self._walk(0)  # the callable first, since it decides the file
+        walked = len(self.objects)
+        self._meet(args)
+        self._walk(walked)
+        self.captured = {name: self.captured[name] for name in sorted(self.captured)}
+
+    def _walk(self, start: int) -> None:
+        for item in itertools.islice(self.objects, start, _MOST_OBJECTS):  # it grows meanwhile
+            with contextlib.suppress(Exception):  # any object may lie about, such as a dead proxy
+                self._meet(self._parts(item))
+
+    def _meet(self, items: Iterable[Any]) -> None:
+        for item in items:
+            if not isinstance(item, _LEAVES) and id(item) not in self._seen:
+                self._seen.add(id(item))
+                self.objects.append(item)
+
+    def _parts(self, item: Any) -> Iterable[Any]:
         if inspect.ismethod(item):
-            pending.append(item.__func__)
-            if item is not function and not inspect.isclass(item.__self__):
-                found.setdefault(f"{item.__name__}.__self__", item.__self__)
-        elif inspect.isclass(item):
-            pending += [member for member in vars(item).values() if inspect.isfunction(member)]
-        elif not inspect.isfunction(item):
-            pending += [item.func if isinstance(item, functools.partial) else type(item)]
-        elif hasattr(item, "__wrapped__"):
-            pending.append(item.__wrapped__)
-            if isinstance(item.__wrapped__, torch.nn.Module):  # as under torch.vmap
-                found.setdefault("__wrapped__", item.__wrapped__)
-        elif item.__code__.co_filename == (home := home or item.__code__.co_filename):
-            if "site-packages" in home:
-                break
-            variables, codes = {}, [item.__code__]
-            for name, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
-                with contextlib.suppress(ValueError):  # not assigned yet
-                    variables[name] = cell.cell_contents
-            for code in codes:
-                codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-                names = [step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
-                variables.update({name: item.__globals__[name] for name in names if name in item.__globals__})
-            for name, value in variables.items():
-                if inspect.isroutine(value) or inspect.isclass(value):
-                    pending.append(value)
-                elif not inspect.ismodule(value):
-                    found.setdefault(name, value)
-                    pending += [value] if isinstance(value, functools.partial) else []
-    return found
+            owner = {} if item is self.objects[0] else {f"{item.__name__}.__self__": item.__self__}
+            return [item.__func__, item.__self__, *self._capture(owner)]
+        if inspect.isfunction(item):
+            return self._capture(self._variables(item))
+        if inspect.isclass(item):
+            methods = [member for member in vars(item).values() if inspect.isfunction(member)]
+            return [*methods, *item.__bases__, *self._capture(self._class_attributes(item, methods))]
+        if isinstance(item, functools.partial):
+            return [item.func, *item.args, *item.keywords.values()]
+        parts = [*item.values()] if isinstance(item, dict) else [*item] if isinstance(item, (list, tuple)) else []
+        if type(item).__module__.startswith(("torch.", "logging")) and not isinstance(item, torch.nn.Module):
+            return parts
+        attributes = getattr(item, "__dict__", {})
+        return [type(item), *parts, *(part for name, part in attributes.items() if not _DYNAMOS.search(str(name)))]
+
+    def _capture(self, variables: dict[str, Any]) -> Iterable[Any]:
+        for name, value in variables.items():
+            is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+            if not is_code and not (name in self.captured and self.captured[name] is value):
+                free = (name if number == 1 else f"{name} #{number}" for number in itertools.count(1))
+                self.captured[next(other for other in free if other not in self.captured)] = value
+        return variables.values()
+
+    def _variables(self, function: Any) -> dict[str, Any]:
+        if hasattr(function, "__wrapped__"):  # as under torch.vmap
+            return {"__wrapped__": function.__wrapped__}
+        code = function.__code__
+        if _is_installed(code):
+            return {}
+        self._home = self._home or code.co_filename
+        variables, codes = {}, [code] if code.co_filename == self._home else []
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                variables[name] = cell.cell_contents
+        for name, parameter in inspect.signature(function).parameters.items():
+            if not isinstance(parameter.default, (*_PLAIN, tuple)):
+                variables[name] = parameter.default
+        for code in codes:
+            codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+            names = [step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
+            variables.update({name: function.__globals__[name] for name in names if name in function.__globals__})
+        return variables
+
+    def _class_attributes(self, kind: type, methods: list[Any]) -> dict[str, Any]:
+        if all(_is_installed(method.__code__) for method in methods):
+            return {}
+        members = {name: member for name, member in vars(kind).items() if not name.startswith("__")}
+        stateful = (torch.Tensor, torch.nn.Module, list, dict, int, float)
+        return {f"{kind.__name__}.{name}": member for name, member in members.items() if isinstance(member, stateful)}
+
+
+def _is_installed(code: types.CodeType) -> bool:
+    file = code.co_filename
+    return "site-packages" in file or "dist-packages" in file or file.startswith(_INSTALLED)
 
 
 def leaves_behind(args: Any) -> list[torch.Tensor]:

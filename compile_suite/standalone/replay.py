@@ -27,9 +27,9 @@ def replay_calls(
     regions = {}
     for number, (target, payload) in enumerate(calls, 1):
         with restoring(number):
-            if target not in regions:
-                regions[target] = driver.region(_public_callable(*target), {})
-            args, kwargs, modes = _restore_call(payload)
+            function, (args, kwargs, modes) = _public_callable(*target), _restore_call(payload)
+        if target not in regions:
+            regions[target] = driver.region(function, {})
         driver.call_and_backpropagate(regions[target](args, kwargs), context=modes)
 
 

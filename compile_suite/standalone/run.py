@@ -259,8 +259,21 @@ def backpropagate(outputs: dict[str, Any]) -> None:
         dtype = torch.complex64 if output.is_complex() else torch.float32
         weights = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
         tensors.append(output)
-        cotangents.append(weights.to(output.device, output.dtype))
+        cotangents.append(_in_the_form_of(output, weights.to(output.device, output.dtype)))
     torch.autograd.backward(tensors, cotangents)
+
+
+def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
+    """A compiled backward expects the cotangent of a subclass to be of that subclass."""
+    if not hasattr(output, "__tensor_flatten__"):
+        return weights
+    names, context = output.__tensor_flatten__()
+    inner = {name: getattr(output, name) for name in names}
+    if any(part.dtype != output.dtype or part.numel() > weights.numel() for part in inner.values()):
+        return weights  # such as quantised codes, which are no gradient
+    for name, part in inner.items():
+        inner[name] = _in_the_form_of(part, weights.flatten()[: part.numel()].view(part.shape).clone())
+    return type(output).__tensor_unflatten__(inner, context, output.shape, weights.stride())
 
 
 def seed_everything() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import faulthandler
 import gc
 import json
@@ -22,8 +23,14 @@ from typing import Any
 import torch
 
 from compile_suite.standalone.compiler import caching_in, compiler_settings, is_compiler_failure
-from compile_suite.standalone.run import END, Driver, Names, Step
-from compile_suite.standalone.settings import for_backend, merged_settings, truly_eager, without_own_compile
+from compile_suite.standalone.run import END, Call, Driver, Names, Step
+from compile_suite.standalone.settings import (
+    for_backend,
+    merged_settings,
+    one_backend,
+    truly_eager,
+    without_own_compile,
+)
 
 
 class Reached(BaseException):
@@ -42,6 +49,10 @@ class ScriptDriver(Driver):
         function, own = without_own_compile(function)
         settings, _ = for_backend(self.backend, merged_settings(own, options))
         return torch.compile(function, backend=self.backend, **settings)
+
+    def make(self, call: Call) -> tuple[Any, Any]:
+        with contextlib.nullcontext() if call.compiled is call.function else one_backend():
+            return super().make(call)
 
     def look(self, step: Step, state: Names, outputs: Names) -> Names:
         names = {"torch": torch, **state, **outputs}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from unittest import mock
 import torch
 
 _FOR_DYNAMO = ("guard_filter_fn",)  # torch.compile takes these out of the options, so no backend sees them
+_MARKS = re.compile(r"_torchdynamo_|_isolate_recompiles_id|get_compiler_config")
 _COMPILES_IN_EAGER = ("_higher_order_ops", "flex_attention.py")
 
 
@@ -60,6 +62,12 @@ def without_own_compile(function: Any) -> tuple[Any, dict[str, Any]]:
     """What a callable was before the program compiled it, and the keywords that it was compiled with."""
     if isinstance(function, torch.nn.Module) and vars(function).get("_compiled_call_impl"):  # Module.compile
         vars(function)["_dynamo_own_call"] = vars(function).pop("_compiled_call_impl")
+    decorated = function
+    while inspect.isfunction(decorated) and hasattr(decorated, "__wrapped__") and not _context_of(decorated):
+        if _context_of(inspect.unwrap(decorated, stop=_context_of)):  # functools.wraps copied Dynamo's marks outwards
+            for name in [name for name in vars(decorated) if _MARKS.match(name)]:
+                delattr(decorated, name)
+        decorated = decorated.__wrapped__
     return _unwrapped(function)
 
 
@@ -112,12 +120,36 @@ def truly_eager(seen: Callable[[dict[str, Any]], object] = id) -> Iterator[None]
     def callback_for(callback: Any) -> Any:
         if not callable(callback):
             return None
-        wrapper = sys._getframe(1)
-        caller = wrapper.f_back.f_code.co_filename if wrapper.f_back else ""
-        if any(name in caller for name in _COMPILES_IN_EAGER) and not is_inductor(innermost(callback)):
+        if _is_torchs_own(callback, wrapper := sys._getframe(1)):
             return callback
         seen(_keywords_of(wrapper.f_locals["self"]))
         return None
 
     with torch.compiler.set_stance("force_eager"), mock.patch.object(eval_frame, "_callback_from_stance", callback_for):
+        yield
+
+
+def _is_torchs_own(callback: Any, wrapper: types.FrameType) -> bool:
+    caller = wrapper.f_back.f_code.co_filename if wrapper.f_back else ""
+    return any(name in caller for name in _COMPILES_IN_EAGER) and not is_inductor(innermost(callback))
+
+
+@contextlib.contextmanager
+def one_backend() -> Iterator[None]:
+    """Around one call of a region: the first ``torch.compile`` that is entered also serves those inside it.
+
+    Dynamo does that by itself where it traces the caller. It skips some callers, such as a module's ``__call__``.
+    """
+    from torch._dynamo import eval_frame
+
+    from_stance, outermost = eval_frame._callback_from_stance, []
+
+    def callback_for(callback: Any) -> Any:
+        wrapper = sys._getframe(1)
+        if callable(callback) and not _is_torchs_own(callback, wrapper) and not torch.compiler.is_compiling():
+            outermost.append(callback)
+            callback = outermost[0]
+        return from_stance(callback)
+
+    with mock.patch.object(eval_frame, "_callback_from_stance", callback_for):
         yield

@@ -4,7 +4,9 @@ import pytest
 
 TARGETS = """
 import functools
+import types
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 from torch import nn
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
@@ -31,6 +33,18 @@ ONES = (torch.ones(2),)
 
 def serving(): return nn.Linear(2, 2).eval(), ONES
 def partial_serving(): return functools.partial(nn.Linear(2, 2).eval()), ONES
+def ensemble_serving():
+    members = {"all": [types.SimpleNamespace(model=nn.Linear(2, 2).eval())]}
+    return lambda x: members["all"][0].model(x), ONES
+def default_argument(): return lambda x, layer=nn.Linear(2, 2): layer(x), ONES
+def closure_in_argument():
+    layer = nn.Linear(2, 2)
+    return lambda x, stages: stages[0](x), (*ONES, [lambda x: layer(x)])
+class Sharing(nn.Module):
+    layer = nn.Linear(2, 2)
+    def forward(self, x): return self.layer(x)
+def class_attribute(): return nn.Sequential(Sharing()), ONES
+def subclass(): return lambda x: x.sin(), (TwoTensor(torch.randn(4), torch.randn(4)).requires_grad_(),)
 def training(): return nn.Linear(2, 2), ONES
 def partial_training(): return functools.partial(nn.Linear(2, 2)), ONES
 def closure_over_method():
@@ -57,6 +71,11 @@ def own_fullgraph_inside(): return nn.Sequential(nn.Tanh(), torch.compile(Breaki
 def own_backend(): return torch.compile(lambda x: x.sin(), backend=off_by_one), ONES
 def own_backend_inside(): return nn.Sequential(torch.compile(nn.Tanh(), backend=off_by_one)), ONES
 def own_static(): return torch.compile(lambda x: x.sin(), dynamic=False), [(torch.ones(n),) for n in (2, 3, 4)]
+def own_backend_on_forward():
+    module = Sharing()
+    module.forward = torch.compile(module.forward, backend=off_by_one)
+    return module, ONES
+def own_under_decorator(): return torch.no_grad()(torch.compile(nn.Linear(2, 2).forward)), ONES
 def own_default(): return torch.compile(nn.Linear(2, 2)), ONES
 def conditional(): return lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), ONES
 """
@@ -89,6 +108,7 @@ def generator_gives_nan(run):
 @scenario
 def other_output_is_wrong(run):
     plant(lambda values: lowering.lowerings.update({SINE: lowering.lowerings[torch.ops.aten.cos]}) or values)
+    print(run.compile(lambda x: functional.dropout(x).sum())(torch.randn(64)).item())  # a draw reaches Python
     run.compile(noisy)(torch.randn(64))
 
 @scenario
@@ -113,21 +133,27 @@ def check(project, mode, *names):
 
 
 def test_the_graph_without_gradients_is_checked_in_eval_mode(project):
-    ran = check(project, "t:wrong_when_serving", "serving", "partial_serving", "training")
+    ran = check(project, "t:wrong_when_serving", "serving", "partial_serving", "ensemble_serving", "training")
     assert {cell["scenario"]: (cell["outcome"], cell["call"]) for cell in ran.results["cells"]} == {
         "t.py:serving": ("mismatch", 3),
         "t.py:partial_serving": ("mismatch", 3),
+        "t.py:ensemble_serving": ("mismatch", 3),
         "t.py:training": ("pass", 0),
     }
     assert "compared 2 calls, 2 with a backward" in ran.output
 
 
-def test_a_module_is_found_behind_a_partial_or_a_method(project):
-    ran = check(project, "faulty:gradient", "partial_training", "closure_over_method")
-    assert {cell["signature"]["path"] for cell in ran.results["cells"]} == {
-        "fn.func.bias.grad",
-        "captured['forward.__self__'].bias.grad",
+def test_a_module_is_found_wherever_the_target_keeps_it(project):
+    places = {
+        "partial_training": "fn.func",
+        "closure_over_method": "captured['forward.__self__']",
+        "default_argument": "captured['layer']",
+        "closure_in_argument": "captured['layer']",
+        "class_attribute": "captured['Sharing.layer']",
     }
+    ran = check(project, "faulty:gradient", *places)
+    for name, place in places.items():
+        assert ran.cell(name, "faulty:gradient")["signature"]["path"] == f"{place}.bias.grad"
 
 
 def test_a_second_call_shows_what_was_frozen(project):
@@ -135,7 +161,7 @@ def test_a_second_call_shows_what_was_frozen(project):
 
 
 def test_an_extra_call_is_never_held_against_the_target(project):
-    ran = check(project, "aot", "once", "derived", "needs_gradients", "eight_variants")
+    ran = check(project, "aot", "once", "derived", "needs_gradients", "eight_variants", "subclass")
     assert ran.status == 0, ran.output
     for name, step in (("once", "call 2,"), ("derived", "call 2 backward,"), ("needs_gradients", "call 3,")):
         (note,) = ran.cell(name, "aot")["unchecked"]
@@ -166,7 +192,11 @@ def test_what_a_mode_replaces_is_also_run_as_written(own, name, outcome):
     assert own.cell(name, "own")["outcome"] == outcome
 
 
-@pytest.mark.parametrize("name", ["own_default", "conditional"])
+def test_a_mode_never_runs_the_targets_backend(own):
+    assert [own.cell("own_backend_on_forward", mode)["outcome"] for mode in ("aot", "own")] == ["pass", "mismatch"]
+
+
+@pytest.mark.parametrize("name", ["own_default", "own_under_decorator", "conditional"])
 def test_default_settings_and_torchs_own_compiles_add_no_cell(own, name):
     assert [outcome for (scenario, _), outcome in own.outcomes.items() if name in scenario] == [("pass", True)]
 

@@ -4,40 +4,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-from compile_suite.comparison.differences import compare
-from compile_suite.comparison.shadows import Float64
-from compile_suite.comparison.snapshot import Observer
-from compile_suite.eager.adapter import Eager
-from compile_suite.model.comparison import Rules
-
-
-@pytest.fixture
-def judge(tmp_path):
-    def run(name, adapter, function, inputs, seed):
-        observer = Observer(tmp_path / name, adapter.readable)
-        torch.manual_seed(seed)
-        with adapter.watching():
-            args = inputs()
-            with adapter.calling():
-                out = function(*args)
-            observer.observe("call 1", {}, {"out": out})
-        return observer.finish()
-
-    def judge(eager, other, inputs, seed=0):
-        adapters = [Float64(number) for number in range(4)]
-        references = [run(f"wide{number}", adapter, eager, inputs, seed) for number, adapter in enumerate(adapters)]
-        rules = Rules(narrow=adapters[0].traits.narrow)
-        traces = run("eager", Eager(), eager, inputs, seed), run("other", Eager(), other, inputs, seed)
-        found, probes = compare(*traces, rules, references), []
-        for pairs in (2, 4, 8):
-            while found.may_be_steps and len(probes) < 2 * pairs:
-                number = len(probes) // 2 + 1
-                probes += [run(f"probe{number}{sign}", Float64(number, sign), eager, inputs, seed) for sign in (1, -1)]
-            found = compare(*traces, rules, references, probes)
-        return found
-
-    return judge
-
 
 def randn(*shape, count=1, dtype=torch.float32, scale=1.0, shift=0.0):
     return lambda: [(torch.randn(shape) * scale + shift).to(dtype) for _ in range(count)]

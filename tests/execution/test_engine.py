@@ -70,7 +70,8 @@ def test_a_lost_run_costs_its_own_cell(runner, lost, outcome, signature):
 
 def test_no_mode_runs_without_a_reference(runner):
     runner.losses["eager"] = Died("gone")
-    assert runner.cell(sine, "aot").message == "in the eager reference, gone"
+    cell = runner.cell(sine, "aot")
+    assert cell.message == "in the eager reference, gone" and cell.beneath == {"eager": Outcome.CRASH}
     assert "aot" not in runner.runs
 
 

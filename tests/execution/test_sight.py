@@ -64,7 +64,8 @@ def test_a_subclasss_context(cell):
 
 
 @pytest.mark.parametrize(
-    "path", ["optimizer.average", "optimizer.state['total']", "layer.weight.main_grad", "bound.func.bias"]
+    "path",
+    ["optimizer.average", "optimizer.state['total']", "layer.weight.main_grad", "layer.bias._total", "bound.func.bias"],
 )
 def test_state_in_attributes_and_partials(cell, path):
     names = {}
@@ -73,6 +74,7 @@ def test_state_in_attributes_and_partials(cell, path):
         layer = nn.Linear(2, 2)
         optimizer = torch.optim.SGD([torch.ones(2)])
         optimizer.average, optimizer.state["total"], layer.weight.main_grad = (torch.zeros(2) for _ in range(3))
+        layer.bias._total = torch.zeros(2)
         names.update(layer=layer, optimizer=optimizer, bound=functools.partial(nn.Linear(2, 2)))
         run.compile(torch.sin)(torch.ones(2))
         run.observe(**names)
@@ -107,6 +109,13 @@ def test_gradients_in_the_same_memory(cell):
         run.observe(a=a, b=b)
 
     assert found(cell(body, lambda _, inputs: SharesGradient.apply(*inputs))) == (Kind.ALIAS, "a.grad")
+
+
+def test_an_attention_backend_that_is_left_off(cell):
+    body = calling(torch.sin, lambda: torch.ones(2))
+    leaked = cell(body, lambda out, _: (torch.backends.cuda.enable_cudnn_sdp(False), out)[1])
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    assert found(leaked) == (Kind.PYTHON_STATE, "torch.backends.cuda.cudnn_sdp_enabled()")
 
 
 def test_global_state_after_a_call_that_raised(cell):
