@@ -17,7 +17,8 @@ import torch
 
 _PLAIN = (type(None), int, float, complex, str, bytes, torch.dtype, torch.device)
 _LEAVES = (*_PLAIN, torch.Tensor, types.ModuleType)
-_INSTALLED = ("<frozen", *(os.path.dirname(str(module.__file__)) + os.sep for module in (inspect, torch)))
+# Generated code, as for a dataclass, has a name in angle brackets.
+_INSTALLED = ("<", *(os.path.dirname(str(module.__file__)) + os.sep for module in (inspect, torch)))
 _DYNAMOS = re.compile(r"dynamo|_compiled_call_impl")
 _MOST_OBJECTS = 200_000
 
