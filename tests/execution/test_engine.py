@@ -95,3 +95,14 @@ def test_an_unrepeatable_program_is_not_held_against_the_mode(runner):
 def test_a_missing_requirement_skips_before_anything_runs(runner):
     assert runner.cell(sine, "aot", memory_gib=10**6).outcome is Outcome.SKIP
     assert "aot" not in runner.runs
+
+
+def test_what_only_the_mode_cannot_check_is_no_gap(runner):
+    def nests_when_compiled(run):
+        value = None
+        for _ in range(200 if run.compile(lambda x: (x.sin(), torch.compiler.is_compiling()))(torch.ones(1))[1] else 0):
+            value = [value]
+        run.observe(value)
+
+    cell = runner.cell(nests_when_compiled, "dynamo")
+    assert (cell.outcome, cell.uncheckable) == (Outcome.INVALID, False)
