@@ -63,6 +63,7 @@ class _ShadowMode(PassiveMode):
             with contextlib.suppress(Exception), rewind.again() if rewind else contextlib.nullcontext():
                 if self._repeat_in_own_dtype(func, args, kwargs, written, result, bounded):
                     return result
+                break  # only an error is worth a second try
         for tensor in written:  # the shadows restart from the real values
             with contextlib.suppress(RuntimeError):
                 self.shadows.assign(tensor, tensor.clone())

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.eager.passive import PassiveMode, has_subclass, random_state, tensors_in, written_by
+from compile_suite.eager.passive import PassiveMode, Rewind, always_draws, has_subclass, tensors_in, written_by
 from compile_suite.eager.tensors import storage_of
 
 _ESCAPES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
@@ -35,9 +35,10 @@ class Draws(PassiveMode):
             return result
         if has_subclass(types):
             return NotImplemented
-        before = random_state(func, inputs)
+        may_draw = torch.Tag.nondeterministic_seeded in func.tags and not always_draws(func)
+        rewind = Rewind((args, kwargs), inputs[0].device) if may_draw else None
         result = func(*args, **kwargs)
-        drew = before != random_state(func, inputs)
+        drew = always_draws(func) or bool(rewind and rewind.drew)
         reached = any(self.reach(tensor) for tensor in inputs if tensor.numel())
         if reached or (drew and self.in_region):
             self._mark(tensors_in(result) + written_by(func, args, kwargs))

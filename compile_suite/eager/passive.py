@@ -46,9 +46,8 @@ def has_subclass(types: Any) -> bool:
 
 
 def arguments_of(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    schema = func._schema.arguments
-    given = {argument.name: value for argument, value in zip(schema, args, strict=False)}
-    return {argument.name: argument.default_value for argument in schema} | given | kwargs
+    """Those that were given, by name."""
+    return {argument.name: value for argument, value in zip(func._schema.arguments, args, strict=False)} | kwargs
 
 
 def written_by(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
@@ -63,17 +62,6 @@ def always_draws(func: Any) -> bool:
     """Attention and recurrent operators are tagged as random too, but draw only with dropout."""
     seeded = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
     return seeded and "attention" not in func.__name__ and "rnn" not in func.__name__
-
-
-def random_state(func: Any, inputs: list[torch.Tensor]) -> object:
-    """Equal before and after an operator only if it drew no random number."""
-    if torch.Tag.nondeterministic_seeded not in func.tags:
-        return None
-    if always_draws(func):
-        return object()
-    device = inputs[0].device
-    state = torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state()
-    return state.numpy().tobytes()
 
 
 class Rewind:

@@ -43,7 +43,8 @@ class Steps:
 
     def note_choice(self, func: Any, args: Any, kwargs: Any, keys: torch.Tensor, indices: torch.Tensor) -> None:
         """``keys`` is the shadow of the operator's first argument."""
-        dim: Any = arguments_of(func, args, kwargs).get("dim")
+        defaults = {argument.name: argument.default_value for argument in func._schema.arguments}
+        dim: Any = (defaults | arguments_of(func, args, kwargs)).get("dim")
         real = args[0].to(keys)
         keys, real = (values.flatten() if dim is None else values.movedim(dim, -1) for values in (keys, real))
         errors = (keys - real).abs().nan_to_num(0, 0, 0).amax(-1).flatten()
