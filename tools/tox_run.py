@@ -17,6 +17,7 @@ sys.path.insert(0, str(ROOT))
 
 from compile_suite.cli import environments  # noqa: E402
 from compile_suite.model import Refusal  # noqa: E402
+from compile_suite.model.variation import VARIATIONS  # noqa: E402
 from compile_suite.modes import MODES  # noqa: E402
 
 RELEASES = {path.stem.removeprefix("torch"): path for path in (ROOT / "requirements").glob("torch*.txt")}
@@ -27,9 +28,10 @@ EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]"}
 def commands_for(name: str, results: Path, label: str, given: list[str]) -> list[list[str]]:
     """The arguments of each Python command."""
     suite = ["-m", "compile_suite"]
-    if cell := re.fullmatch(rf"(cpu|cuda|mps|xpu)-({'|'.join(MODES)})", name):
+    if cell := re.fullmatch(rf"(cpu|cuda|mps|xpu)-({'|'.join(MODES)})(-varied)?", name):
         (results / f"{label}.json").unlink(missing_ok=True)
         options = [f"--device={cell[1]}", f"--mode={cell[2]}", f"--json={results / label}.json"]
+        options += [f"--vary={','.join(VARIATIONS)}"] if cell[3] else []
         return [[*suite, "run", "-q", "-n", "auto", *options, *given]]
     matrix = [str(results / f"cpu-{mode}.json") for mode in MODES]
     others = {

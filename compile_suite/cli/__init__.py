@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compile_suite.model import Refusal
+from compile_suite.model.variation import VARIATIONS
 from compile_suite.reporting.text import printable
 
 _PYTEST_COMMANDS = ("run", "list", "lint", "compare")
@@ -32,11 +33,19 @@ def _parser() -> argparse.ArgumentParser:
 
     def running(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("--mode", help="comma-separated: eager, dynamo, aot, inductor, fake, own, MODULE:FUNCTION")
+        sub.add_argument("--vary", metavar="NAMES", help=f"add cells for other uses: {', '.join(VARIATIONS)}")
         sub.add_argument("--device", help="comma-separated (default: cpu)")
         sub.add_argument("--json", metavar="FILE", help="write the results here")
         sub.add_argument("--timeout", metavar="SECONDS", help="the deadline of each run of a cell (default: 300)")
         sub.add_argument("--cold", action="store_true", help="neither read nor write the kernel cache")
         importing(sub)
+
+    def checking(sub: argparse.ArgumentParser) -> None:
+        running(sub)
+        sub.add_argument("--strict", action="store_true", help="strides, signs of zero and tiny elements must agree")
+        sub.add_argument("--rtol", metavar="X", help="the relative tolerance, in place of that of each dtype")
+        sub.add_argument("--atol", metavar="X", help="the absolute tolerance, likewise")
+        sub.add_argument("-n", "--workers", metavar="N", help="programs to check at once (default: one a core)")
 
     def importing(sub: argparse.ArgumentParser) -> None:
         text = "import this first, as an out-of-tree device may need"
@@ -55,11 +64,9 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", "check", "check one model or function, with no test file")
     check.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="it returns (callable, args)")
-    running(check)
+    checking(check)
     check.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
     check.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
-    check.add_argument("--strict", action="store_true", help="strides, signs of zero and tiny elements must agree too")
-    check.add_argument("-n", "--workers", metavar="N", help="targets to check at once (default: one a core)")
 
     report = command("report", "results", "merge results files into one matrix")
     report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)

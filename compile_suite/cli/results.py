@@ -73,7 +73,7 @@ def repro_command(arguments: argparse.Namespace) -> int:
         if not cell.outcome.fails and (not cell.ok or cell.xfail):
             print(
                 printable(
-                    f"{cell.scenario} [{cell.mode}]: no script, since '{cell.outcome}' is no difference from eager"
+                    f"{cell.scenario} [{cell.column}]: no script, since '{cell.outcome}' is no difference from eager"
                 )
             )
     confirmed = 0
@@ -81,7 +81,7 @@ def repro_command(arguments: argparse.Namespace) -> int:
         try:
             for repro in pool.map(lambda c: write_repro(c, first[c.row], arguments.out, arguments.bisect), failing):
                 confirmed += repro.confirmed
-                print(printable(f"{repro.result.scenario} [{repro.result.mode}]: {repro.remark}"), flush=True)
+                print(printable(f"{repro.result.scenario} [{repro.result.column}]: {repro.remark}"), flush=True)
         finally:
             pool.shutdown(cancel_futures=True)
     print(f"{confirmed} of {plural(len(failing), 'failing cell')} confirmed by a standalone script")

@@ -33,7 +33,7 @@ def _pytest(arguments: list[str], *plugins: object) -> int:
 
 def run_command(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
-    names = ("mode", "device", "json", "timeout", "baselines", "tier", "shard")
+    names = ("mode", "vary", "device", "json", "timeout", "baselines", "tier", "shard")
     options = [f"--compile-{name}={given[name]}" for name in names if given[name] is not None]
     options += [f"--compile-scenario={pattern}" for pattern in arguments.scenario]
     options += [f"--compile-import={module}" for module in arguments.imports]

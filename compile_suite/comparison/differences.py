@@ -17,6 +17,7 @@ from compile_suite.comparison.rounding import Float64Runs
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
 from compile_suite.model import Difference, Kind, Place
 from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules
+from compile_suite.model.limit import BETWEEN_OUTPUTS
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
@@ -30,20 +31,23 @@ class _Comparer:
     probes: Sequence[Trace]
     draws: Trace | None
     found: Comparison = field(default_factory=Comparison)
-    _said: set[tuple[str, str]] = field(default_factory=set)
+    _said: set[tuple[str, str, str]] = field(default_factory=set)
     _rounded: list[str] = field(default_factory=list)
     _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
-            if self._parts_by_chance(index, eager, mode) or not self._same_step(eager, mode):
+            if self._parts_by_chance(index, eager, mode):
                 break
-            self._observation(index, eager, mode)
+            if self._same_step(eager, mode):
+                self._observation(index, eager, mode)
+            elif not (eager and mode and mode.aside and eager.label == mode.label):
+                break
         if self._rounded:
             self.found.notes.append(f"accepted by the float64 rule: {_first_of(self._rounded, 1)}")
         for why, paths in self._uncompared.items():
             self.found.unchecked.append(f"not compared: {_first_of([*paths], 5)}, since {why}")
-        self.found.differences.sort(key=lambda difference: not difference.red)
+        self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
         if not self.draws:  # otherwise some may yet be put down to chance
             del self.found.differences[MOST_DIFFERENCES:]
         del self.found.unchecked[MOST_DIFFERENCES:]
@@ -51,8 +55,9 @@ class _Comparer:
         return self.found
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
-        if (kind, path) not in self._said:  # wrong state stays wrong in every later observation
-            self._said.add((kind, path))
+        # Wrong state stays wrong in every later observation.
+        if (said := (kind, path, facts.get("limit", ""))) not in self._said:
+            self._said.add(said)
             red = not lenient and (self.rules.strict or kind not in _NOTES)
             self.found.differences.append(
                 Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
@@ -73,7 +78,9 @@ class _Comparer:
         expected, raised = eager and eager.raised, mode and mode.raised
         if mode and raised and not expected:
             kind = Kind.BACKWARD_ERROR if mode.backward else Kind.ERROR
-            self._add(kind, mode, "", f"eager returns, {name} raises {raised}", error_type=raised.name)
+            self._add(
+                kind, mode, "", f"eager returns, {name} raises {raised}", error_type=raised.name, limit=raised.limit
+            )
         elif eager and expected and not raised:
             self._add(Kind.SWALLOWED_ERROR, eager, "", f"eager raises {expected}; {name} returns")
         elif not eager or not mode or eager.label != mode.label:
@@ -122,7 +129,9 @@ class _Comparer:
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
                 by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
-                self._add(_kind(fact, expected), step, path, detail, by_design, root=expected.root, related=related)
+                limit = BETWEEN_OUTPUTS if step.aside and expected.root == "between" and other == "NoneType" else ""
+                facts = {"root": expected.root, "related": related, "limit": limit}
+                self._add(_kind(fact, expected), step, path, detail, by_design, **facts)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs

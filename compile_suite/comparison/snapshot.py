@@ -68,10 +68,16 @@ class Observer:
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
     def observe(
-        self, label: str, state: dict[str, Any], outputs: dict[str, Any], call: int = 0, backward: bool = False
+        self,
+        label: str,
+        state: dict[str, Any],
+        outputs: dict[str, Any],
+        call: int = 0,
+        backward: bool = False,
+        aside: bool = False,
     ) -> list[Sighting]:
         """Add an observation, and return the tensors in it."""
-        walk = _Walk(Observation(label, call, backward))
+        walk = _Walk(Observation(label, call, backward, aside))
         with tensors.unobserved():
             for role, roots in (("state", state), ("output", outputs)):
                 for path, value in roots.items():

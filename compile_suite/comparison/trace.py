@@ -77,6 +77,7 @@ class Raised:
     message: str
     traceback: str
     by_compiler: bool
+    limit: str = ""  # the known limit of torch that it comes from
 
     @property
     def name(self) -> str:
@@ -95,6 +96,7 @@ class Observation:
     label: str
     call: int = 0
     backward: bool = False
+    aside: bool = False
     nodes: dict[str, Node] = field(default_factory=dict)
     raised: Raised | None = None
     drawn: bool = False  # whether a region's random numbers have reached Python by now

@@ -6,6 +6,8 @@ from compile_suite.execution.jobs import Recording
 from compile_suite.execution.reference import Reference
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Difference, Mode, Outcome, Result, Signature
+from compile_suite.model.limit import explain_limit
+from compile_suite.model.variation import CHANGING_EAGER
 
 
 def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tuple[str, ...]) -> None:
@@ -21,6 +23,7 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
     elif first := result.first_difference:
         result.outcome, result.message = first.kind.outcome, str(first)
         result.signature, result.call = first.signature, first.call
+        result.notes[:0] = dict.fromkeys(explain_limit(found.limit) for found in result.differences if found.limit)
     elif recording.unexpected:
         alike = "" if mode.is_reference else f", and {mode.name} raises alike"
         result.outcome, result.message = Outcome.INVALID, f"eager raises{alike}, at {recording.unexpected}"
@@ -40,18 +43,33 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
     """Say what the cell left out, or did otherwise than the program asked."""
     result.leave_unchecked(
         *(f"not compared: {path} differs between eager runs" for path in sorted(reference.incidental)),
-        *(f"not made: {step}, which check adds, since {why}" for step, why in reference.dropped.items()),
+        *(f"not made: {step}, which the harness adds, since {why}" for step, why in reference.dropped.items()),
         *(
             f"not passed on: {name}=, which the backend does not take"
             for name in sorted(recording.traits.refused_settings)
         ),
         *reference.unchecked,
+        *recording.unchecked,
     )
+    if result.variation == "warm" and mode.builds_kernels and result.graphs:
+        result.notes.append(f"graphs that came from torch's caches: {recording.traits.cache_hits}")
     if mode.compiles and not mode.as_written:
         result.replaced_settings = sorted(reference.recording.traits.own_settings)
         result.leave_unchecked(
             *(f"replaced: the program's own {call}, which the mode 'own' keeps" for call in result.replaced_settings)
         )
+
+
+def why_not_varied(reference: Reference) -> str:
+    """Why a variation does not apply to the program, or an empty string. Its plain cell shows whether it is broken."""
+    eager, variation = reference.recording, reference.program.variation
+    if variation not in CHANGING_EAGER or eager.invalid:
+        return ""
+    if eager.unexpected and eager.uncheckable:
+        return f"the variation {variation} does not apply: eager raises at {eager.unexpected}"
+    if variation == "backward" and not eager.backwards:
+        return "the variation backward does not apply: no output can be differentiated"
+    return ""
 
 
 def conclude_lost(result: Result, lost: Lost, place: str = "") -> None:

@@ -15,6 +15,7 @@ from compile_suite.dynamo.switches import active_switch
 from compile_suite.eager.tensors import can_backpropagate, is_capturing
 from compile_suite.execution.jobs import Job
 from compile_suite.isolation.stacks import is_harness
+from compile_suite.model.limit import limit_behind
 from compile_suite.modes.adapter import Adapter
 from compile_suite.standalone.compiler import is_compiler_failure
 from compile_suite.standalone.run import Call, Driver, Invalid, Names, Step
@@ -26,7 +27,7 @@ _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|Wh
 
 class RecordingDriver(Driver):
     def __init__(self, job: Job, adapter: Adapter, observer: Observer) -> None:
-        super().__init__(torch.device(job.device), job.dropped, job.draw_seed)
+        super().__init__(torch.device(job.device), job.dropped, job.draw_seed, job.program.variation)
         self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
         self._mode, self._adapter, self._observer = job.mode, adapter, observer
 
@@ -45,7 +46,7 @@ class RecordingDriver(Driver):
         if is_capturing():
             return []
         try:
-            seen = self._observer.observe(step.label, state, outputs, step.call, step.backward)
+            seen = self._observer.observe(step.label, state, outputs, step.call, step.backward, step.aside)
         except TooDeep as error:
             raise Invalid(str(error), step.call, uncheckable=True) from None
         except OSError as error:
@@ -54,7 +55,7 @@ class RecordingDriver(Driver):
         return seen
 
     def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None:
-        self._observer.observe(step.label, state or {}, {}, step.call, step.backward)
+        self._observer.observe(step.label, state or {}, {}, step.call, step.backward, step.aside)
         self._observer.trace.observations[-1].raised = _describe(error)
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
@@ -85,6 +86,5 @@ def _describe(error: BaseException) -> Raised:
     lines = [line.strip() for line in _COMPILER_ADVICE.sub("", str(error)).splitlines() if line.strip()]
     message = f"the program calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else " ".join(lines[:6])
     types = [f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__]
-    return Raised(
-        types, _GENERATED.sub("<generated>", message)[:800], "".join(text.format()), is_compiler_failure(error)
-    )
+    message = _GENERATED.sub("<generated>", message)[:800]
+    return Raised(types, message, "".join(text.format()), is_compiler_failure(error), limit_behind(error))

@@ -22,8 +22,9 @@ from compile_suite.execution.conclusion import (
     conclude_lost,
     conclude_unrepeatable,
     note_limits,
+    why_not_varied,
 )
-from compile_suite.execution.jobs import Program, Recording
+from compile_suite.execution.jobs import Program, Recording, graph_caches_of
 from compile_suite.execution.reference import Reference
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.process import Lost, read_output
@@ -85,6 +86,8 @@ class Engine:
             conclude_lost(result, reference.lost, "" if mode.is_reference else "in the eager reference, ")
         elif eager.skip:
             result.outcome, result.message = Outcome.SKIP, eager.skip
+        elif reference.program.variation and (why := why_not_varied(reference)):
+            result.outcome, result.message, result.call = Outcome.SKIP, why, eager.call
         elif reference.unrepeatable:
             conclude_unrepeatable(result, reference.unrepeatable, reference.poisoned)
         elif problem := eager.invalid or absent_operators(required_ops, eager):
@@ -118,7 +121,10 @@ class Engine:
     def _run_mode(self, mode: Mode, reference: Reference) -> Recording:
         stem = self._runner.new_stem()
         try:
-            recording = reference.run(mode, stem, reference.stem)
+            if reference.program.variation == "warm":
+                recording = self._run_warm(mode, reference, stem)
+            else:
+                recording = reference.run(mode, stem, reference.stem)
             self.exception = recording.exception
             if recording.comparison.may_be_rounding:
                 recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison)
@@ -126,6 +132,18 @@ class Engine:
         finally:
             self.output = read_output(stem)
             shutil.rmtree(stem.parent, ignore_errors=True)
+
+    def _run_warm(self, mode: Mode, reference: Reference, stem: Path) -> Recording:
+        first = self._runner.new_stem()
+        try:
+            cold = reference.run(mode, first)
+            warm = reference.run(mode, stem, reference.stem, graph_caches=graph_caches_of(first))
+        finally:
+            shutil.rmtree(first.parent, ignore_errors=True)
+        # Only the run that builds a graph sees inside it.
+        warm.traits.draws |= cold.traits.draws
+        warm.evidence.extern_ops = sorted({*warm.evidence.extern_ops, *cold.evidence.extern_ops})
+        return warm
 
     def _reference_for(self, program: Program, device: str) -> Reference:
         if self._reference and self._reference.serves(program, device):

@@ -22,6 +22,7 @@ class Program(abc.ABC):
     """Something to run in every mode. Equal programs on one device share their reference."""
 
     options: Options = field(default_factory=Options)
+    variation: str = ""
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
@@ -65,6 +66,7 @@ class Job:
     rules: Rules = field(default_factory=Rules)
     dropped: frozenset[str] = frozenset()  # the extra steps to leave out
     draw_seed: int | None = None  # if set, each call draws from a generator of its own
+    graph_caches: Path | None = None  # if set, the folder that an earlier run left, in place of an empty one
 
 
 @dataclass
@@ -78,7 +80,9 @@ class Recording:
     evidence: Evidence = field(default_factory=Evidence)
     traits: Traits = field(default_factory=Traits)
     extras: set[int] = field(default_factory=set)  # the calls that the harness added
-    failed_extras: dict[str, str] = field(default_factory=dict)  # what their steps raised
+    extra_steps: set[str] = field(default_factory=set)  # and the backward passes
+    failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those raised
+    unchecked: list[str] = field(default_factory=list)
     calls: int = 0
     backwards: int = 0
     operators: set[str] = field(default_factory=set)  # those that ran eagerly inside a region
@@ -86,6 +90,10 @@ class Recording:
     comparison: Comparison = field(default_factory=Comparison)
     differentiated: dict[str, list[str]] = field(default_factory=dict)
     exception: BaseException | None = None  # in the client's own process only, for the debugger
+
+
+def graph_caches_of(stem: Path) -> Path:
+    return stem.parent / "inductor"
 
 
 def record(job: Job) -> Recording:

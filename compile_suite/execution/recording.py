@@ -16,7 +16,7 @@ from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
 from compile_suite.execution.driver import RecordingDriver, no_room
-from compile_suite.execution.jobs import Job, Recording, Surroundings
+from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.mode import Setup
@@ -35,10 +35,14 @@ def record(job: Job) -> Recording:
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps)
     driver = RecordingDriver(job, adapter, observer)
     recording = Recording(
-        evidence=adapter.evidence, traits=adapter.traits, extras=driver.extras, operators=adapter.operators.at_any_depth
+        evidence=adapter.evidence,
+        traits=adapter.traits,
+        extras=driver.extras,
+        extra_steps=driver.extra_steps,
+        operators=adapter.operators.at_any_depth,
     )
     try:
-        with _settings_restored(), caching_in(job.stem.parent / "inductor"), adapter.watching():
+        with _settings_restored(), caching_in(job.graph_caches or graph_caches_of(job.stem)), adapter.watching():
             driver.execute(lambda: job.program.body(driver))
     except (Refusal, KeyboardInterrupt):
         raise
@@ -59,8 +63,9 @@ def record(job: Job) -> Recording:
         recording.comparison = compare(Trace.load(job.reference), trace, job.rules)
     _note_errors(recording, trace, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
-    recording.backwards = sum(step.backward for step in trace.observations)
-    recording.calls = sum(bool(step.call) for step in trace.observations) - recording.backwards
+    recording.backwards = len({step.call for step in trace.observations if step.backward})
+    recording.calls = len({step.call for step in trace.observations if step.call})
+    recording.unchecked = list(driver.unchecked)
     return recording
 
 
@@ -74,9 +79,10 @@ def _unreadable(trace: Trace) -> Iterator[str]:
 def _note_errors(recording: Recording, trace: Trace, expects_errors: bool) -> None:
     failed = [step for step in trace.observations if step.raised]
     fatal = [step for step in failed if step.label == END.label]
+    added = [step for step in failed if step.call in recording.extras or step.label in recording.extra_steps]
+    recording.failed_extras = {step.label: str(step.raised) for step in added}
     # A scenario says which errors it expects. Anything else has no way to.
-    unexpected = fatal if expects_errors else [step for step in failed if step.call not in recording.extras]
-    recording.failed_extras = {step.label: str(step.raised) for step in failed if step.call in recording.extras}
+    unexpected = fatal if expects_errors else [step for step in failed if step.label not in recording.failed_extras]
     if unexpected and not recording.invalid:
         recording.unexpected, recording.call = f"{unexpected[0].label}: {unexpected[0].raised}", unexpected[0].call
         recording.uncheckable = not any(step.raised and step.raised.is_exhaustion for step in unexpected)

@@ -68,7 +68,14 @@ class Reference:
             self.close()
             self.stem, self.lost, self.unrepeatable, self.unchecked = self.new_stem(), None, None, []
 
-    def run(self, mode: Mode, stem: Path, against: Path | None = None, draw_seed: int | None = None) -> Recording:
+    def run(
+        self,
+        mode: Mode,
+        stem: Path,
+        against: Path | None = None,
+        draw_seed: int | None = None,
+        graph_caches: Path | None = None,
+    ) -> Recording:
         """Run the program in a mode, and compare it with an earlier run if one is given."""
         job = Job(
             self.program,
@@ -81,6 +88,7 @@ class Reference:
             self._rules(mode),
             frozenset(self.dropped),
             self.draw_seed if draw_seed is None else draw_seed,
+            graph_caches,
         )
         return self._ask(request(jobs.record, job), stem)
 
@@ -109,7 +117,7 @@ class Reference:
 
     def _impossible_extras(self) -> dict[str, str]:
         eager = self.recording
-        if not self.program.has_extras or ALL_EXTRAS in self.dropped:
+        if not (self.program.has_extras or self.program.variation == "backward") or ALL_EXTRAS in self.dropped:
             return {}
         if self.lost:
             return {ALL_EXTRAS: f"with them, {self.lost}"}

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Policy, Refusal, Result
 from compile_suite.model.errors import unknown
+from compile_suite.model.variation import PLAIN, check_variation, column_name, variation_order
 from compile_suite.modes import mode_named, mode_order, parse_mode
 
 FORMAT = 1
 ENVIRONMENT = re.compile(r"([a-z][a-z0-9_]*)@(\d+)\.(\d+)")
-_KEYS = ("outcome", "observed", "graphs", "forward", "backward", "recompiles", "break", "escaped", "extern")
+_KEYS = ("outcome", "limit", "observed", "graphs", "forward", "backward", "recompiles", "break", "escaped", "extern")
 
 Body = tuple[str, ...]
 
@@ -24,6 +25,11 @@ class Key(NamedTuple):
     variant: str
     mode: str
     environment: str
+    variation: str = PLAIN
+
+    @property
+    def program(self) -> tuple[str, str]:
+        return (self.variant, self.variation)
 
 
 @dataclass
@@ -38,12 +44,12 @@ def _one_line(text: str) -> str:
 
 
 def key_of(result: Result) -> Key:
-    return Key(_one_line(re.sub(r"^ | $", r"\\x20", result.variant)), result.mode, result.environment)
+    return Key(_one_line(re.sub(r"^ | $", r"\\x20", result.variant)), result.mode, result.environment, result.variation)
 
 
 def body_of(result: Result, policy: Policy) -> Body:
     """The structure that a cell showed. Nothing in it depends on values, paths or line numbers."""
-    facts: list[tuple[str, object]] = [("outcome", result.outcome)]
+    facts: list[tuple[str, object]] = [("outcome", result.outcome), *(("limit", name) for name in result.limits)]
     if result.outcome.agrees:
         breaks = sorted(f"{found.id or found.reason} in {found.function}" for found in result.breaks)
         if policy is Policy.RATCHET:  # the rest depends on which tests supplied the calls
@@ -96,12 +102,17 @@ def _section(line: str, variant: str, baseline: Baseline) -> list[Key]:
     header = re.fullmatch(r"\[([^\]]*)\](.+)", line)
     if not header:
         raise Refusal("a section begins like '[dynamo] cpu@2.13'")
-    keys = [Key(variant, parse_mode(header[1].strip()).name, environment) for environment in header[2].split()]
+    mode, *varied = (word.strip() for word in header[1].split("+"))
+    keys = [
+        Key(variant, parse_mode(mode).name, environment, variation)
+        for variation in [*map(check_variation, varied)] or [PLAIN]
+        for environment in header[2].split()
+    ]
     for key in keys:
         if not ENVIRONMENT.fullmatch(key.environment):
             raise Refusal(f"{key.environment!r} is not an environment such as cpu@2.13")
         if key in baseline.records:
-            raise Refusal(f"[{key.mode}] {key.environment} is recorded twice")
+            raise Refusal(f"[{column_name(key.mode, key.variation)}] {key.environment} is recorded twice")
         baseline.records[key] = ()
     return keys
 
@@ -116,14 +127,21 @@ def _check_fact(name: str, value: str, section: list[Key]) -> None:
 
 
 def format_baseline(baseline: Baseline) -> str:
-    sections: dict[tuple[str, str, Body], list[str]] = defaultdict(list)
-    order = sorted(baseline.records, key=lambda k: (k.variant, mode_order(k.mode), environment_order(k.environment)))
-    for key in order:
-        sections[key.variant, key.mode, baseline.records[key]].append(key.environment)
+    """Environments with equal records share a section, and then so do variations with equal sections."""
+
+    def order(key: Key) -> tuple[object, ...]:
+        return (key.variant, variation_order(key.variation), mode_order(key.mode), environment_order(key.environment))
+
+    environments: dict[tuple[Key, Body], list[str]] = defaultdict(list)
+    for key in sorted(baseline.records, key=order):
+        environments[key._replace(environment=""), baseline.records[key]].append(key.environment)
+    sections: dict[tuple[str, str, bool, str, Body], list[str]] = defaultdict(list)
+    for (key, body), names in environments.items():
+        sections[key.variant, key.mode, bool(key.variation), " ".join(names), body].append(key.variation)
     lines, current = [*baseline.comments, f"format: {FORMAT}"], ""
-    for (variant, mode, body), environments in sections.items():
+    for (variant, mode, _, where, body), variations in sections.items():
         if variant != current:
             lines += ["", f"variant: {variant}"]
             current = variant
-        lines += ["", f"[{mode}] {' '.join(environments)}", *(f"  {line}" for line in body)]
+        lines += ["", f"[{column_name(mode, '+'.join(variations))}] {where}", *(f"  {line}" for line in body)]
     return "\n".join(lines) + "\n"

@@ -24,6 +24,7 @@ from compile_suite.expectations.baseline_file import (
 )
 from compile_suite.files.text import safe_name, write_atomically
 from compile_suite.model import Policy, Refusal, Result
+from compile_suite.model.variation import check_variation
 from compile_suite.modes import parse_mode
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -68,6 +69,8 @@ class Baselines:
         updates: dict[Path, dict[Key, Body]] = defaultdict(dict)
         for result in results:
             parse_mode(result.mode)
+            if result.variation:
+                check_variation(result.variation)
             if not ENVIRONMENT.fullmatch(result.environment):
                 raise Refusal(f"{result.environment!r} is not a device and a torch release")
             if self.records_for(result, policy).get(key_of(result)) != body_of(result, policy):

@@ -26,10 +26,11 @@ class Judge:
         self._recordable: dict[Policy, list[Result]] = defaultdict(list)
 
     def judge(self, result: Result, policy: Policy) -> None:
-        xfail = next((entry for entry in self._xfails if entry.covers(result)), None)
+        covering = [entry for entry in self._xfails if entry.covers(result)]
+        xfail = max(covering, key=lambda entry: bool(entry.variations), default=None)
         found = verdict(result, policy, self.baselines.records_for(result, policy), xfail, self.accepting)
         result.ok, result.verdict = found.ok, found.why
-        result.xfail = {"reason": xfail.reason, "issue": xfail.issue} if xfail and found.known else {}
+        result.xfail = {"reason": found.known, "issue": xfail.issue if xfail else ""} if found.known else {}
         if found.recordable and self.accepting:
             self._recordable[policy].append(result)
 

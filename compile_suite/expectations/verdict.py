@@ -20,21 +20,23 @@ class Verdict:
     ok: bool
     why: str = ""
     recordable: bool = False  # whether accepting may write the cell down
-    known: bool = False  # whether the xfail entry explains it
+    known: str = ""  # why a failure is expected
 
 
 def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
     if policy is Policy.MUST_PASS:
-        return Verdict(result.outcome is Outcome.PASS)
+        return Verdict(result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and bool(result.variation)))
     if result.outcome is Outcome.SKIP:
         return Verdict(True)
     if xfail and xfail.explains(result):
-        return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=True)
+        return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=xfail.reason)
     if policy is Policy.RATCHET and result.outcome is Outcome.INVALID and result.uncheckable:
         nearest = _nearest(key_of(result), records)
         if nearest and "outcome: invalid" not in records[nearest]:
             return Verdict(False, "its baseline shows that it could be checked; if it no longer can, delete that")
         return Verdict(True)  # a gap, which the replay summary counts
+    if result.limits and not xfail:
+        return _at_limit(result, policy, records, accepting)
     if not result.outcome.agrees or result.missed_ops:
         if xfail:
             expected = f"{xfail.outcome} matching {xfail.match!r}"
@@ -43,7 +45,8 @@ def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfa
     key = key_of(result)
     if xfail:
         unexpected = f"unexpected pass: delete or narrow the xfail entry at {xfail.place}"
-        on_new_ground = bool(records) and all(other.environment != key.environment for other in records)
+        recorded = {other.environment for other in records if other.variation == key.variation}
+        on_new_ground = bool(recorded) and key.environment not in recorded
         if accepting or not on_new_ground:
             return Verdict(False, unexpected)
         return Verdict(True, f"{unexpected} (not failing, since {key.environment} has no record)")
@@ -52,12 +55,23 @@ def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfa
     return (_against_ratchet if policy is Policy.RATCHET else _against_baseline)(result, key, records)
 
 
+def _at_limit(result: Result, policy: Policy, records: dict[Key, Body], accepting: bool) -> Verdict:
+    """Like a fallback, it is no wrong answer, and is green where it is no news."""
+    reason = f"a known limit of torch: {', '.join(result.limits)}"
+    nearest = _nearest(key_of(result), records)
+    recorded = {line for line in body_of(result, policy) if line.startswith("limit:")} <= {*records.get(nearest, ())}  # type: ignore[arg-type]
+    if accepting or recorded or (policy is Policy.RATCHET and not nearest):
+        return Verdict(True, reason, recordable=True, known=reason)
+    return Verdict(False, f"{reason}, which no baseline records; {_HOW}")
+
+
 def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
     body = body_of(result, Policy.BASELINE)
     if key in records:
         drift = _drift(records[key], body)
         return Verdict(not drift, drift and f"differs from its baseline; {_HOW}\n{drift}")
     nearest = _nearest(key, records)
+    records = {other: record for other, record in records.items() if other.variation == key.variation}
     if not nearest and (not records or any(other.environment == key.environment for other in records)):
         return Verdict(False, f"no baseline for this cell; {_HOW}\n" + "\n".join(f"  {line}" for line in body))
     if result.outcome is Outcome.FALLBACK and (not nearest or "outcome: fallback" not in records[nearest]):
@@ -91,7 +105,7 @@ def _nearest(key: Key, records: dict[Key, Body]) -> Key | None:
 
     mode = mode_named(key.mode)
     modes = [layer.name for layer in ((mode,) if mode.built_in else mode.layers)]
-    candidates = [other for other in records if other.variant == key.variant and other.mode in modes]
+    candidates = [other for other in records if other.program == key.program and other.mode in modes]
     return min(candidates, key=distance, default=None)
 
 

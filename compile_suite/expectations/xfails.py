@@ -18,6 +18,7 @@ from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import check_device
+from compile_suite.model.variation import PLAIN, check_variation
 from compile_suite.modes import parse_mode
 
 if sys.version_info >= (3, 11):
@@ -38,13 +39,17 @@ class Xfail:
     match: str
     reason: str
     modes: tuple[str, ...] = ()
+    variations: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     torch: str = ""
     issue: str = ""
 
     def covers(self, result: Result) -> bool:
+        """An entry for the plain cell also excuses its variations, but only where they fail in that same way."""
+        inherits = not self.variations and (not result.variation or self.explains(result))
         return (
-            (not self.modes or result.mode in self.modes)
+            (inherits or result.variation in self.variations)
+            and (not self.modes or result.mode in self.modes)
             and (not self.devices or any(_names_device(name, result.device) for name in self.devices))
             and any(patterns.matches(pattern, result.scenario) for pattern in self.scenarios)
             and self.covers_release(result.torch)
@@ -58,6 +63,8 @@ class Xfail:
 
     def overlaps(self, other: Xfail) -> bool:
         if self.modes and other.modes and not {*self.modes} & {*other.modes}:
+            return False
+        if not {*(self.variations or [PLAIN])} & {*(other.variations or [PLAIN])}:
             return False
         devices = list(itertools.product(self.devices, other.devices))
         if devices and not any(_names_device(a, b) or _names_device(b, a) for a, b in devices):
@@ -155,6 +162,7 @@ def _check_outcome(value: str) -> None:
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "scenarios": _texts,
     "modes": lambda value: _texts(value, parse_mode),
+    "variations": lambda value: _texts(value, check_variation),
     "devices": lambda value: _texts(value, check_device),
     "torch": lambda value: _text(value, SpecifierSet),
     "outcome": lambda value: _text(value, _check_outcome),
@@ -172,6 +180,7 @@ def suggested_entry(result: Result) -> str:
     fields = {
         "scenarios": [result.scenario],
         "modes": [result.mode],
+        **({"variations": [result.variation]} if result.variation else {}),
         "devices": [device],
         "torch": f"=={release}.*",
         "outcome": str(result.outcome),

@@ -21,7 +21,7 @@ FORMAT = 1
 class Column:
     """A mode on a device that a shard was asked to run, whether or not any of its cells fell to that shard."""
 
-    mode: str
+    mode: str  # with its variation, as in "aot+dynamic"
     device: str
     deal: str  # a digest of which scenario went to which shard; empty if no shard got one
 

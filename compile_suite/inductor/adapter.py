@@ -61,6 +61,7 @@ class Inductor(Dynamo):
 
     def _count_hit(self, graph: Any) -> None:
         """Count a cached graph when it would have been built. All else about it was noted when this run built it."""
+        self.traits.cache_hits += 1
         backward, run = bool(graph.fx_kwargs.get("is_backward")), graph.current_callable
         if not (backward and self._backward_is_lazy):
             count_graph(self.evidence, backward)

@@ -33,4 +33,5 @@ class Comparison:
 
     @property
     def red(self) -> list[Difference]:
-        return [difference for difference in self.differences if difference.red]
+        """Without those from a known limit of torch, which say nothing about the rest."""
+        return [difference for difference in self.differences if difference.red and not difference.limit]

@@ -27,6 +27,18 @@ def parse_count(text: str, what: str) -> int:
     return int(text)
 
 
+def parse_tolerance(text: str | None, what: str) -> float | None:
+    if text is None:
+        return None
+    try:
+        tolerance = float(text)
+    except ValueError:
+        tolerance = math.nan
+    if not 0 <= tolerance < math.inf:
+        raise Refusal(f"{what} must be a number that is not negative, not {text!r}")
+    return tolerance
+
+
 def parse_shard(text: str) -> tuple[int, int]:
     shard = re.fullmatch(r"(\d+)/(\d+)", text)
     if not shard or not 1 <= int(shard[1]) <= int(shard[2]):

@@ -8,6 +8,9 @@ from typing import Any
 
 from compile_suite.model.outcome import Kind, Outcome
 from compile_suite.model.signature import Signature
+from compile_suite.model.variation import column_name
+
+Row = tuple[str, str, str, str]  # what the modes of one program have in common
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,7 @@ class Difference:
     elements: int = 0  # how many numbers differ
     gap: float | None = None  # by how much the worst of them does, if that is finite
     related: list[Place] = field(default_factory=list)  # what it is, or shares storage with, in either run
+    limit: str = ""  # the known limit of torch that it comes from
 
     @property
     def heading(self) -> str:
@@ -78,11 +82,16 @@ class Cell:
     scenario: str
     mode: str
     device: str
+    variation: str = ""
     family: str = ""
     source: str = "scenario"  # a name in the table of sources
     rerun: str = ""
     links: list[str] = field(default_factory=list)
     origin: dict[str, Any] = field(default_factory=dict)  # of a failure: its source's Origin, as it is stored
+
+    @property
+    def column(self) -> str:
+        return column_name(self.mode, self.variation)
 
     @property
     def function(self) -> str:
@@ -125,9 +134,14 @@ class Result(Evidence, Cell):
         return f"{self.device.partition(':')[0]}@{release[0] if release else self.torch}"
 
     @property
-    def row(self) -> tuple[str, str, str]:
-        """What the modes of one program have in common."""
-        return (self.scenario, self.device, self.torch)
+    def row(self) -> Row:
+        return (self.scenario, self.device, self.torch, self.variation)
+
+    @property
+    def limits(self) -> list[str]:
+        """The known limits of torch that a variation met, if nothing else is wrong."""
+        met = {difference.limit for difference in self.differences if difference.red}
+        return sorted(met) if self.variation and self.outcome.fails and all(met) else []
 
     def leave_unchecked(self, *notes: str) -> None:
         self.notes += notes

@@ -10,4 +10,5 @@ class Traits:
     own_settings: set[str] = field(default_factory=set)  # calls of torch.compile that only the mode "own" keeps
     refused_settings: set[str] = field(default_factory=set)  # keywords that the backend does not take
     draws: bool = False  # whether a graph draws random numbers
+    cache_hits: int = 0  # the graphs that came from torch's caches
     narrow: bool = False  # whether an operator rounds to 16 bits

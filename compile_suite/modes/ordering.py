@@ -5,16 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from compile_suite.model import Result
+from compile_suite.model.result import Row
+from compile_suite.model.variation import variation_order
 from compile_suite.modes import mode_order
 
 
 def in_order(results: Iterable[Result]) -> list[Result]:
-    return sorted(results, key=lambda result: (result.row, mode_order(result.mode)))
+    return sorted(results, key=lambda result: (result.scenario, result.device, result.torch, column_order(result)))
 
 
-def first_failing_modes(results: Iterable[Result]) -> dict[tuple[str, str, str], str]:
+def column_order(result: Result) -> tuple[tuple[int, str], tuple[int, str]]:
+    return (variation_order(result.variation), mode_order(result.mode))
+
+
+def first_failing_modes(results: Iterable[Result]) -> dict[Row, str]:
     """The lowest layer that fails, for each row that fails at all."""
-    first: dict[tuple[str, str, str], str] = {}
+    first: dict[Row, str] = {}
     for result in results:
         for mode, outcome in (*result.beneath.items(), (result.mode, result.outcome)):
             if outcome.fails:

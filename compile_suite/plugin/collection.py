@@ -13,6 +13,7 @@ import pytest
 from compile_suite.authoring import TIERS, Options, options_of
 from compile_suite.model import Mode, patterns
 from compile_suite.model.errors import unknown
+from compile_suite.model.variation import column_name, columns
 from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
 from compile_suite.plugin.selection import SELECTION, Selection, deals, no_match, unmatched
 from compile_suite.plugin.settings import CATALOG, Settings
@@ -26,9 +27,10 @@ class Place:
 
     device: str
     mode: Mode
+    variation: str = ""
 
     def __str__(self) -> str:
-        return f"{self.device}-{self.mode.name}"
+        return "-".join(filter(None, [self.device, self.mode.name, self.variation]))
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Collection:
                     else not mode.opt_in or (mode.metadata_only and options.fake)
                 )
             ]
-            places = [Place(device, mode) for device in self._settings.devices for mode in modes]
+            chosen = columns(modes, self._settings.variations)
+            places = [Place(device, mode, variation) for device in self._settings.devices for variation, mode in chosen]
             cells = [pytest.param(place, id=str(place), marks=_marks(place.mode)) for place in places]
             metafunc.parametrize("run", cells or [None])
 
@@ -106,7 +109,10 @@ class Collection:
         units = sorted({_unit(item) for item in items if PLANNED in item.stash or not self._settings.replay})
         shard_of = {unit: position % count + 1 for position, unit in enumerate(units)}
         cells = [item.stash[PLANNED] for item in items if PLANNED in item.stash]
-        selection.deals = deals((cell.place.mode.name, cell.scenario, shard_of[cell.scenario]) for cell in cells)
+        selection.deals = deals(
+            (column_name(cell.place.mode.name, cell.place.variation), cell.scenario, shard_of[cell.scenario])
+            for cell in cells
+        )
         selection.torch = _torch_version()
         _keep(config, items, [item for item in items if shard_of.get(_unit(item), index) == index])
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model.variation import column_name, columns
 from compile_suite.plugin.collection import SENT
 from compile_suite.plugin.selection import SELECTION, Selection
 from compile_suite.plugin.settings import Settings
@@ -114,13 +115,15 @@ class Controller:
         settings, selection = self._settings, self.selection
         if not settings.shard:
             return None
-        columns = [
-            Column(mode=mode.name, device=device, deal=selection.deals.get(mode.name, ""))
-            for mode in settings.modes
+        asked = [
+            Column(mode=name, device=device, deal=selection.deals.get(name, ""))
+            for name in (
+                column_name(mode.name, varied) for varied, mode in columns(settings.modes, settings.variations)
+            )
             for device in settings.devices
         ]
         index, count = settings.shard
-        return Shard(index=index, count=count, torch=selection.torch, columns=columns + self.replay_columns)
+        return Shard(index=index, count=count, torch=selection.torch, columns=asked + self.replay_columns)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._uncollected |= report.failed  # under xdist the other files still run

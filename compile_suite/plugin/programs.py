@@ -31,6 +31,7 @@ def scenario_of(item: pytest.Function, settings: Settings, path: tuple[str, ...]
         scenario=planned.scenario,
         family=planned.family,
         options=planned.options,
+        variation=planned.place.variation,
         path=path,
         modules=modules,
         names=attribute_names(item),

@@ -12,6 +12,7 @@ from compile_suite.files.places import output_file, project_root
 from compile_suite.model import Mode, Refusal, options
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import parse_devices, split_list
+from compile_suite.model.variation import VARIATIONS, parse_variations
 from compile_suite.modes import MODES, parse_modes
 
 CATALOG = Path(__file__).resolve().parents[1] / "scenarios"
@@ -25,6 +26,7 @@ MARKERS = (
 
 _VALUES = {
     "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake (the default); own, MODULE:FUNCTION"),
+    "vary": ("NAMES", f"add cells that use each program in another way: {', '.join(VARIATIONS)}"),
     "device": ("DEVICES", "comma-separated (default: cpu)"),
     "json": ("FILE", "write the results here"),
     "timeout": ("SECONDS", f"the deadline of each run of a cell (default: {options.DEFAULT_TIMEOUT:g})"),
@@ -59,6 +61,7 @@ def add_options(parser: pytest.Parser) -> None:
 @dataclass(frozen=True)
 class Settings:
     modes: tuple[Mode, ...]
+    variations: tuple[str, ...]
     devices: tuple[str, ...]
     json: Path | None
     timeout: float
@@ -89,8 +92,10 @@ class Settings:
                 raise Refusal(unknown("tier", tier, TIERS))
         repeated = [("baselines", given.compile_baselines), ("timeout", given.compile_timeout)]
         repeated += [("import", module) for module in given.compile_import]
+        modes = tuple(MODES.values()) if given.compile_mode is None else parse_modes(given.compile_mode)
         return cls(
-            modes=tuple(MODES.values()) if given.compile_mode is None else parse_modes(given.compile_mode),
+            modes=modes,
+            variations=parse_variations(given.compile_vary, modes),
             devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
             json=output_file(given.compile_json) if given.compile_json and not hasattr(config, "workerinput") else None,
             timeout=options.parse_timeout(given.compile_timeout),

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from compile_suite.files.results import Results
 from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model.variation import variation_order
 from compile_suite.modes import mode_named, mode_order
 from compile_suite.reporting.text import plural, printable
 
 WORSE = ("newly broken", "compiles less", "missing")
 CATEGORIES = (*WORSE, "fails differently", "fixed", "compiles more", "added")
 
-_Key = tuple[str, str, tuple[int, str]]
+_Key = tuple[str, str, tuple[int, str], tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def _indexed(cells: Sequence[Result], name: str, by_device: bool, by_mode: bool)
     indexed: dict[_Key, Result] = {}
     for cell in cells:
         mode = cell.mode if by_mode or not mode_named(cell.mode).compiles else "backend"
-        key = (cell.scenario, cell.device if by_device else "", mode_order(mode))
+        key = (cell.scenario, cell.device if by_device else "", variation_order(cell.variation), mode_order(mode))
         if (other := indexed.setdefault(key, cell)).torch != cell.torch:
             raise Refusal(f"{name} holds both torch {other.torch} and {cell.torch}; diff needs one release a side")
     return indexed
@@ -47,7 +48,7 @@ def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
         if change := _change(before.get(key), after.get(key)):
             cell = after.get(key) or before[key]
             scenario = cell.scenario + (f" on {cell.device}" if by_device else "")
-            found.append(Change(change[0], scenario, cell.mode, change[1]))
+            found.append(Change(change[0], scenario, cell.column, change[1]))
     return found
 
 
@@ -63,6 +64,8 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
             return "newly broken", f"{step}: {new.message}"
         if old.outcome.fails and not new.outcome.fails:
             return "missing", f"{step}: {new.message}"  # nothing was compared, so the failure may have grown
+        if old.limits and new.outcome.fails and not new.limits:
+            return "newly broken", f"{step}: {new.message}"
         moved = old.signature and new.signature and old.signature != new.signature
         return ("fails differently", f"{step}: {new.message}") if moved or old.outcome != new.outcome else None
     if not old.outcome.agrees:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_suite.model import Result
-from compile_suite.modes import mode_order
-from compile_suite.modes.ordering import first_failing_modes
+from compile_suite.modes.ordering import column_order, first_failing_modes
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_of, status
 
@@ -36,17 +35,16 @@ def _details(cell: Result) -> dict[str, Any]:
 
 
 def render_html(merged: Merged) -> str:
-    def order(column: tuple[str, str, str]) -> tuple[object, ...]:
-        device, torch, mode = column
-        return (device, [part.zfill(8) for part in torch.split(".")], mode_order(mode))
+    def order(cell: Result) -> tuple[object, ...]:
+        return (cell.device, [part.zfill(8) for part in cell.torch.split(".")], column_order(cell))
 
-    columns = sorted({(cell.device, cell.torch, cell.mode) for cell in merged.cells}, key=order)
+    columns = dict.fromkeys((cell.device, cell.torch, cell.column) for cell in sorted(merged.cells, key=order))
     position = {column: index for index, column in enumerate(columns)}
     first = first_failing_modes(merged.cells)
     rows: dict[tuple[str, str], dict[int, Any]] = {}
     for cell in merged.cells:
         details = _details(cell) | ({"first": first[cell.row]} if cell.row in first else {})
-        rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.mode]] = details
+        rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.column]] = details
     data = {
         "gaps": merged.gaps,
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],

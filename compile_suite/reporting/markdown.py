@@ -31,7 +31,7 @@ def render_markdown(merged: Merged) -> str:
         lines += _table(header, rows)
     if red:
         first = first_failing_modes(cells)
-        rows = [[c.scenario, c.mode, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]
+        rows = [[c.scenario, c.column, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]
         lines += ["", "### Red cells"]
         lines += _table(["scenario", "mode", "environment", "first failing mode", "what", "rerun"], rows)
     return "\n".join(lines) + "\n"

@@ -64,7 +64,7 @@ def _jobs(shard: Shard, cells: list[Result]) -> Iterator[tuple[_Job, bool]]:
 
 
 def _column(cell: Result) -> str:
-    return f"{cell.mode} on {cell.environment}"
+    return f"{cell.column} on {cell.environment}"
 
 
 def _describe(job: _Job, index: int, present: dict[_Job, set[int]]) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from compile_suite.model import Result
+from compile_suite.model import Outcome, Result
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
@@ -30,7 +31,7 @@ def compilation(result: Result) -> Iterator[str]:
 
 def explain(result: Result) -> str:
     """Everything about one cell, most important first."""
-    lines = [f"{result.outcome} in {result.mode}" + (f": {result.message}" if result.message else "")]
+    lines = [f"{result.outcome} in {result.column}" + (f": {result.message}" if result.message else "")]
     lines += [*filter(None, [result.verdict]), *differences(result), *compilation(result)]
     if result.traceback:
         lines += ["", result.traceback.rstrip()]
@@ -41,7 +42,7 @@ def red_cells(results: Sequence[Result]) -> Iterator[str]:
     first = first_failing_modes(results)
     for result in in_order(result for result in results if not result.ok):
         layer = first.get(result.row)
-        yield f"RED {result.scenario} [{result.mode}, {result.environment}]" + (
+        yield f"RED {result.scenario} [{result.column}, {result.environment}]" + (
             f", first failing mode: {layer}" if layer else ""
         )
         yield f"    {headline(result)}"
@@ -55,7 +56,7 @@ def summary(results: Sequence[Result], with_table: bool = True) -> str:
     if remarks:
         lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]
         for result in remarks[:_MOST_NOTES]:
-            lines += [f"  {result.scenario} [{result.mode}]", textwrap.indent(result.verdict, "    ")]
+            lines += [f"  {result.scenario} [{result.column}]", textwrap.indent(result.verdict, "    ")]
         if len(remarks) > _MOST_NOTES:
             lines.append(f"  and {len(remarks) - _MOST_NOTES} more, which the results file holds")
     lines += _unchecked(results)
@@ -79,15 +80,43 @@ def _reach(results: Sequence[Result]) -> list[str]:
 
 
 def check_report(results: Sequence[Result]) -> str:
-    """The cells of one ``check`` target on one device."""
-    layer = next(iter(first_failing_modes(results).values()), None)
-    culprit = first_failure(results) or next((r for r in results if not r.ok), None)
-    state = f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else "pass"
-    lines = [f"{results[0].scenario} on {results[0].device}: {state}"]
+    """The cells of one ``check`` target, or of one callable of a script, on one device."""
+    by_variation: dict[str, list[Result]] = defaultdict(list)
     for result in results:
-        graphs = f" ({plural(result.graphs, 'graph')})" if result.graphs else ""
-        lines.append(f"  {result.mode:9} {result.outcome}{graphs}")
-    details = [f"{culprit.mode}: {culprit.message}", *differences(culprit)] if culprit else []
+        by_variation[result.variation].append(result)
+    plain = by_variation.pop("")
+    lines = [f"{plain[0].scenario} on {plain[0].device}: {_state(plain)}", *_indented(_cells(plain))]
+    details = _details(plain)
+    lines += _indented(details)
+    for variation, cells in by_variation.items():
+        news = [line for line in _details(cells) if line not in details or line.startswith(" ")]
+        lines += _indented([f"with --vary {variation}: {_state(cells)}", *_indented([*_cells(cells), *news])])
+    return printable("\n".join(lines))
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _culprit(results: Sequence[Result]) -> Result | None:
+    return first_failure(results) or next((r for r in results if r.outcome is not Outcome.PASS), None)
+
+
+def _state(results: Sequence[Result]) -> str:
+    layer, culprit = next(iter(first_failing_modes(results).values()), None), _culprit(results)
+    return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else "pass"
+
+
+def _cells(results: Sequence[Result]) -> list[str]:
+    return [f"{r.mode:9} {r.outcome}" + (f" ({plural(r.graphs, 'graph')})" if r.graphs else "") for r in results]
+
+
+def _details(results: Sequence[Result]) -> list[str]:
+    culprit = _culprit(results)
+    # A known limit in a low layer must not hide a fault in a higher one.
+    shown = [culprit] if culprit else []
+    shown += [r for r in results if r.outcome.fails and not r.limits][:1] if culprit and culprit.limits else []
+    details = [line for cell in shown for line in (f"{cell.mode}: {cell.message}", *differences(cell))]
     modes_of: dict[str, list[str]] = {}
     for result in results:
         for line in differences(result) if result.ok else ():
@@ -95,6 +124,6 @@ def check_report(results: Sequence[Result]) -> str:
     details += [f"{', '.join(modes)}: {line}" for line, modes in modes_of.items()]
     details += [] if culprit else _reach(results)
     details += dict.fromkeys(line for result in results for line in compilation(result))
-    if culprit and culprit.traceback:
-        details += _TORCH_FRAMES.sub("  ... in torch\n", culprit.traceback).rstrip().splitlines()[-30:]
-    return printable("\n".join([*lines, *(f"  {line}" for line in details)]))
+    if shown and shown[-1].traceback:
+        details += _TORCH_FRAMES.sub("  ... in torch\n", shown[-1].traceback).rstrip().splitlines()[-30:]
+    return details

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from compile_suite.model import Outcome, Result
-from compile_suite.modes import mode_order
+from compile_suite.modes.ordering import column_order
 
 STATUSES = ("pass", "fallback", "xfail", "skip", "red")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -52,13 +52,13 @@ def family_of(result: Result) -> str:
 
 def family_table(results: Sequence[Result]) -> list[list[str]]:
     """Families against modes, with a header and a total."""
-    modes = sorted({result.mode for result in results}, key=mode_order)
+    modes = list(dict.fromkeys(result.column for result in sorted(results, key=column_order)))
     several = len({result.environment for result in results}) > 1
     rows: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         rows[family_of(result) + (f" ({result.environment})" if several else "")].append(result)
     groups = [*sorted(rows.items()), *([("total", results)] if len(rows) > 1 else [])]
-    body = [[name, *(totals(r for r in row if r.mode == mode) or "-" for mode in modes)] for name, row in groups]
+    body = [[name, *(totals(r for r in row if r.column == mode) or "-" for mode in modes)] for name, row in groups]
     return [["family", *modes], *body]
 
 

@@ -20,6 +20,7 @@ def draft(result: Result, first_mode: str, script: Path, remark: str, output: st
         "torch": result.torch,
         "Device": result.device,
         "Mode": result.mode,
+        "Variation": result.variation,
         "First failing mode": first_mode,
         "Bisected to": culprit,
         "Existing report": result.xfail.get("issue", ""),

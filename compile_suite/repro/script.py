@@ -16,7 +16,7 @@ from compile_suite.reporting.text import printable
 from compile_suite.sources import source_of
 
 _STANDALONE = Path(__file__).resolve().parents[1] / "standalone"
-_COMMON = ("compiler", "reach", "run", "settings", "runtime")
+_COMMON = ("compiler", "reach", "backward", "run", "settings", "runtime")
 
 _START = """\
 if __name__ == "__main__":
@@ -37,6 +37,7 @@ def _case(result: Result, origin: Origin) -> dict[str, Any]:
     return {
         "backend": mode_named(result.mode).backend,
         "device": result.device,
+        "variation": result.variation,
         "kind": str(first.kind) if first else "",
         "where": first.where if first else "the end",
         "path": first.path if first else "",
@@ -74,7 +75,7 @@ def script_for(result: Result, origin: Origin) -> str:
     except SyntaxError:
         raise Refusal("the results file does not say where this cell came from") from None
     case = pprint.pformat(_case(result, origin), width=100, sort_dicts=False)
-    seen = f"{result.scenario} under {result.mode}, torch {result.torch}: {result.outcome}: {result.message}"
+    seen = f"{result.scenario} under {result.column}, torch {result.torch}: {result.outcome}: {result.message}"
     # A comment in the first two lines could declare an encoding, so foreign text starts on the third.
     header = ["# Exits 0 if torch.compile agrees with eager, and otherwise shows how it does not.", "# Seen:"]
     header += textwrap.wrap(printable(" ".join(seen.split())), 110, initial_indent="#   ", subsequent_indent="#   ")

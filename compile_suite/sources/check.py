@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +19,10 @@ from compile_suite.sources.source import Source, Written
 if TYPE_CHECKING:
     from compile_suite.execution.driver import RecordingDriver
 
-_FORM = "it must return (callable, args), where args is a tuple, or a list of tuples for several calls"
+_FORM = (
+    "it must return (callable, args) or (callable, args, kwargs), "
+    "where args is a tuple, a dict of keywords, or a list of those for several calls"
+)
 
 _SCRIPT = """\
 def repro_program(driver):
@@ -77,10 +81,11 @@ class CheckTarget(Source[CheckOrigin]):
         address = self._address()
         builder = _builder(address)
 
-        def build() -> tuple[Any, list[tuple[Any, ...]]]:
+        def build() -> Any:
             with refusing(f"{address.function}()"):
                 built = builder()
-            return _unpack(built, address.function)
+            _check_form(built, address.function)
+            return built
 
         check_target(driver, build, dict.fromkeys(self.keywords, True))
         if driver.devices_seen and driver.device.type not in driver.devices_seen:
@@ -93,7 +98,8 @@ class CheckTarget(Source[CheckOrigin]):
         return CheckOrigin(**address._asdict(), folder=address.folder, options=dict.fromkeys(self.keywords, True))
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
-        return ["compile-suite", "check", self.scenario, f"--mode={mode.name}", f"--device={device}", *self.flags]
+        flags = [f"--{flag}" for flag in (*self.choosing(mode), f"device={device}")]
+        return ["compile-suite", "check", self.scenario, *flags, *self.flags]
 
     @classmethod
     def write_out(cls, origin: CheckOrigin) -> Written:
@@ -139,16 +145,19 @@ def _module_name(file: str) -> str:
     return f"{name}_target" if taken else name
 
 
-def _unpack(built: Any, name: str) -> tuple[Any, list[tuple[Any, ...]]]:
-    if not isinstance(built, (tuple, list)) or len(built) != 2:
+def _check_form(built: Any, name: str) -> None:
+    if not isinstance(built, (tuple, list)) or len(built) not in (2, 3):
         size = f" of {len(built)}" if isinstance(built, (tuple, list)) else ""
         raise Refusal(f"{name}() returned a {type(built).__name__}{size}; {_FORM}")
-    function, args = built
+    function, args, kwargs = (*built, {})[:3]
     if not callable(function):
         raise Refusal(f"{name}() returned a {type(function).__name__} in place of the callable; {_FORM}")
-    if isinstance(args, tuple):
-        return function, [args]
-    if not isinstance(args, list) or not args or not all(isinstance(call, tuple) for call in args):
-        shape = "an empty list" if isinstance(args, list) and not args else f"a {type(args).__name__}"
-        raise Refusal(f"{name}() returned {shape} as args; {_FORM}")
-    return function, args
+    for role, given, kinds in (("args", args, (tuple, Mapping)), ("kwargs", kwargs, Mapping)):
+        calls = given if isinstance(given, list) else [given]
+        if not calls or not all(isinstance(call, kinds) for call in calls):
+            shape = f"a {type(given).__name__}" if calls else "an empty list"
+            raise Refusal(f"{name}() returned {shape} as {role}; {_FORM}")
+        if any(not isinstance(key, str) for call in calls if isinstance(call, Mapping) for key in call):
+            raise Refusal(f"{name}() returned a dict as {role} whose keys are not all strings; {_FORM}")
+    if isinstance(args, list) and isinstance(kwargs, list) and len(args) != len(kwargs):
+        raise Refusal(f"{name}() returned args for {len(args)} calls and kwargs for {len(kwargs)}")

@@ -75,7 +75,7 @@ class Scenario(Source[ScenarioOrigin]):
         return ScenarioOrigin(module=module, names=list(self.names), arguments=arguments, file=file, path=path)
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
-        chosen = [f"mode={mode.name}", f"device={device}"]
+        chosen = [*self.choosing(mode), f"device={device}"]
         if not self.node:
             return [
                 "compile-suite",
@@ -85,7 +85,7 @@ class Scenario(Source[ScenarioOrigin]):
         chosen += [] if self.options.tier == "default" else [f"tier={self.options.tier}"]
         return [
             "pytest",
-            f"{self.node}{device}-{mode.name}]",
+            f"{self.node}{'-'.join(filter(None, [device, mode.name, self.variation]))}]",
             *(f"--compile-{flag}" for flag in (*chosen, *self.flags)),
         ]
 

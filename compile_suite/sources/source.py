@@ -7,8 +7,9 @@ import shlex
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
-from compile_suite.model import Cell, Mode, Origin, Policy
+from compile_suite.model import Cell, Mode, Origin, Policy, Result
 
 ItsOrigin = TypeVar("ItsOrigin", bound=Origin)
 
@@ -47,11 +48,20 @@ class Source(Program, Generic[ItsOrigin]):
     def write_out(cls, origin: ItsOrigin) -> Written:
         """Raises ``Refusal`` where the program has no written form."""
 
+    def choosing(self, mode: Mode) -> list[str]:
+        """The options of a rerun command that choose the column, as NAME=VALUE."""
+        return [f"mode={mode.name}", *[f"vary={self.variation}"] * bool(self.variation)]
+
+    def check(self, engine: Engine, mode: Mode, device: str) -> Result:
+        """Raises ``Refusal`` if the program cannot be loaded."""
+        return engine.run(self.cell(mode, device), self)
+
     def cell(self, mode: Mode, device: str) -> Cell:
         return Cell(
             scenario=self.scenario,
             mode=mode.name,
             device=device,
+            variation=self.variation,
             family=self.family,
             source=self.name,
             rerun=shlex.join(self.rerun(mode, device)),

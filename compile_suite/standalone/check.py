@@ -3,42 +3,48 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 import torch._dynamo
 
-from compile_suite.standalone.reach import Reach, leaves_behind
+from compile_suite.standalone.reach import Reach, reachable
 from compile_suite.standalone.run import Driver, Names
+
+Arguments = tuple[tuple[Any, ...], Names]
 
 
 def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, Any]) -> None:
     """The given calls; each again, to show what tracing froze; and for a module in eval mode, each under no_grad."""
     with driver.device if driver.device.type != "cpu" else contextlib.nullcontext():
-        function, given = build()
+        function, *given = build()
         bind = driver.region(function, options)
 
-        def call(args: Any, extra: bool = False, context: Any = None) -> bool:
-            reachable = functools.partial(_reachable, function, args, leaves_behind(args))
-            return driver.call_and_backpropagate(bind(args, {}), reachable, context, extra)
+        def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:
+            return driver.call_and_backpropagate(bind(*arguments), reachable(function, *arguments), context, extra)
 
-        made = [args for args in (given if isinstance(given, list) else [given]) if call(args)]
+        made = [arguments for arguments in _calls(*given) if call(arguments)]
         # The target did not ask for these calls, so they must not be what exhausts its recompiles.
         config = torch._dynamo.config
         limits = {name: getattr(config, name) * 3 for name in ("recompile_limit", "accumulated_recompile_limit")}
         with config.patch(limits):
-            for args in made:
-                call(args, extra=True)
-            for args in made if torch.is_grad_enabled() and _serves(function, made) else []:
-                call(args, extra=True, context=torch.no_grad())
+            for arguments in made:
+                call(arguments, extra=True)
+            for arguments in made if torch.is_grad_enabled() and _serves(function, made) else []:
+                call(arguments, extra=True, context=torch.no_grad())
 
 
-def _reachable(function: Any, args: Any, behind: list[torch.Tensor]) -> Names:
-    return {"captured": Reach(function, args).captured, "leaves": behind}
+def _calls(args: Any, kwargs: Any = None) -> list[Arguments]:
+    """A mapping in place of ``args`` holds keywords. One ``kwargs`` serves all calls, and a list has one for each."""
+    calls = args if isinstance(args, list) else [args] * (len(kwargs) if isinstance(kwargs, list) else 1)
+    keywords = kwargs if isinstance(kwargs, list) else [kwargs or {}] * len(calls)
+    return [
+        ((), {**more, **call}) if isinstance(call, Mapping) else (call, {**more})
+        for call, more in zip(calls, keywords, strict=True)
+    ]
 
 
-def _serves(function: Any, calls: list[Any]) -> bool:
+def _serves(function: Any, calls: list[Arguments]) -> bool:
     """Whether it reaches a module in eval mode, which users will call without gradients."""
     return any(isinstance(found, torch.nn.Module) and not found.training for found in Reach(function, calls).objects)

@@ -10,7 +10,7 @@ import itertools
 import os
 import re
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -132,6 +132,13 @@ class Reach:
 def _is_installed(code: types.CodeType) -> bool:
     file = code.co_filename
     return "site-packages" in file or "dist-packages" in file or file.startswith(_INSTALLED)
+
+
+def reachable(function: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Made before a call, it gives the further roots to observe after it."""
+    given = (*args, *kwargs.values())
+    behind = leaves_behind(given)
+    return lambda: {"captured": Reach(function, given).captured, "leaves": behind}
 
 
 def leaves_behind(args: Any) -> list[torch.Tensor]:

@@ -12,19 +12,26 @@ import inspect
 import random
 import re
 import threading
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy
 import torch
 
+from compile_suite.standalone.backward import (
+    MOST_OUTPUTS,
+    as_for_backward,
+    backpropagate,
+    gradients_set_aside,
+    ways_to_differentiate,
+)
 from compile_suite.standalone.compiler import is_compiler_failure
-from compile_suite.standalone.reach import global_state, state_of
+from compile_suite.standalone.reach import global_state, reachable, state_of
 
 Names = dict[str, Any]
 
 ALL_EXTRAS = "every extra call"
+_AS_IT_IS = contextlib.nullcontext()
 _THREADS = "two threads call regions at once, so the calls have no order to compare them in; call from one at a time"
 
 
@@ -42,9 +49,14 @@ class Step(NamedTuple):
     label: str
     call: int = 0
     backward: bool = False
+    aside: bool = False  # it leaves no mark on the program, so what follows can be compared even if it fails
 
 
 END = Step("the end")
+
+
+def _backward_of(call: int) -> Step:
+    return Step(f"call {call} backward", call, backward=True)
 
 
 class Call(NamedTuple):
@@ -66,10 +78,14 @@ class Driver(abc.ABC):
     The harness's driver copies all of it. A repro script's driver looks at one value.
     """
 
-    def __init__(self, device: torch.device, dropped: Collection[str] = (), draw_seed: int | None = None) -> None:
-        self.device = device
+    def __init__(
+        self, device: torch.device, dropped: Collection[str] = (), draw_seed: int | None = None, variation: str = ""
+    ) -> None:
+        self.device, self.variation = device, variation
         self.in_region = False
         self.extras: set[int] = set()  # the calls that the harness added to the program's own
+        self.extra_steps: set[str] = set()  # and the backward passes that it may leave out
+        self.unchecked: dict[str, None] = {}
         self._dropped, self._draw_seed = dropped, draw_seed
         self._calls = self._observations = 0
         self._failed_call = 0
@@ -115,8 +131,9 @@ class Driver(abc.ABC):
         with self._one_at_a_time():
             self._calls += 1
             step = Step(f"call {self._calls}", self._calls)
+            everything = reachable(call.function, call.args, call.kwargs) if self.variation == "backward" else dict
             try:
-                with self._inside():
+                with self._inside(), torch.inference_mode() if self.variation == "inference" else _AS_IT_IS:
                     result, shown = self.make(call)
             except (Exception, SystemExit) as error:
                 self._failed_call = step.call
@@ -124,7 +141,31 @@ class Driver(abc.ABC):
                 raise
             state = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), **more()}
             state |= global_state(self.device)
-            return result, state, self.look(step, state, {"out": shown})
+            seen = self.look(step, state, {"out": shown})
+            if self.variation == "backward":
+                self._differentiate_every_way(step.call, seen, lambda: everything() | state)
+            return result, state, seen
+
+    def _differentiate_every_way(self, number: int, seen: Any, state: Callable[[], Names]) -> None:
+        if not (outputs := self.differentiable(_backward_of(number), seen)):
+            return
+        if len(outputs) > MOST_OUTPUTS:
+            self.unchecked[f"not differentiated alone: the outputs after the first {MOST_OUTPUTS}"] = None
+        for way, differentiate in ways_to_differentiate(outputs):
+            step = Step(f"call {number} backward {way}", number, backward=True, aside=True)
+            if self._adds(step):
+                with gradients_set_aside(outputs):
+                    try:
+                        with as_for_backward():
+                            more = differentiate()
+                    except Exception as error:
+                        self.raised(step, error)
+                    else:
+                        self.look(step, state(), more or {})
+
+    def _adds(self, step: Step) -> bool:
+        self.extra_steps.add(step.label)
+        return step.label not in self._dropped and ALL_EXTRAS not in self._dropped
 
     @contextlib.contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
@@ -139,7 +180,7 @@ class Driver(abc.ABC):
 
     @contextlib.contextmanager
     def _inside(self) -> Iterator[None]:
-        with contextlib.nullcontext() if self._draw_seed is None else _drawing_apart(self.device, self._draw_seed):
+        with _AS_IT_IS if self._draw_seed is None else _drawing_apart(self.device, self._draw_seed):
             self.in_region = True
             try:
                 yield
@@ -161,16 +202,16 @@ class Driver(abc.ABC):
                 self._calls = number
                 return False
         try:
-            with context or contextlib.nullcontext():
+            with context or _AS_IT_IS:
                 result, state, seen = self.call(call, more)
         except (Exception, SystemExit):
             if self._failed_call != number:  # not the region's error
                 raise
             return False
-        step = Step(f"call {number} backward", number, backward=True)
+        step = _backward_of(number)
         if step.label not in self._dropped and (outputs := self.differentiable(step, seen)):
             try:
-                with torch.enable_grad():
+                with as_for_backward():
                     backpropagate(outputs)
             except Exception as error:
                 self.raised(step, error)
@@ -185,6 +226,8 @@ class Driver(abc.ABC):
         if options.get("disable"):
             raise Invalid("run.compile(disable=True) turns compilation off")
         inspect.signature(torch.compile).bind(function, **options)  # so that a typo fails in eager too
+        if self.variation in ("dynamic", "fullgraph"):
+            options = {**options, self.variation: True}
         return functools.partial(Call, function, self.compile(function, options), options)
 
 
@@ -245,35 +288,6 @@ class Region:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.__wrapped__, name, value)
-
-
-def backpropagate(outputs: dict[str, Any]) -> None:
-    """Run backward with a cotangent that is seeded by each output's path. A uniform one hides many errors."""
-    tensors, cotangents = [], []
-    for path, output in outputs.items():
-        if output.is_nested:
-            output = output.values()
-        elif output.layout != torch.strided:
-            output = output.to_dense()
-        generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
-        dtype = torch.complex64 if output.is_complex() else torch.float32
-        weights = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
-        tensors.append(output)
-        cotangents.append(_in_the_form_of(output, weights.to(output.device, output.dtype)))
-    torch.autograd.backward(tensors, cotangents)
-
-
-def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
-    """A compiled backward expects the cotangent of a subclass to be of that subclass."""
-    if not hasattr(output, "__tensor_flatten__"):
-        return weights
-    names, context = output.__tensor_flatten__()
-    inner = {name: getattr(output, name) for name in names}
-    if any(part.dtype != output.dtype or part.numel() > weights.numel() for part in inner.values()):
-        return weights  # such as quantised codes, which are no gradient
-    for name, part in inner.items():
-        inner[name] = _in_the_form_of(part, weights.flatten()[: part.numel()].view(part.shape).clone())
-    return type(output).__tensor_unflatten__(inner, context, output.shape, weights.stride())
 
 
 def seed_everything() -> None:

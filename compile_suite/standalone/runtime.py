@@ -39,7 +39,7 @@ class Reached(BaseException):
 
 class ScriptDriver(Driver):
     def __init__(self, case: dict[str, Any], backend: Any) -> None:
-        super().__init__(torch.device(case["device"]), case["dropped"], case["draw_seed"])
+        super().__init__(torch.device(case["device"]), case["dropped"], case["draw_seed"], case["variation"])
         self.case, self.backend = case, backend
         self.related: dict[str, Names] = {}
 
@@ -138,20 +138,24 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
     parser.add_argument("--bisect", action="store_true", help="name the part of Inductor that is at fault")
     parser.add_argument("--findings", metavar="FILE", type=Path, help="write what happened here, as JSON")
     parser.add_argument("--eager", metavar="FILE", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--fill", metavar="CACHES", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     del sys.argv[1:]
     if arguments.eager:
         with truly_eager():
             arguments.eager.write_bytes(pickle.dumps(observe(case, program, None)))
         return 0
+    sys.path.append(os.getcwd())
+    backend = pkgutil.resolve_name(case["backend"]) if ":" in case["backend"] else case["backend"]
+    if arguments.fill:
+        with compiler_settings(aligns_draws=case["draw_seed"] is None), caching_in(arguments.fill):
+            observe({**case, "where": END.label, "path": ""}, program, backend)
+        return 0
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # dump_traceback_later can itself segfault on a busy thread
     with tempfile.TemporaryDirectory() as folder:  # eager gets its own process, so that the runs share no state
         subprocess.run([sys.executable, sys.argv[0], "--eager", f"{folder}/eager"], check=True)
         eager = pickle.loads(Path(folder, "eager").read_bytes())
-
-    sys.path.append(os.getcwd())
-    backend = pkgutil.resolve_name(case["backend"]) if ":" in case["backend"] else case["backend"]
 
     def report(**findings: Any) -> None:
         if arguments.findings:
@@ -164,6 +168,8 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
         report(started=True)
         signal.setitimer(signal.ITIMER_REAL, case["timeout"])
         with tempfile.TemporaryDirectory() as caches, caching_in(caches):
+            if case["variation"] == "warm":
+                subprocess.run([sys.executable, sys.argv[0], "--fill", caches], check=False)
             compiled = observe(case, program, backend)
         signal.setitimer(signal.ITIMER_REAL, 0)
         for name, seen in (("eager", eager), ("compiled", compiled)):

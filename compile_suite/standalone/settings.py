@@ -20,6 +20,8 @@ _COMPILES_IN_EAGER = ("_higher_order_ops", "flex_attention.py")
 
 def innermost(callback: Any) -> Any:
     """The object that ``torch.compile`` made for its backend, inside Dynamo's wrappers."""
+    # Inside DistributedDataParallel, Dynamo calls the backend through a splitter of graphs.
+    callback = getattr(getattr(callback, "__self__", None), "backend_compile_fn", callback)
     while hasattr(callback, "_torchdynamo_orig_backend"):
         callback = callback._torchdynamo_orig_backend
     return callback

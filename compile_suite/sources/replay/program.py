@@ -73,7 +73,7 @@ class RecordedCalls(Source[ReplayOrigin]):
         return ReplayOrigin(module=module, names=list(names), path=user_paths(list(self.path)), calls=calls)
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
-        flags = (f"replay={self.package}", f"mode={mode.name}", f"scenario={self.scenario}", *self.flags)
+        flags = (f"replay={self.package}", *self.choosing(mode), f"scenario={self.scenario}", *self.flags)
         return ["pytest", *dict.fromkeys(call.test for call in self.calls), *(f"--compile-{flag}" for flag in flags)]
 
     @classmethod

@@ -1,0 +1,95 @@
+"""What ``check`` and ``script`` share: programs that must pass, reported one by one, with no baseline."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from compile_suite.authoring import Options
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.pool import in_parallel
+from compile_suite.expectations.verdict import verdict
+from compile_suite.files.places import output_file
+from compile_suite.files.results import Results, write_results
+from compile_suite.model import Outcome, Policy, Refusal, Result, options
+from compile_suite.model.variation import columns, parse_variations
+from compile_suite.modes import DEFAULT_MODES, OWN, parse_modes
+from compile_suite.reporting.terminal import check_report
+from compile_suite.reporting.text import plural, printable
+from compile_suite.sources.source import Source
+
+Task = tuple[Source[Any], str]  # with its device
+
+
+class Checking:
+    """Making one refuses bad options, before anything has run."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._modes = DEFAULT_MODES if arguments.mode is None else parse_modes(arguments.mode)
+        self._variations = parse_variations(arguments.vary, self._modes)
+        self._timeout = options.parse_timeout(arguments.timeout)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
+        self._workers = options.parse_count(arguments.workers or str(cores), "--workers")
+        self._imports, self._cold = tuple(arguments.imports), arguments.cold
+        self.devices = options.parse_devices(arguments.device or "cpu")
+        rtol, atol = (options.parse_tolerance(getattr(arguments, name), f"--{name}") for name in ("rtol", "atol"))
+        self.options = Options(strict=arguments.strict, rtol=rtol, atol=atol)
+        repeated = {name: getattr(arguments, name) for name in ("rtol", "atol", "timeout")}
+        self.flags = (  # for a rerun command
+            *["--strict"] * arguments.strict,
+            *(f"--{name}={value}" for name, value in repeated.items() if value),
+            *(f"--import={module}" for module in arguments.imports),
+        )
+        self._json = output_file(arguments.json) if arguments.json else None
+        self._results = Results(complete=False)
+        self._save()  # an earlier run's file must not pass for this run's
+
+    def run(self, tasks: Sequence[Task]) -> int:
+        """Returns the exit status."""
+        cells, refused = self._results.cells, 0
+        with contextlib.closing(Launcher(self._imports, self._cold)) as launcher:
+            launcher.prepare((device, mode) for _, device in tasks for mode in self._modes)
+            answers = in_parallel(launcher, self._timeout, self._workers, tasks, self._cells)
+            for done, (results, why) in enumerate(answers, 1):
+                for result in results:
+                    result.ok = verdict(result, Policy.MUST_PASS, {}, None, accepting=False).ok
+                cells += results
+                self._results.complete = done == len(tasks)
+                refused += bool(why)
+                if why:
+                    print(printable(f"compile-suite: {results[0].scenario}: {why}"), file=sys.stderr)
+                else:
+                    progress = f"[{done}/{len(tasks)}] " if len(tasks) > 1 else ""
+                    print(f"{progress}{check_report(results)}\n", flush=True)
+                self._save()
+        if refused < len(tasks):
+            passed = sum(cell.outcome is Outcome.PASS for cell in cells)
+            skipped = sum(cell.outcome is Outcome.SKIP for cell in cells)
+            aside = f", and {skipped} skipped" if skipped else ""
+            print(f"torch {launcher.torch_version}: {passed} of {plural(len(cells) - skipped, 'cell')} pass{aside}")
+        return 2 if refused else 0 if all(cell.ok for cell in cells) else 1
+
+    def _cells(self, engine: Engine, task: Task) -> tuple[list[Result], str]:
+        source, device = task
+        chosen = columns(self._modes, self._variations)
+        varied = [(replace(source, variation=variation), mode) for variation, mode in chosen]
+        try:
+            results = [program.check(engine, mode, device) for program, mode in varied[: len(self._modes)]]
+            if OWN not in self._modes and any(result.replaced_settings for result in results):
+                results.append(source.check(engine, OWN, device))
+            return results + [program.check(engine, mode, device) for program, mode in varied[len(self._modes) :]], ""
+        except Refusal as refusal:  # the other programs still run
+            cells = [program.cell(mode, device) for program, mode in varied]
+            return [engine.unrun(cell, Outcome.INVALID, str(refusal)) for cell in cells], str(refusal)
+
+    def _save(self) -> None:
+        if self._json:
+            write_results(self._json, self._results)

@@ -1,0 +1,106 @@
+"""The backward passes that the harness begins."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from compile_suite.standalone.reach import leaves_behind
+
+Outputs = dict[str, torch.Tensor]  # by their paths
+
+MOST_OUTPUTS = 8  # that are differentiated alone
+
+
+def backpropagate(outputs: Outputs, **options: bool) -> None:
+    torch.autograd.backward(*_with_cotangents(outputs), **options)
+
+
+def _with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """Each cotangent is seeded by its output's path. A uniform one hides many errors."""
+    tensors, cotangents = [], []
+    for path, output in outputs.items():
+        if output.is_nested:
+            output = output.values()
+        elif output.layout != torch.strided:
+            output = output.to_dense()
+        generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
+        dtype = torch.complex64 if output.is_complex() else torch.float32
+        weights = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
+        tensors.append(output)
+        cotangents.append(_in_the_form_of(output, weights.to(output.device, output.dtype)))
+    return tensors, cotangents
+
+
+def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
+    """A compiled backward expects the cotangent of a subclass to be of that subclass."""
+    if not hasattr(output, "__tensor_flatten__"):
+        return weights
+    names, context = output.__tensor_flatten__()
+    inner = {name: getattr(output, name) for name in names}
+    if any(part.dtype != output.dtype or part.numel() > weights.numel() for part in inner.values()):
+        return weights  # such as quantised codes, which are no gradient
+    for name, part in inner.items():
+        inner[name] = _in_the_form_of(part, weights.flatten()[: part.numel()].view(part.shape).clone())
+    return type(output).__tensor_unflatten__(inner, context, output.shape, weights.stride())
+
+
+def ways_to_differentiate(outputs: Outputs) -> Iterator[tuple[str, Callable[[], dict[str, Any] | None]]]:
+    """The steps of the variation ``backward``, by name. Each keeps the graph, and may return more to observe."""
+    several = dict(list(outputs.items())[:MOST_OUTPUTS]) if len(outputs) > 1 else {}
+    for path, output in several.items():
+        yield f"from {path} alone", functools.partial(backpropagate, {path: output}, retain_graph=True)
+    yield "twice with retain_graph", functools.partial(_twice, outputs)
+    for path in several:
+        yield f"from {path} to the other outputs", functools.partial(_between, path, several)
+    yield "with create_graph", functools.partial(_through_gradients, outputs)
+
+
+def _twice(outputs: Outputs) -> None:
+    for _ in range(2):
+        backpropagate(outputs, retain_graph=True)
+
+
+def _between(path: str, outputs: Outputs) -> dict[str, Any]:
+    tensors, cotangents = _with_cotangents({path: outputs[path]})
+    others = {other: output for other, output in outputs.items() if other != path}
+    gradients = torch.autograd.grad(tensors, [*others.values()], cotangents, retain_graph=True, allow_unused=True)
+    return {"between": dict(zip(others, gradients, strict=True))}
+
+
+def _through_gradients(outputs: Outputs) -> None:
+    """A penalty on the gradients, as in training on forces."""
+    tensors, cotangents = _with_cotangents(outputs)
+    leaves = leaves_behind(tensors) + [tensor for tensor in tensors if tensor.is_leaf]
+    gradients = torch.autograd.grad(tensors, leaves, cotangents, create_graph=True, allow_unused=True)
+    attached = [gradient.to_dense() for gradient in gradients if gradient is not None and gradient.requires_grad]
+    if attached:
+        torch.autograd.backward(attached, [gradient.detach() for gradient in attached], retain_graph=True)
+
+
+@contextlib.contextmanager
+def gradients_set_aside(outputs: Outputs) -> Iterator[None]:
+    """Start from no gradients, and leave those of the program as they were."""
+    leaves = leaves_behind(outputs.values()) + [output for output in outputs.values() if output.is_leaf]
+    kept = [leaf.grad for leaf in leaves]
+    for leaf in leaves:
+        leaf.grad = None
+    try:
+        yield
+    finally:
+        for leaf, gradient in zip(leaves, kept, strict=True):
+            leaf.grad = gradient
+
+
+@contextlib.contextmanager
+def as_for_backward() -> Iterator[None]:
+    """Whatever block the call was made in, torch wants its backward outside autocast."""
+    with torch.enable_grad(), torch._C._DisableAutocast(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
