@@ -68,6 +68,12 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
     check.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
 
+    text = "check a script that already calls torch.compile, unchanged"
+    script = command("script", "script", text, "[OPTIONS] FILE.py [ITS ARGUMENTS]")
+    checking(script)
+    script.add_argument("--stop-after", metavar="N", help="end the script after N calls of compiled callables")
+    script.add_argument("script", nargs=argparse.REMAINDER, help="the file, and the arguments for it")
+
     report = command("report", "results", "merge results files into one matrix")
     report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
     report.add_argument("--html", metavar="FILE", type=Path, help="write a self-contained page")
@@ -77,8 +83,8 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("old", metavar="OLD", type=Path)
     diff.add_argument("new", metavar="NEW", type=Path)
 
-    usage = "--old TORCH --new TORCH [--with REQUIREMENT] [the arguments of run]"
-    compare = command("compare", "compare", "run scenarios on two torch releases, and print the diff", usage)
+    usage = "--old TORCH --new TORCH [--with REQUIREMENT] [run | check | script] [its arguments]"
+    compare = command("compare", "compare", "run the same on two torch releases, and print the diff", usage)
     for side in ("--old", "--new"):
         compare.add_argument(side, required=True, metavar="TORCH", help="a release such as 2.13.0, or a Python")
     text = "also install this beside a release, such as . for your project"
@@ -106,7 +112,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    arguments, arguments_for_pytest = parser.parse_known_args(argv)
+    given = list(sys.argv[1:] if argv is None else argv)
+    # All that follows a script's name is the script's, even an --old.
+    cut = given.index("script") if given[:1] == ["compare"] and "script" in given else len(given)
+    arguments, arguments_for_pytest = parser.parse_known_args(given[:cut])
+    arguments_for_pytest += given[cut:]
     if arguments_for_pytest and arguments.command not in _PYTEST_COMMANDS:
         parser.error(f"unrecognized arguments: {' '.join(arguments_for_pytest)}")
     arguments.rest = arguments_for_pytest

@@ -1,4 +1,4 @@
-"""``compare``: the same scenarios on two torch releases, and the diff."""
+"""``compare``: the same scenarios, targets or script on two torch releases, and the diff."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from compile_suite.cli import environments
 from compile_suite.cli.results import diff_files
 from compile_suite.files.results import read_results
 from compile_suite.model import Refusal
+from compile_suite.plugin.scanning import Scanner
+
+_SWITCHES = ("--cold", "--strict", "--dynamic", "--fullgraph")  # options that take no value
 
 
 def _python(torch: str, extras: list[str]) -> str | Path:
@@ -36,10 +39,28 @@ def _remove(path: Path) -> None:
         raise Refusal(f"cannot replace {path}: {error.strerror}") from None
 
 
-def _run(torch: str, python: str | Path, given: list[str], file: Path) -> None:
-    print(f"running on {torch}; an F may only mean that there is no baseline")
+def _command_in(given: list[str]) -> tuple[str, list[str]]:
+    """The subcommand and its arguments. Without its name, the first file or target decides."""
+    for index, word in enumerate(given):
+        before = given[index - 1] if index else ""
+        if word.startswith("-") or (before.startswith("-") and "=" not in before and before not in _SWITCHES):
+            continue
+        if word in ("run", "check", "script"):
+            return word, given[:index] + given[index + 1 :]
+        if re.fullmatch(r"[^:]+:\w+(\.\w+)*", word):
+            return "check", given
+        is_file = word.endswith(".py") and Path(word).is_file()
+        return "script" if is_file and not Scanner([Path.cwd()]).defines_scenario(Path(word)) else "run", given
+    return "run", given
+
+
+def _run(torch: str, python: str | Path, command: str, given: list[str], file: Path) -> None:
+    print(f"running on {torch}" + "; an F may only mean that there is no baseline" * (command == "run"))
+    quiet = ["-qq", "--tb=no", "--no-summary"] if command == "run" else []
+    saving = f"--json={file}"
+    arguments = [command, saving, *given] if command == "script" else [command, *quiet, *given, saving]
     # Red cells are no reason to stop: the diff is about outcomes, and needs no baseline.
-    status = environments.run_with(python, ["run", "-qq", "--tb=no", "--no-summary", *given, f"--json={file}"])
+    status = environments.run_with(python, arguments)
     # Python also exits with 1 when it crashes, so only the file can tell that the run was made.
     if status not in (0, 1):
         problem = f"was killed by signal {-status}" if status < 0 else f"could not be made (exit status {status})"
@@ -49,7 +70,7 @@ def _run(torch: str, python: str | Path, given: list[str], file: Path) -> None:
         problem = "stopped early"
     else:
         return
-    again = shlex.join([str(python), "-m", "compile_suite", "run", *given])
+    again = shlex.join([str(python), "-m", "compile_suite", command, *given])
     raise Refusal(f"the run on {torch} {problem}, so nothing was compared; for its full output, run {again}")
 
 
@@ -59,6 +80,6 @@ def compare_command(arguments: argparse.Namespace) -> int:
     for file in files.values():
         _remove(file)  # both now, so that a failure never leaves one of this run beside one of an earlier run
     for side, python in pythons.items():
-        _run(getattr(arguments, side), python, arguments.rest, files[side])
+        _run(getattr(arguments, side), python, *_command_in(arguments.rest), files[side])
     print(f"\nresults: {files['old']}, {files['new']}")
     return diff_files(files["old"], files["new"])

@@ -94,7 +94,7 @@ def accept_command(arguments: argparse.Namespace) -> int:
 
     cells = [cell for cell in _read(*arguments.results).cells if source_of(cell).policy is not Policy.MUST_PASS]
     if not cells:
-        raise Refusal("these results come from 'check', which has no baselines")
+        raise Refusal("these results come from 'check' or 'script', which have no baselines")
     judge = Judge(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines"), accepting=True)
     for cell in cells:
         judge.judge(cell, source_of(cell).policy)

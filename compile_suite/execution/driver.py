@@ -36,7 +36,11 @@ class RecordingDriver(Driver):
 
     def make(self, call: Call) -> tuple[Any, Any]:
         self._refuse_switches()
-        results = self._adapter.call(call)
+        try:
+            results = self._adapter.call(call)
+        finally:
+            for found in self._adapter.evidence.breaks:
+                found.call = found.call or self.calls
         self._refuse_switches()
         if _asks_for_cuda_graphs(call.options) or _asks_for_cuda_graphs(own_settings(call.function)):
             self._observer.forget_storages()

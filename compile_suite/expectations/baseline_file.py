@@ -16,7 +16,20 @@ from compile_suite.modes import mode_named, mode_order, parse_mode
 
 FORMAT = 1
 ENVIRONMENT = re.compile(r"([a-z][a-z0-9_]*)@(\d+)\.(\d+)")
-_KEYS = ("outcome", "limit", "observed", "graphs", "forward", "backward", "recompiles", "break", "escaped", "extern")
+_KEYS = (
+    "outcome",
+    "limit",
+    "observed",
+    "graphs",
+    "forward",
+    "backward",
+    "recompiles",
+    "break",
+    "escaped",
+    "extern",
+    "tests",
+    "code",
+)
 
 Body = tuple[str, ...]
 
@@ -65,6 +78,8 @@ def body_of(result: Result, policy: Policy) -> Body:
                 ("escaped", " ".join(name.removeprefix("aten::") for name in result.escaped_ops)),
                 ("extern", " ".join(name.removeprefix("aten::") for name in result.extern_ops)),
             ]
+    if policy is Policy.RATCHET and result.sample:
+        facts += [("tests", " ".join(result.sample.tests)), ("code", " ".join(result.sample.code))]
     return tuple(f"{name}: {_one_line(str(value))}" for name, value in facts if value)
 
 

@@ -22,6 +22,7 @@ from compile_suite.expectations.baseline_file import (
     key_of,
     read_baseline,
 )
+from compile_suite.expectations.ratchet import is_current
 from compile_suite.files.text import safe_name, write_atomically
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.model.variation import check_variation
@@ -73,7 +74,9 @@ class Baselines:
                 check_variation(result.variation)
             if not ENVIRONMENT.fullmatch(result.environment):
                 raise Refusal(f"{result.environment!r} is not a device and a torch release")
-            if self.records_for(result, policy).get(key_of(result)) != body_of(result, policy):
+            if not is_current(
+                result, self.records_for(result, policy).get(key_of(result), ()), body_of(result, policy)
+            ):
                 updates[self.folder / relative_path(result.function, policy)][key_of(result)] = body_of(result, policy)
         if updates:
             self.check_writable()

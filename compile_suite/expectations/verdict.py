@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import expecttest
 
 from compile_suite.expectations.baseline_file import Body, Key, body_of, environment_order, key_of
+from compile_suite.expectations.ratchet import a_recorded_test_ran, facts_of, tests_explain
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import Outcome, Policy, Result
 from compile_suite.modes import mode_named
@@ -26,13 +27,13 @@ class Verdict:
 def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
     if policy is Policy.MUST_PASS:
         return Verdict(result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and bool(result.variation)))
-    if result.outcome is Outcome.SKIP:
+    if result.outcome is Outcome.SKIP and policy is not Policy.RATCHET:
         return Verdict(True)
     if xfail and xfail.explains(result):
         return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=xfail.reason)
-    if policy is Policy.RATCHET and result.outcome is Outcome.INVALID and result.uncheckable:
+    if policy is Policy.RATCHET and (result.outcome is Outcome.SKIP or result.uncheckable):
         nearest = _nearest(key_of(result), records)
-        if nearest and "outcome: invalid" not in records[nearest]:
+        if nearest and "outcome: invalid" not in records[nearest] and a_recorded_test_ran(result, records[nearest]):
             return Verdict(False, "its baseline shows that it could be checked; if it no longer can, delete that")
         return Verdict(True)  # a gap, which the replay summary counts
     if result.limits and not xfail:
@@ -59,8 +60,8 @@ def _at_limit(result: Result, policy: Policy, records: dict[Key, Body], acceptin
     """Like a fallback, it is no wrong answer, and is green where it is no news."""
     reason = f"a known limit of torch: {', '.join(result.limits)}"
     nearest = _nearest(key_of(result), records)
-    recorded = {line for line in body_of(result, policy) if line.startswith("limit:")} <= {*records.get(nearest, ())}  # type: ignore[arg-type]
-    if accepting or recorded or (policy is Policy.RATCHET and not nearest):
+    recorded = nearest and all(f"limit: {limit}" in records[nearest] for limit in result.limits)
+    if accepting or recorded or (policy is Policy.RATCHET and (not nearest or tests_explain(result, records[nearest]))):
         return Verdict(True, reason, recordable=True, known=reason)
     return Verdict(False, f"{reason}, which no baseline records; {_HOW}")
 
@@ -83,12 +84,17 @@ def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Ver
 
 def _against_ratchet(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
     nearest = key if key in records else _nearest(key, records)
-    body = body_of(result, Policy.RATCHET)
-    if not nearest or not (drift := _drift(records[nearest], body)):
+    body = facts_of(body_of(result, Policy.RATCHET))
+    if not nearest or not (drift := _drift(facts_of(records[nearest]), body)):
         return Verdict(True)
     gained = Counter(body) - Counter(records[nearest]) - Counter(["outcome: pass"])
     if nearest != key:
         return Verdict(True, f"drift from the nearest record, {nearest.environment}\n{drift}")
+    if tests_explain(result, records[key]):
+        why = (
+            f"the code is unchanged, but other tests reach more that does not compile; accept it to hold that\n{drift}"
+        )
+        return Verdict(True, why if gained else "")
     if gained:
         return Verdict(False, f"compiles less than its baseline; {_HOW}\n{drift}")
     return Verdict(True, f"compiles more than its baseline; accept it to keep the gain\n{drift}")

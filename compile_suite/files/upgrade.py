@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 
 from compile_suite.model import Difference, Outcome, Place, Result, Signature
+from compile_suite.model.result import Sample
 
 _RELATED = re.compile(r"(?:storage with|object as) (.+?)(?: of ((?:call|obs)[^,]*))?(?=, \S+ (?:has|shares|a|the) |$)")
 _NUMBERS = re.compile(r"(?:(\d+) of \d+ elements, worst at \[.*?\]: )?eager ([-+\w.()]+), \S+ ([-+\w.()]+)")
@@ -18,6 +19,8 @@ _NUMBERS = re.compile(r"(?:(\d+) of \d+ elements, worst at \[.*?\]: )?eager ([-+
 def upgrade(result: Result, stored_fields: Collection[str]) -> None:
     if "uncheckable" not in stored_fields:  # replay then counted every invalid cell as a gap
         result.uncheckable = result.outcome is Outcome.INVALID and result.ok and not result.xfail
+    if "sample" not in stored_fields and result.source == "replay":
+        result.sample = Sample()
     if "signature" in stored_fields or not result.outcome.fails:
         return
     for difference in result.differences:

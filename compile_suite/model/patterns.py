@@ -15,6 +15,11 @@ def matches(pattern: str, scenario: str) -> bool:
     return any(fnmatch.fnmatchcase(scenario, option.replace("[", "[[]")) for option in _alternatives(pattern))
 
 
+def covers(pattern: str, name: str) -> bool:
+    """For the dotted names of replay, where a module or a class stands for all that it holds."""
+    return matches(pattern, name) or matches(f"{pattern}.*", name)
+
+
 def overlap(first: str, second: str) -> bool:
     """Whether some name matches both."""
     return any(_intersect(one, other) for one in _alternatives(first) for other in _alternatives(second))

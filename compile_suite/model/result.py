@@ -58,6 +58,13 @@ class GraphBreak:
     file: str
     line: int
     package: str = ""  # the package whose code could not be traced
+    call: int = field(default=0, compare=False)  # the first that met it
+    test: str = field(default="", compare=False)  # in replay, the one that made this call
+
+    @property
+    def link(self) -> str:
+        """Torch's page for this kind of break."""
+        return f"https://meta-pytorch.github.io/compile-graph-break-site/gb/{self.id}.html" if self.id else ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.reason} ({self.id + ' ' if self.id else ''}in {self.function})"
@@ -75,6 +82,17 @@ class Evidence:
     forward_graphs: int = 0
     backward_graphs: int = 0
     extern_ops: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Sample:
+    """Which of the recorded calls a cell checked. The lists hold pairs of checksums, which a ratchet compares."""
+
+    seen: int = 0
+    checked: int = 0
+    tests: list[str] = field(default_factory=list)  # of each checked call: its test, and its way through the package
+    witnesses: list[str] = field(default_factory=list)  # the same of every call, up to a cap
+    code: list[str] = field(default_factory=list)  # of each function that the checked calls ran: its name, and its text
 
 
 @dataclass(kw_only=True)
@@ -121,6 +139,7 @@ class Result(Evidence, Cell):
     replaced_settings: list[str] = field(default_factory=list)  # of the program's own calls of torch.compile
     calls: int = 0  # how many calls of a region were compared
     backwards: int = 0  # and how many backward passes that the harness itself began
+    sample: Sample | None = None  # where the calls were recorded
     traceback: str = ""
     observed: list[str] = field(default_factory=list)
     missed_ops: list[str] = field(default_factory=list)

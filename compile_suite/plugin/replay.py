@@ -13,6 +13,7 @@ import pytest
 from compile_suite.execution.launcher import Launcher
 from compile_suite.files.results import Column
 from compile_suite.model import Refusal, Result, patterns
+from compile_suite.model.variation import column_name, columns
 from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.reports import rewrite
 from compile_suite.plugin.selection import deals, no_match, unmatched
@@ -21,6 +22,7 @@ from compile_suite.plugin.worker import Worker
 from compile_suite.reporting.replay import replay_summary
 from compile_suite.sources.replay.calls import Recorded
 from compile_suite.sources.replay.cells import Replay
+from compile_suite.sources.replay.choice import Caps
 
 if TYPE_CHECKING:
     from compile_suite.sources.replay.recorder import Recorder
@@ -34,7 +36,8 @@ class ReplayPlugin:
     ) -> None:
         self._config, self._settings, self._worker, self._controller = config, settings, worker, controller
         self._recorder: Recorder | None = None
-        self._recorded = Recorded(settings.replay_calls)
+        self._caps = Caps(settings.replay_calls, settings.replay_calls) if settings.replay_calls else Caps()
+        self._recorded = Recorded(self._caps.least)
         self._results: list[Result] = []
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -42,9 +45,10 @@ class ReplayPlugin:
         from compile_suite.sources.replay.recorder import Recorder
 
         tests = {item.module.__name__ for item in session.items if isinstance(item, pytest.Function)}
+        settings = self._settings
         try:
-            package = Package(self._settings.replay, tests)
-            self._recorder = Recorder(package, self._settings.replay_calls, self._settings.replay_bytes)
+            package = Package(settings.replay, tests)
+            self._recorder = Recorder(package, self._caps.least, settings.replay_bytes, settings.replay_excluded)
         except Refusal as refusal:
             self._worker.refusal = str(refusal)
             if self._controller:
@@ -54,12 +58,12 @@ class ReplayPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         if self._recorder:
             path = os.path.relpath(item.path, self._config.invocation_params.dir)
-            self._recorder.test = "::".join([path, *item.nodeid.split("::")[1:]])
+            self._recorder.begin("::".join([path, *item.nodeid.split("::")[1:]]))
         try:
             return (yield)
         finally:
             if self._recorder:
-                self._recorder.test = ""
+                self._recorder.begin("")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -82,7 +86,7 @@ class ReplayPlugin:
 
     def _replay(self, session: pytest.Session, controller: Controller) -> None:
         settings = self._settings
-        if not (recorded := sorted(self._recorded.calls)):
+        if not (recorded := self._recorded.names()):
             missed = ", ".join(f"{count} {why}" for why, count in self._recorded.not_recorded.items())
             raise Refusal(f"no call into {settings.replay} was recorded" + (f" (calls: {missed})" if missed else ""))
         if strays := unmatched(controller.selection.unmatched, recorded):
@@ -92,10 +96,12 @@ class ReplayPlugin:
             raise Refusal(f"no recorded callable of {settings.replay} matches {', '.join(settings.scenarios)}")
         if not (modes := tuple(mode for mode in settings.modes if not mode.metadata_only)):
             raise Refusal("replay has no fake mode")
-        replay = Replay(settings.replay, self._recorded, modes, settings.rerun_flags)
+        chosen = columns(modes, settings.variations)
+        replay = Replay(settings.replay, self._recorded, chosen, self._caps, settings.rerun_flags)
         if settings.shard:
             index, count = settings.shard
-            dealt = deals((mode.name, name, n % count + 1) for mode in modes for n, name in enumerate(names))
+            titles = [column_name(mode.name, variation) for variation, mode in chosen]
+            dealt = deals((title, name, n % count + 1) for title in titles for n, name in enumerate(names))
             controller.replay_columns = [
                 Column(mode=mode, device=device, deal=deal)
                 for mode, deal in dealt.items()
@@ -103,7 +109,7 @@ class ReplayPlugin:
             ]
             names = names[index - 1 :: count]
         workers = 1 if settings.in_process else len(self._config.getoption("tx", None) or ()) or 1
-        session.testscollected += len(modes) * len(replay.tasks(names))
+        session.testscollected += len(chosen) * len(replay.tasks(names))
         with contextlib.closing(Launcher(settings.imports, settings.cold, settings.in_process)) as launcher:
             for result in replay.results(launcher, settings.timeout, workers, names):
                 self._report(result, controller)
@@ -116,7 +122,7 @@ class ReplayPlugin:
         controller.judge(result)
         controller.keep(result)
         self._results.append(result)
-        name = f"{result.scenario}[{result.device}-{result.mode}]"
+        name = f"{result.scenario}[{'-'.join(filter(None, [result.device, result.mode, result.variation]))}]"
         nodeid, location, hook = f"replay::{name}", ("replay", 0, name), self._config.hook
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
         for when in ("setup", "call", "teardown"):

@@ -34,11 +34,12 @@ _VALUES = {
     "tier": ("TIERS", "comma-separated: default, full (which includes default), large"),
     "shard": ("I/N", "run the I-th of N equal parts"),
     "replay": ("PACKAGE", "record the tests' calls into this package, and replay them compiled"),
-    "replay-calls": ("N", "distinct calls to keep for each callable (default: 4)"),
+    "replay-calls": ("N", "calls to keep for each callable (default: 4 to 16, by what they reach)"),
     "replay-bytes": ("N", "the largest call to keep (default: 16777216)"),
 }
 _LISTS = {
     "scenario": ("PATTERN", "run only scenarios of this name, in any tier; * and ? are wildcards"),
+    "replay-exclude": ("PATTERN", "do not replay callables, classes or modules of this name"),
     "import": ("MODULE", "import this first, as an out-of-tree device may need"),
 }
 _FLAGS = {
@@ -70,7 +71,8 @@ class Settings:
     tiers: tuple[str, ...]
     shard: tuple[int, int] | None
     replay: str
-    replay_calls: int
+    replay_calls: int | None
+    replay_excluded: tuple[str, ...]
     replay_bytes: int
     scenarios: tuple[str, ...]
     imports: tuple[str, ...]
@@ -92,6 +94,8 @@ class Settings:
                 raise Refusal(unknown("tier", tier, TIERS))
         repeated = [("baselines", given.compile_baselines), ("timeout", given.compile_timeout)]
         repeated += [("import", module) for module in given.compile_import]
+        calls = given.compile_replay_calls
+        repeated += [("replay-calls", calls), ("replay-bytes", given.compile_replay_bytes)]
         modes = tuple(MODES.values()) if given.compile_mode is None else parse_modes(given.compile_mode)
         return cls(
             modes=modes,
@@ -104,7 +108,8 @@ class Settings:
             tiers=(*tiers, "default") if "full" in tiers else tiers,
             shard=options.parse_shard(given.compile_shard) if given.compile_shard else None,
             replay=given.compile_replay or "",
-            replay_calls=options.parse_count(given.compile_replay_calls or "4", "--compile-replay-calls"),
+            replay_calls=None if calls is None else options.parse_count(calls, "--compile-replay-calls"),
+            replay_excluded=tuple(given.compile_replay_exclude),
             replay_bytes=options.parse_count(given.compile_replay_bytes or str(2**24), "--compile-replay-bytes"),
             scenarios=tuple(given.compile_scenario),
             imports=tuple(given.compile_import),

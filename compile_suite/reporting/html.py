@@ -8,6 +8,7 @@ from typing import Any
 
 from compile_suite.model import Result
 from compile_suite.modes.ordering import column_order, first_failing_modes
+from compile_suite.reporting.library import GROUPS, blockers, calls_checked, standings, unreached
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_of, status
 
@@ -21,6 +22,7 @@ def _details(cell: Result) -> dict[str, Any]:
         "message": cell.message,
         "verdict": "" if cell.xfail else cell.verdict,
         "graphs": cell.graphs,
+        "checked": calls_checked(cell) and f"{calls_checked(cell)}, {'with' if cell.backwards else 'no'} backward",
         "differences": [str(found) for found in cell.differences if found.red],
         "notes": [str(found) for found in cell.differences if not found.red] + cell.notes,
         "breaks": [str(found) for found in cell.breaks],
@@ -32,6 +34,21 @@ def _details(cell: Result) -> dict[str, Any]:
         "rerun": cell.rerun,
     }
     return {name: value for name, value in details.items() if value}
+
+
+def _lists(merged: Merged) -> list[tuple[str, list[tuple[str, str]]]]:
+    """What the replay summary has no room for. Each entry is a text, and a link if it has one."""
+    if not (coverages := [run.replay for run in merged.runs if run.replay]):
+        return []
+    found = standings(merged.cells)
+    lists = {group: [(str(it), "") for it in found if it.group == group] for group in GROUPS}
+    lists["graph breaks"] = [
+        (f"{it}, met by {it.test}, blocks {len(names)}: {', '.join(names)}", it.link)
+        for it, names in blockers(merged.cells)
+    ]
+    for title, names in (item for coverage in coverages for item in unreached(coverage).items()):
+        lists[title] = sorted({*lists.get(title, []), *((name, "") for name in names)})
+    return [(title, entries) for title, entries in lists.items() if entries]
 
 
 def render_html(merged: Merged) -> str:
@@ -47,6 +64,7 @@ def render_html(merged: Merged) -> str:
         rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.column]] = details
     data = {
         "gaps": merged.gaps,
+        "lists": _lists(merged),
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
         "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],
     }

@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
+from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_table, headline, markdown, plural, totals
 
 # GitHub drops a job summary of more than 1 MiB.
 _MOST_ROWS = 200
+_MOST_CALLABLES = 2000
 _MOST_CHARACTERS = 300
 
 
-def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+def _table(header: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -> list[str]:
     def line(row: list[str]) -> str:
         return "| " + " | ".join(markdown(text[:_MOST_CHARACTERS]) for text in row) + " |"
 
-    more = ["", f"And {len(rows) - _MOST_ROWS} more rows, which the HTML report has."] if len(rows) > _MOST_ROWS else []
-    return ["", line(header), "|" + "---|" * len(header), *map(line, rows[:_MOST_ROWS]), *more]
+    more = ["", f"And {len(rows) - most} more rows, which the HTML report has."] if len(rows) > most else []
+    return ["", line(header), "|" + "---|" * len(header), *map(line, rows[:most]), *more]
+
+
+def _library(cells: list[Result]) -> list[str]:
+    """The tables that a library can publish."""
+    found, titles = standings(cells), {WHOLE: WHOLE, PARTLY: PARTLY, NOT_COMPILED: NOT_COMPILED, FAILING: "failing"}
+    titles[NOT_REPLAYED] = NOT_REPLAYED
+    families = [(name, [it for it in found if it.family == name]) for name in sorted({it.family for it in found})]
+    counts = [
+        [name, *(str(sum(it.group == group for it in members)) for group in titles)]
+        for name, members in families + [("total", found)] * (len(families) > 1)
+    ]
+    rows = [[it.name, titles[it.group], it.calls, "yes" if it.backward else "no"] for it in found]
+    lines = ["", "### Callables under torch.compile", *_table(["module", *titles.values()], counts)]
+    lines += _table(["callable", "status", "checked", "backward"], rows, _MOST_CALLABLES)
+    if breaks := [[str(len(names)), str(it), it.test, it.link] for it, names in blockers(cells)]:
+        lines += ["", "### Graph breaks", *_table(["callables blocked", "break", "met by", "torch's page"], breaks)]
+    return lines
 
 
 def render_markdown(merged: Merged) -> str:
@@ -29,6 +49,8 @@ def render_markdown(merged: Merged) -> str:
     if cells:
         header, *rows = family_table(cells)
         lines += _table(header, rows)
+    if any(run.replay for run in merged.runs):
+        lines += _library(cells)
     if red:
         first = first_failing_modes(cells)
         rows = [[c.scenario, c.column, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]

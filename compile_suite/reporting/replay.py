@@ -1,76 +1,52 @@
-"""The replay summary: one line for each public callable, and every gap counted."""
+"""The replay summary: it fits a screen, and counts all that it does not list."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compile_suite.model import Outcome, Result
-from compile_suite.modes import mode_named
-from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
+from compile_suite.model import Result
+from compile_suite.reporting.library import GROUPS, Blocker, blockers, lost_calls, standings, unreached
 from compile_suite.reporting.text import plural, printable
 
-_GROUPS = ("wrong or failing", "not compiled", "partly compiled", "whole graph", "could not be replayed")
-_LISTS = {
-    "no_tensors": "called only without tensors",
-    "only_indirectly": "called only from inside the package",
-    "never_called": "never called by any test",
-    "never_imported": "modules that no test imported",
-}
-_MOST_NAMES = 40
+_SCREEN = 50
+_MOST_ENTRIES = (20, 10, 5, 3, 2, 1)  # of each list; the first at which all fits is taken
+_MOST_CHARACTERS = 240
 
-
-def _classify(cells: list[Result]) -> tuple[str, list[str]]:
-    if cell := first_failure(cells):
-        layer = first_failing_modes(cells)[cell.row]
-        known = " (known failure)" if cell.ok else ""
-        return "wrong or failing", [
-            f"first failing mode: {layer}{known}",
-            f"{cell.outcome}: {cell.message}",
-            *cell.notes[:1],
-        ]
-    if gap := next((cell for cell in cells if not cell.outcome.agrees), None):
-        return "could not be replayed", [gap.message]
-    cell = next((cell for cell in cells if mode_named(cell.mode).compiles), cells[0])
-    breaks = [f"break in {found.package}: {found}" for found in cell.breaks]
-    if cell.outcome is Outcome.FALLBACK or not cell.graphs:
-        return "not compiled", breaks or [cell.message or "no compiled mode was chosen"]
-    return ("partly compiled", breaks) if breaks else ("whole graph", [])
-
-
-def _names(names: list[str], verbose: bool) -> Iterator[str]:
-    shown = names if verbose else names[:_MOST_NAMES]
-    yield from (f"  {name}" for name in shown)
-    if len(names) > len(shown):
-        yield f"  and {len(names) - len(shown)} more; -v lists them"
+Section = tuple[str, list[list[str]]]  # a title, and the lines of each entry
 
 
 def replay_summary(results: Sequence[Result], coverage: dict[str, Any], verbose: bool) -> str:
-    by_callable: dict[str, list[Result]] = defaultdict(list)
-    for result in in_order(results):
-        by_callable[result.scenario].append(result)
-    groups: dict[str, dict[str, list[str]]] = {name: {} for name in _GROUPS}
-    for name, cells in by_callable.items():
-        group, details = _classify(cells)
-        groups[group][name] = details
-    lines = []
-    for group, members in groups.items():
-        lines.append(f"{group}: {len(members)}")
-        if group == "whole graph":
-            lines += _names(list(members), verbose)
-            continue
-        for name, details in members.items():
-            lines += [f"  {name}", *(f"      {detail}" for detail in details)]
-    for key, title in _LISTS.items():
-        if coverage[key] or key == "never_called":
-            lines += [f"{title}: {len(coverage[key])}", *_names(coverage[key], verbose)]
-    lost = Counter(gap["why"].partition(":")[0] for gap in coverage["not_replayed"])
-    lines += [
-        "",
-        f"{plural(coverage['calls'], 'call')} with tensors seen; {coverage['kept']} distinct ones kept under the caps, "
-        f"of which {lost.total()} could not be replayed",
-        *(f"  {count} {why}" for why, count in lost.most_common()),
-        *(f"not recorded: {plural(count, 'call')} {why}" for why, count in sorted(coverage["not_recorded"].items())),
+    found = standings(results)
+    sections: list[Section] = [
+        (group, [[str(it), *it.details] for it in found if it.group == group]) for group in GROUPS
     ]
-    return printable("\n".join(lines))
+    if ranked := blockers(results):
+        sections.append(("graph breaks, by how many callables each blocks", [*map(_describe, ranked)]))
+    lists = {**unreached(coverage)}
+    lists.setdefault("never called by any test", [])
+    sections += [(title, [[name] for name in names]) for title, names in lists.items()]
+    closing = [f"{sum(it.backward for it in found)} of {plural(len(found), 'callable')} had a backward"]
+    closing += lost_calls(coverage)
+    lines = list(_lines(sections, None))
+    for most in () if verbose else _MOST_ENTRIES:
+        if len(lines) + len(closing) < _SCREEN:
+            break
+        lines = [*_lines(sections, most), "-v lists all, and so does the page of `compile-suite report --html`"]
+    return printable("\n".join([*lines, "", *closing]))
+
+
+def _describe(blocker: Blocker) -> list[str]:
+    found, (first, *others) = blocker
+    blocked = first + f" and {len(others)} more" * bool(others)
+    return [f"break in {found.package}: {found}", f"blocks {blocked}; met by {found.test}", *filter(None, [found.link])]
+
+
+def _lines(sections: list[Section], most: int | None) -> Iterator[str]:
+    for title, entries in sections:
+        # Reds and breaks are what a reader can act on, so they keep their room the longest.
+        room = most and (max(most, 3) if title == GROUPS[0] or title.startswith("graph breaks") else most)
+        yield f"{title}: {len(entries)}" + (f", the first {room}" if room and len(entries) > room else "")
+        for heading, *details in entries[:room]:
+            yield f"  {heading}"
+            yield from (f"      {detail[: most and _MOST_CHARACTERS]}" for detail in details)

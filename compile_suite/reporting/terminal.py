@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from compile_suite.model import Outcome, Result
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
+from compile_suite.reporting.library import calls_checked
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
 _MOST_NOTES = 10
@@ -76,7 +77,7 @@ def _unchecked(results: Sequence[Result]) -> list[str]:
 def _reach(results: Sequence[Result]) -> list[str]:
     cell = max(results, key=lambda result: result.calls)
     backward = f"{cell.backwards} with a backward" if cell.backwards else "none with a backward"
-    return [f"compared {plural(cell.calls, 'call')}, {backward}"] if cell.calls else []
+    return [f"compared {calls_checked(cell) or plural(cell.calls, 'call')}, {backward}"] if cell.calls else []
 
 
 def check_report(results: Sequence[Result]) -> str:

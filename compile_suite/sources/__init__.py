@@ -8,12 +8,14 @@ from compile_suite.model import Cell, Refusal
 from compile_suite.sources.check import CheckTarget
 from compile_suite.sources.replay.program import RecordedCalls
 from compile_suite.sources.scenario import Scenario
+from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.source import Source
 
 _TABLE: tuple[type[Source[Any]], ...] = (
     Scenario,
     CheckTarget,
     RecordedCalls,
+    ScriptCalls,
 )
 SOURCES = {source.name: source for source in _TABLE}
 

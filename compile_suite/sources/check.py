@@ -149,7 +149,7 @@ def _check_form(built: Any, name: str) -> None:
     if not isinstance(built, (tuple, list)) or len(built) not in (2, 3):
         size = f" of {len(built)}" if isinstance(built, (tuple, list)) else ""
         raise Refusal(f"{name}() returned a {type(built).__name__}{size}; {_FORM}")
-    function, args, kwargs = (*built, {})[:3]
+    function, args, kwargs = built[0], built[1], built[2] if len(built) == 3 else {}
     if not callable(function):
         raise Refusal(f"{name}() returned a {type(function).__name__} in place of the callable; {_FORM}")
     for role, given, kinds in (("args", args, (tuple, Mapping)), ("kwargs", kwargs, Mapping)):

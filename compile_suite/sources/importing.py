@@ -61,3 +61,15 @@ def refusing(action: str) -> Iterator[None]:
         place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
         first_line = str(error).partition("\n")[0]
         raise Refusal(f"{action} raises {type(error).__name__}: {first_line}{place}") from None
+
+
+@contextlib.contextmanager
+def restoring(number: int) -> Iterator[None]:
+    """Around the loading of a recorded call, in a run."""
+    from compile_suite.standalone.run import Invalid
+
+    try:
+        with refusing(f"restoring call {number}"):
+            yield
+    except Refusal as refusal:
+        raise Invalid(str(refusal), number, uncheckable=True) from None

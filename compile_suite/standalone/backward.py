@@ -18,8 +18,8 @@ Outputs = dict[str, torch.Tensor]  # by their paths
 MOST_OUTPUTS = 8  # that are differentiated alone
 
 
-def backpropagate(outputs: Outputs, **options: bool) -> None:
-    torch.autograd.backward(*_with_cotangents(outputs), **options)
+def backpropagate(outputs: Outputs, retain_graph: bool = False) -> None:
+    torch.autograd.backward(*_with_cotangents(outputs), retain_graph=retain_graph)
 
 
 def _with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:

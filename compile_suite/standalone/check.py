@@ -22,7 +22,8 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         bind = driver.region(function, options)
 
         def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:
-            return driver.call_and_backpropagate(bind(*arguments), reachable(function, *arguments), context, extra)
+            made = driver.attempt(bind(*arguments), reachable(function, *arguments), context, extra)
+            return made is not None and driver.backpropagate(made)
 
         made = [arguments for arguments in _calls(*given) if call(arguments)]
         # The target did not ask for these calls, so they must not be what exhausts its recompiles.

@@ -105,7 +105,7 @@ class Reach:
         if hasattr(function, "__wrapped__"):  # as under torch.vmap
             return {"__wrapped__": function.__wrapped__}
         code = function.__code__
-        if _is_installed(code):
+        if is_installed(code.co_filename):
             return {}
         self._home = self._home or code.co_filename
         variables, codes = {}, [code] if code.co_filename == self._home else []
@@ -122,15 +122,14 @@ class Reach:
         return variables
 
     def _class_attributes(self, kind: type, methods: list[Any]) -> dict[str, Any]:
-        if all(_is_installed(method.__code__) for method in methods):
+        if all(is_installed(method.__code__.co_filename) for method in methods):
             return {}
         members = {name: member for name, member in vars(kind).items() if not name.startswith("__")}
         stateful = (torch.Tensor, torch.nn.Module, list, dict, int, float)
         return {f"{kind.__name__}.{name}": member for name, member in members.items() if isinstance(member, stateful)}
 
 
-def _is_installed(code: types.CodeType) -> bool:
-    file = code.co_filename
+def is_installed(file: str) -> bool:
     return "site-packages" in file or "dist-packages" in file or file.startswith(_INSTALLED)
 
 

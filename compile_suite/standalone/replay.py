@@ -4,55 +4,118 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch._dynamo
 
-from compile_suite.standalone.run import Driver
+from compile_suite.standalone.copies import Restorer, in_modes
+from compile_suite.standalone.run import Call, Driver, Names
+
+Saved = tuple[tuple[str, tuple[str, ...]], bytes]  # the module and names of a function, and a copy of its arguments
+Restoring = Callable[[int], contextlib.AbstractContextManager[Any]]
 
 # Unrelated tests share the compiled function here, which no real caller would do.
 _RECOMPILE_LIMIT = 256
+_INPUT_DEPTH = 3
 
 
 def replay_calls(
     driver: Driver,
-    calls: Iterable[tuple[tuple[str, tuple[str, ...]], bytes]],
-    restoring: Callable[[int], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+    calls: Sequence[Saved],
+    differentiated: Sequence[int] = (),
+    loops: Sequence[Sequence[Saved]] = (),
+    restoring: Restoring = contextlib.nullcontext,
 ) -> None:
-    """Each call is the module and names of its function, and its saved arguments."""
-    torch._dynamo.config.recompile_limit = _RECOMPILE_LIMIT
-    regions = {}
-    for number, (target, payload) in enumerate(calls, 1):
-        with restoring(number):
-            function, (args, kwargs, modes) = _public_callable(*target), _restore_call(payload)
-        if target not in regions:
-            regions[target] = driver.region(function, {})
-        driver.call_and_backpropagate(regions[target](args, kwargs), context=modes)
+    """The calls as they were; those at the given indices again with gradients; and then each loop.
+
+    Each index takes two call numbers, whether or not it uses them, so that a number always means the same call.
+    """
+    replayer = _Replayer(driver, restoring)
+    with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+        for saved in calls:
+            replayer.as_recorded(saved)
+        for index in differentiated:
+            replayer.with_gradients(calls[index])
+    for loop in loops:
+        torch.compiler.reset()  # a loop has the compiler to itself, and torch's own recompile limit
+        _Replayer(driver, restoring).as_loop(loop)
+
+
+class _Replayer:
+    def __init__(self, driver: Driver, restoring: Restoring) -> None:
+        self._driver, self._restoring = driver, restoring
+        self._regions: dict[object, Callable[[Any, Names], Call]] = {}
+
+    def as_recorded(self, saved: Saved) -> None:
+        call, modes = self._restore(saved, restorer := Restorer())
+        self._make(call, modes, restorer, extra=False)
+
+    def with_gradients(self, saved: Saved) -> None:
+        """For every floating input. If eager cannot do that, for the first alone, which may then be written to."""
+        driver = self._driver
+        call, (grad, *modes) = self._restore(saved, restorer := Restorer())
+        inputs = [tensor for tensor in _inputs((call.args, call.kwargs)) if not tensor.requires_grad]
+        if not inputs and (grad or not any(isinstance(value, torch.nn.Module) for value in call.args)):
+            driver.pass_over(calls=2)
+            return
+        for tensor in inputs:
+            tensor.requires_grad_()
+        self._make(call, (True, *modes[:2]), restorer, extra=True)
+        if not (inputs and driver.left_out_the_last_call()):
+            driver.pass_over(calls=1)
+            return
+        call, _ = self._restore(saved, restorer := Restorer())
+        first = next(tensor for tensor in _inputs((call.args, call.kwargs)) if not tensor.requires_grad)
+        attached = restorer.with_history(first.requires_grad_())
+        call = call._replace(args=tuple(attached if value is first else value for value in call.args))
+        self._make(call, (True, *modes[:2]), restorer, extra=True)
+
+    def as_loop(self, loop: Sequence[Saved]) -> None:
+        restorer = Restorer()
+        for saved in loop:
+            call, modes = self._restore(saved, restorer)
+            self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra=True)
+
+    def _make(self, call: Call, modes: Sequence[Any], restorer: Restorer, extra: bool) -> None:
+        if made := self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra):
+            self._driver.backpropagate(made, extra=True)
+
+    def _restore(self, saved: Saved, restorer: Restorer) -> tuple[Call, Sequence[Any]]:
+        target, copy = saved
+        with self._restoring(self._driver.calls + 1):
+            function = None if target in self._regions else _public_callable(*target)
+            args, kwargs, modes = restorer.load(copy)
+        if function:
+            self._regions[target] = self._driver.region(function, {})
+        return self._regions[target](args, kwargs), modes
+
+
+def _roots(restorer: Restorer) -> Callable[[], Names]:
+    """A library's globals are its own affair: it may well cache other things while it is compiled."""
+    return lambda: {"leaves": restorer.leaves, "captured": {}}
+
+
+def _inputs(value: Any, depth: int = -1) -> Iterator[torch.Tensor]:
+    """The floating tensors among arguments. Those of a module or an optimizer are its state."""
+    if isinstance(value, torch.Tensor):
+        if value.is_floating_point() or value.is_complex():
+            yield value
+    elif depth < _INPUT_DEPTH and not (callable(value) or isinstance(value, torch.optim.Optimizer)):
+        parts = value if isinstance(value, (list, tuple, dict)) else getattr(value, "__dict__", ())
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            yield from _inputs(part, depth + 1)
 
 
 def _public_callable(module: str, names: Sequence[str]) -> Any:
-    """The plain function behind a recorded call. Without names, it is the call of an ``nn.Module``."""
+    """Without names, it is the call of an ``nn.Module``. Without a module, a method that each instance wraps."""
     if not names:
-        return lambda module, *args, **kwargs: module(*args, **kwargs)
+        return lambda module, /, *args, **kwargs: module(*args, **kwargs)
+    if not module:
+        (method,) = names
+        return lambda instance, /, *args, **kwargs: getattr(instance, method)(*args, **kwargs)
     found: Any = importlib.import_module(module)
     for name in names:
         found = vars(found)[name]
     return getattr(found, "__func__", found)
-
-
-def _restore_call(payload: bytes) -> tuple[Any, Any, Any]:
-    """The arguments and keywords of a recorded call, and a context with the modes that it was made in."""
-    args, kwargs, (grad, default_dtype, autocasts) = torch.load(io.BytesIO(payload), weights_only=False)
-
-    @contextlib.contextmanager
-    def modes() -> Any:
-        torch.set_default_dtype(default_dtype)
-        with torch.set_grad_enabled(grad), contextlib.ExitStack() as stack:
-            for device, dtype in autocasts:
-                stack.enter_context(torch.autocast(device, dtype))
-            yield
-
-    return args, kwargs, modes()

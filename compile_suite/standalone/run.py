@@ -72,6 +72,12 @@ class Call(NamedTuple):
         return self.compiled(*self.args, **self.kwargs)
 
 
+class Made(NamedTuple):
+    result: Any
+    state: Names
+    seen: Any  # what ``Driver.look`` returned
+
+
 class Driver(abc.ABC):
     """Makes a program's calls, and says what there is to observe after each.
 
@@ -87,7 +93,7 @@ class Driver(abc.ABC):
         self.extra_steps: set[str] = set()  # and the backward passes that it may leave out
         self.unchecked: dict[str, None] = {}
         self._dropped, self._draw_seed = dropped, draw_seed
-        self._calls = self._observations = 0
+        self.calls = self._observations = 0
         self._failed_call = 0
         self._busy, self._caller, self._overlapped = threading.Lock(), 0, False
 
@@ -126,11 +132,11 @@ class Driver(abc.ABC):
         self._observations += 1
         self.look(Step(f"observation {self._observations}"), {}, values)
 
-    def call(self, call: Call, more: Callable[[], Names] = dict) -> tuple[Any, Names, Any]:
-        """Call the region and observe what a caller could. Returns the result, the state and what was seen."""
+    def call(self, call: Call, more: Callable[[], Names] = dict) -> Made:
+        """Call the region and observe what a caller could."""
         with self._one_at_a_time():
-            self._calls += 1
-            step = Step(f"call {self._calls}", self._calls)
+            self.calls += 1
+            step = Step(f"call {self.calls}", self.calls)
             everything = reachable(call.function, call.args, call.kwargs) if self.variation == "backward" else dict
             try:
                 with self._inside(), torch.inference_mode() if self.variation == "inference" else _AS_IT_IS:
@@ -144,7 +150,7 @@ class Driver(abc.ABC):
             seen = self.look(step, state, {"out": shown})
             if self.variation == "backward":
                 self._differentiate_every_way(step.call, seen, lambda: everything() | state)
-            return result, state, seen
+            return Made(result, state, seen)
 
     def _differentiate_every_way(self, number: int, seen: Any, state: Callable[[], Names]) -> None:
         if not (outputs := self.differentiable(_backward_of(number), seen)):
@@ -187,37 +193,49 @@ class Driver(abc.ABC):
             finally:
                 self.in_region = False
 
-    def call_and_backpropagate(
+    def attempt(
         self,
         call: Call,
         more: Callable[[], Names] = dict,
         context: contextlib.AbstractContextManager[Any] | None = None,
         extra: bool = False,
-    ) -> bool:
-        """A call with no scenario around it. Its errors are observed, and it says whether there was none."""
-        number = self._calls + 1
+    ) -> Made | None:
+        """A call with no scenario around it. Its errors are observed, and then there is no answer."""
+        number = self.calls + 1
         if extra:
             self.extras.add(number)
             if f"call {number}" in self._dropped or ALL_EXTRAS in self._dropped:
-                self._calls = number
-                return False
+                self.pass_over(calls=1)
+                return None
         try:
             with context or _AS_IT_IS:
-                result, state, seen = self.call(call, more)
+                return self.call(call, more)
         except (Exception, SystemExit):
             if self._failed_call != number:  # not the region's error
                 raise
-            return False
-        step = _backward_of(number)
-        if step.label not in self._dropped and (outputs := self.differentiable(step, seen)):
+            return None
+
+    def backpropagate(self, made: Made, extra: bool = False) -> bool:
+        """From the outputs of the last call. It says whether there was no error."""
+        step = _backward_of(self.calls)
+        if extra:
+            self.extra_steps.add(step.label)
+        if step.label not in self._dropped and (outputs := self.differentiable(step, made.seen)):
             try:
                 with as_for_backward():
                     backpropagate(outputs)
             except Exception as error:
                 self.raised(step, error)
                 return False
-            self.look(step, state | global_state(self.device), {"out": result})
+            self.look(step, made.state | global_state(self.device), {"out": made.result})
         return True
+
+    def pass_over(self, calls: int) -> None:
+        self.calls += calls
+
+    def left_out_the_last_call(self) -> bool:
+        """Or its backward. The answer is the same in every mode."""
+        return f"call {self.calls}" in self._dropped or _backward_of(self.calls).label in self._dropped
 
     def region(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[[Any, Names], Call]:
         """Compile the function. Returns what binds arguments to it."""
@@ -277,7 +295,7 @@ class Region:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or (self._driver.in_region and self._driver.is_callers_thread()):
             return self.__wrapped__(*args, **kwargs)  # it is part of an outer region
-        return self._driver.call(self._bind(args, kwargs))[0]
+        return self._driver.call(self._bind(args, kwargs)).result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         bound = instance is not None and inspect.isfunction(self.__wrapped__)

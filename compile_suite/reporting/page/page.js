@@ -1,5 +1,5 @@
 "use strict";
-const { gaps, columns, rows } = JSON.parse(document.getElementById("data").textContent);
+const { gaps, lists, columns, rows } = JSON.parse(document.getElementById("data").textContent);
 const STATUSES = {
   red: ["✕", "needs attention"],
   pass: ["✓", "agrees with eager"],
@@ -45,6 +45,18 @@ function drawHeader() {
     else environments.lastChild.colSpan += 1;
     add(modes, "th", column.mode, { className });
   });
+}
+
+function drawLists() {
+  for (const [title, entries] of lists) {
+    const box = add(find("#lists"), "details");
+    add(box, "summary", `${title}: ${entries.length}`);
+    const list = add(box, "ol");
+    for (const [text, link] of entries) {
+      const item = add(list, "li", link ? `${text} ` : text);
+      if (link) add(item, "a", "torch's page", { href: link, rel: "noreferrer" });
+    }
+  }
 }
 
 function searchable(row) {
@@ -103,6 +115,7 @@ function showDetails(button, row, column, cell) {
   if (cell.first) add(panel, "p", `First failing mode: ${cell.first}.`);
   const sections = {
     "What happened": cell.differences ?? cell.message,
+    Checked: cell.checked,
     Verdict: cell.verdict,
     "Known failure": cell.xfail,
     Notes: cell.notes,
@@ -134,4 +147,5 @@ document.onkeydown = (event) => {
   if (event.key === "Escape") find("#details").hidden = true;
 };
 drawHeader();
+drawLists();
 filter();

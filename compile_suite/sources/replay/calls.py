@@ -1,66 +1,156 @@
-"""Recorded calls, and the rule that chooses which to keep. No torch.
-
-The choice depends on the calls alone, not on their order, so any number of workers keeps the same ones.
-"""
+"""Recorded calls, and the few of them that a recorder holds on to. No torch."""
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-Rank = tuple[bool, bytes]  # whether the call is too large, and the digest of its fingerprint
+Arc = tuple[int, int, int]  # a function's number, and a step between two lines, counted from its first
+
+LOOP_LENGTH = 12  # enough to pass torch's recompile limit of 8
+SHORTEST_LOOP = 9
+_MOST_VALUES = 128  # of options, and of numbers
+_MOST_WITNESSES = 512
 
 
 class Target(NamedTuple):
-    """Where the function is defined. No names means ``nn.Module.__call__``."""
+    """Where the function is defined. No names means ``nn.Module.__call__``, and no module an instance's own method."""
 
     module: str
     names: tuple[str, ...]
 
 
+class Reached(NamedTuple):
+    """What a call covers, the most important first."""
+
+    lines: frozenset[Arc] = frozenset()
+    options: frozenset[int] = frozenset()
+    numbers: frozenset[int] = frozenset()
+
+
 @dataclass(frozen=True)
 class Call:
     test: str
+    number: int  # among that test's calls of the callable
     target: Target
     device: str
+    digest: bytes = b""  # of its fingerprint
+    reached: Reached = field(default_factory=Reached)
     payload: bytes = b""
     problem: str = ""  # why there is no payload
+
+    @property
+    def rank(self) -> tuple[bool, bytes, str, int]:
+        return (bool(self.problem), self.digest, self.test, self.number)
+
+    @property
+    def witness(self) -> str:
+        """Its test, and the way that it took through the package, as short checksums."""
+        way = sum(hash(arc) for arc in self.reached.lines)  # the hash of integers is the same in every process
+        return f"{zlib.crc32(self.test.encode(errors='replace')) >> 8:06x}:{way % 0xFFFF:04x}"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Calls that one test made from one place, in their order."""
+
+    calls: tuple[Call, ...]
+    values_vary: bool
+
+    @property
+    def rank(self) -> tuple[int, str, int]:
+        return (-len({call.digest for call in self.calls}), self.calls[0].test, self.calls[0].number)
+
+
+@dataclass
+class Pool:
+    """The candidates of one callable.
+
+    For each line, option, class of number and fingerprint, it holds the call of the lowest rank that has it. A minimum
+    does not depend on the order of the calls, so any number of workers ends with the same pool. And its size depends on
+    the code and its options, not on the number of tests.
+    """
+
+    shapes: int  # how many fingerprints to hold
+    seen: int = 0
+    witnesses: set[str] = field(default_factory=set)
+    loops: dict[bool, Loop] = field(default_factory=dict)  # the best whose values vary, and the best whose do not
+    _best: tuple[dict[Any, Call], ...] = field(default_factory=lambda: ({}, {}, {}, {}))
+
+    def calls(self) -> list[Call]:
+        distinct = {id(call): call for table in self._best for call in table.values()}
+        return sorted(distinct.values(), key=lambda call: call.rank)
+
+    def wants(self, call: Call) -> bool:
+        return any(self._wins(call))
+
+    def offer(self, call: Call) -> None:
+        for table, feature, most in list(self._wins(call)):
+            table[feature] = call
+            if most and len(table) > most:
+                del table[max(table)]
+
+    def _wins(self, call: Call) -> Iterator[tuple[dict[Any, Call], Any, int]]:
+        rank = call.rank
+        caps = (0, _MOST_VALUES, _MOST_VALUES, self.shapes)
+        for table, features, most in zip(self._best, (*call.reached, [rank[:2]]), caps, strict=True):
+            last = max(table) if most and len(table) >= most else None
+            for feature in features:
+                if rank < holder.rank if (holder := table.get(feature)) else last is None or feature < last:
+                    yield table, feature, most
+
+    def offer_loop(self, loop: Loop) -> None:
+        self.loops[loop.values_vary] = min(self.loops.get(loop.values_vary, loop), loop, key=lambda loop: loop.rank)
+
+    def note(self, *witnesses: str) -> None:
+        self.witnesses.update(witnesses)
+        if len(self.witnesses) > 2 * _MOST_WITNESSES:
+            self.witnesses = set(self.first_witnesses())
+
+    def first_witnesses(self) -> list[str]:
+        return sorted(self.witnesses)[:_MOST_WITNESSES]
+
+    def merge(self, other: Pool) -> None:
+        self.seen += other.seen
+        self.note(*other.witnesses)
+        for call in other.calls():
+            self.offer(call)
+        for loop in other.loops.values():
+            self.offer_loop(loop)
 
 
 @dataclass
 class Recorded:
-    limit: int
-    calls: dict[str, dict[Rank, Call]] = field(default_factory=dict)
-    seen: int = 0
+    shapes: int
+    pools: dict[str, Pool] = field(default_factory=dict)
     not_recorded: Counter[str] = field(default_factory=Counter)
     public: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)  # by a test
     reached: set[str] = field(default_factory=set)  # by anything
     without_tensors: set[str] = field(default_factory=set)
+    excluded: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
+    places: dict[int, tuple[str, int]] = field(default_factory=dict)  # of each function, by its number
+    sources: dict[int, int] = field(default_factory=dict)  # and a checksum of its text
     path: list[str] = field(default_factory=list)
 
-    def wants(self, name: str, rank: Rank, test: str) -> bool:
-        kept = self.calls.get(name, {})
-        if rank in kept:
-            return test < kept[rank].test
-        return len(kept) < self.limit or rank < max(kept)
+    def pool(self, name: str) -> Pool:
+        if name not in self.pools:
+            self.pools[name] = Pool(self.shapes)
+        return self.pools[name]
 
-    def keep(self, name: str, rank: Rank, call: Call) -> None:
-        if self.wants(name, rank, call.test):
-            kept = self.calls.setdefault(name, {})
-            kept[rank] = call
-            if len(kept) > self.limit:
-                del kept[max(kept)]
+    def names(self) -> list[str]:
+        return sorted(name for name, pool in self.pools.items() if pool.calls())
 
     def merge(self, other: Recorded) -> None:
-        for name, kept in other.calls.items():
-            for rank, call in kept.items():
-                self.keep(name, rank, call)
-        self.seen += other.seen
+        for name, pool in other.pools.items():
+            self.pool(name).merge(pool)
         self.not_recorded += other.not_recorded
-        for names in ("public", "called", "reached", "without_tensors", "modules", "imported"):
-            getattr(self, names).update(getattr(other, names))
+        sets = ("public", "called", "reached", "without_tensors", "excluded", "modules", "imported")
+        for collection in (*sets, "places", "sources"):
+            getattr(self, collection).update(getattr(other, collection))
         self.path = list(dict.fromkeys(self.path + other.path))

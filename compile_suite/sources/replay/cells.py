@@ -1,8 +1,11 @@
-"""From recorded calls to cells: one for each callable and mode. No torch."""
+"""From recorded calls to cells: one for each callable, mode and variation. No torch."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,90 +13,147 @@ from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import in_parallel
 from compile_suite.model import Mode, Outcome, Refusal, Result
+from compile_suite.model.result import Sample
 from compile_suite.modes import EAGER
-from compile_suite.sources.replay.calls import Call, Recorded
+from compile_suite.sources.replay.calls import Call, Loop, Recorded
+from compile_suite.sources.replay.choice import Caps, choose
 from compile_suite.sources.replay.program import RecordedCalls
+
+Gap = tuple[Call, str]  # a call that is not replayed, and why
 
 
 @dataclass
 class Replay:
     package: str
     recorded: Recorded
-    modes: tuple[Mode, ...]
+    columns: Sequence[tuple[str, Mode]]
+    caps: Caps
     flags: tuple[str, ...]
+    kept: list[int] = field(default_factory=list)
     not_replayed: list[dict[str, str]] = field(default_factory=list)
 
     def tasks(self, names: list[str]) -> list[tuple[str, str]]:
-        return [(name, device) for name in names for device in sorted({call.device for call in self._calls(name)})]
+        pools = self.recorded.pools
+        return [(name, device) for name in names for device in sorted({call.device for call in pools[name].calls()})]
 
     def results(self, launcher: Launcher, timeout: float, workers: int, names: list[str]) -> Iterator[Result]:
         tasks = self.tasks(names)
-        launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
+        launcher.prepare((device, mode) for _, device in tasks for _, mode in self.columns)
         for results in in_parallel(launcher, timeout, workers, tasks, self._replay):
             yield from results
 
     def coverage(self) -> dict[str, Any]:
         recorded = self.recorded
+        public = recorded.public - recorded.excluded
         return {
             "package": self.package,
-            "calls": recorded.seen,
-            "kept": sum(map(len, recorded.calls.values())),
+            "calls": sum(pool.seen for pool in recorded.pools.values()),
+            "kept": sum(self.kept),
             "not_replayed": sorted(self.not_replayed, key=lambda gap: tuple(gap.values())),
             "not_recorded": dict(recorded.not_recorded),
-            "no_tensors": sorted(recorded.without_tensors - {*recorded.calls}),
-            "only_indirectly": sorted((recorded.public & recorded.reached) - recorded.called),
-            "never_called": sorted(recorded.public - recorded.reached),
+            "excluded": sorted(recorded.excluded),
+            "no_tensors": sorted(recorded.without_tensors - {*recorded.names()}),
+            "only_indirectly": sorted((public & recorded.reached) - recorded.called),
+            "never_called": sorted(public - recorded.reached),
             "never_imported": sorted(recorded.modules - recorded.imported),
         }
 
-    def _calls(self, name: str) -> list[Call]:
-        ranked = sorted(self.recorded.calls[name].items(), key=lambda item: (item[1].test, item[0]))
-        return [call for _, call in ranked]
-
     def _replay(self, engine: Engine, task: tuple[str, str]) -> list[Result]:
         name, device = task
-        calls = [call for call in self._calls(name) if call.device == device]
-        gaps = [(call, call.problem) for call in calls if call.problem]
-        calls = [call for call in calls if not call.problem]
-        # A call that eager cannot replay is dropped by itself, and the others still count.
-        # Any other failure of eager is the harness's or the machine's, and each mode reports it.
-        while calls and _is_gap(eager := _run(engine, self._program(name, calls), EAGER, device)):
-            blamed = _blamed(eager, calls)
-            gaps += [(call, f"eager cannot replay it: {eager.message}") for call in blamed]
-            calls = [call for call in calls if not any(call is other for other in blamed)]
-        self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
-        program = self._program(name, calls)
-        if not calls:
-            unrun = [engine.unrun(program.cell(mode, device), Outcome.INVALID, gaps[0][1]) for mode in self.modes]
-            return [replace(result, uncheckable=True) for result in unrun]
-        results = [_run(engine, program, mode, device) for mode in self.modes]
-        for result in results:
-            if result.outcome.fails:
-                tests = dict.fromkeys(call.test for call in _blamed(result, calls))
-                result.notes.insert(0, f"the input came from {', '.join(tests)}")
-            result.notes += [f"not replayed: a call from {call.test}: {why}" for call, why in gaps]
+        results = []
+        for variation, columns in itertools.groupby(self.columns, key=lambda column: column[0]):
+            program, gaps = self._replayable(engine, name, device, variation)
+            if not variation:
+                self.kept.append(len(program.calls) + len(gaps))
+                self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
+            for _, mode in columns:
+                if program.calls:
+                    result = _run(engine, program, mode, device)
+                else:
+                    outcome = Outcome.SKIP if variation else Outcome.INVALID
+                    result = replace(engine.unrun(program.cell(mode, device), outcome, gaps[0][1]), uncheckable=True)
+                self._annotate(result, program, gaps)
+                results.append(result)
         return results
 
-    def _program(self, name: str, calls: list[Call]) -> RecordedCalls:
+    def _replayable(self, engine: Engine, name: str, device: str, variation: str) -> tuple[RecordedCalls, list[Gap]]:
+        """A call that eager cannot replay gives way to the next best.
+
+        Any other failure of eager is the harness's or the machine's, and each mode reports it.
+        """
+        pool = self.recorded.pools[name]
+        candidates = [call for call in pool.calls() if call.device == device]
+        loops = [loop for _, loop in sorted(pool.loops.items()) if loop.calls[0].device == device]
+        while True:
+            chosen, reaching = choose(candidates, self.caps)
+            gaps = [(call, call.problem) for call in chosen if call.problem]
+            program = self._program(name, [call for call in chosen if not call.problem], reaching, loops, variation)
+            eager = _run(engine, program, EAGER, device) if program.calls else None
+            # A skip that names no call is a variation that applies to none of them.
+            if not eager or not (eager.uncheckable or (eager.outcome is Outcome.SKIP and eager.call)):
+                return program, gaps
+            blamed, how = program.numbered().get(eager.call, (None, ""))
+            if how and (others := [loop for loop in loops if blamed not in loop.calls]) != loops:
+                loops = others
+                continue
+            failed = [blamed] if blamed else program.calls
+            problem = f"eager cannot replay it: {eager.message}"
+            candidates = [replace(call, problem=problem) if call in failed else call for call in candidates]
+
+    def _program(
+        self, name: str, calls: list[Call], reaching: list[Call], loops: list[Loop], variation: str
+    ) -> RecordedCalls:
         modules = [module for module in self.recorded.imported if name.startswith(f"{module}.")]
-        family = ".".join(max(modules, key=len, default=self.package).split(".")[: self.package.count(".") + 2])
-        path = tuple(self.recorded.path)
+        differentiated = [index for index, call in enumerate(calls) if call in reaching]
         return RecordedCalls(
-            scenario=name, family=family, package=self.package, path=path, calls=tuple(calls), flags=self.flags
+            scenario=name,
+            family=".".join(max(modules, key=len, default=self.package).split(".")[: self.package.count(".") + 2]),
+            variation=variation,
+            package=self.package,
+            path=tuple(self.recorded.path),
+            calls=tuple(calls),
+            differentiated=() if variation == "inference" else tuple(differentiated),
+            loops=() if variation == "backward" or not calls else tuple(loop.calls for loop in loops),
+            flags=self.flags,
         )
+
+    def _annotate(self, result: Result, program: RecordedCalls, gaps: list[Gap]) -> None:
+        """Say which tests stand behind the cell, and how far it reaches."""
+        pool, numbered = self.recorded.pools[program.scenario], program.numbered()
+        functions = {arc[0] for call in program.calls for arc in call.reached.lines}
+        sources = self.recorded.sources
+        result.sample = Sample(
+            seen=pool.seen,
+            checked=len({(call.test, call.number) for call, _ in numbered.values()}),
+            tests=sorted({call.witness for call, _ in numbered.values()}),
+            witnesses=pool.first_witnesses(),
+            code=sorted(f"{number >> 8:06x}:{sources[number] >> 16:04x}" for number in functions & {*sources}),
+        )
+        for found in result.breaks:
+            found.test = numbered[found.call][0].test if found.call in numbered else ""
+        if result.outcome.fails:
+            blamed = [numbered[result.call]] if result.call in numbered else [(call, "") for call in program.calls]
+            tests = dict.fromkeys(call.test + (f", {how}" if how else "") for call, how in blamed)
+            result.notes.insert(0, f"the input came from {', '.join(tests)}")
+        if result.recompile_limit_hit and program.loops:
+            result.notes.insert(0, f"the loop is in {' or '.join(loop[0].test for loop in program.loops)}")
+        for why, count in Counter(why for _, why in gaps).items():
+            first = next(call.test for call, reason in gaps if reason == why)
+            result.notes.append(f"not replayed: a call from {first}{f' and {count - 1} more' * (count > 1)}: {why}")
+        if program.calls and (missed := self._missed_lines(pool.calls(), program.calls)):
+            more = f" and {len(missed) - 1} more" * (len(missed) > 1)
+            result.leave_unchecked(f"not checked: {missed[0]}{more}, which only calls that were not replayed reach")
+
+    def _missed_lines(self, candidates: Sequence[Call], replayed: Sequence[Call]) -> list[str]:
+        def lines(calls: Sequence[Call]) -> set[tuple[str, int]]:
+            arcs = ((self.recorded.places[number], line) for call in calls for number, _, line in call.reached.lines)
+            return {(file, first + line) for (file, first), line in arcs}
+
+        return [f"{os.path.relpath(file)}:{line}" for file, line in sorted(lines(candidates) - lines(replayed))]
 
 
 def _run(engine: Engine, program: RecordedCalls, mode: Mode, device: str) -> Result:
-    cell = program.cell(mode, device)
     try:
-        return engine.run(cell, program)
+        return program.check(engine, mode, device)
     except Refusal as refusal:
-        return engine.unrun(cell, Outcome.INVALID, str(refusal))
-
-
-def _is_gap(eager: Result) -> bool:
-    return eager.uncheckable or eager.outcome is Outcome.SKIP
-
-
-def _blamed(result: Result, calls: list[Call]) -> list[Call]:
-    return [calls[result.call - 1]] if result.call else calls
+        return engine.unrun(program.cell(mode, device), Outcome.INVALID, str(refusal))

@@ -1,87 +1,188 @@
-"""What makes two calls the same. This runs on every outermost call, so it is kept quick."""
+"""What makes two calls the same, and in which ways they differ. This runs on every call, so it is kept quick."""
 
 from __future__ import annotations
 
 import enum
 import hashlib
 import types
+import zlib
 from typing import Any
 
 import torch
 
-from compile_suite.eager.tensors import is_traced
+from compile_suite.eager.tensors import byte_span, is_traced
 
-_MAX_DEPTH = 8
-_MAX_ITEMS = 64
-_PLAIN = {type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size, slice, type(...)}
+_NUMBERS = {int, float, complex, torch.Size, slice}
+_PLAIN = {*_NUMBERS, type(None), bool, str, torch.dtype, torch.device, type(...)}
+_NAMED = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
+_LONGEST_OPTION = 32
+_LARGE_STORAGE = 1 << 22
 
 
 class Fingerprint:
-    """Types, tensor metadata and plain values. Tensor values and addresses are no part of it."""
+    """Types, tensor metadata and plain values. Tensor values and addresses are no part of it.
 
-    __slots__ = ("_parts", "_storages", "device", "nbytes", "tensors", "traced")
+    Each value is noted under its *slot*: the name of the nearest argument, key or attribute.
+    """
 
-    def __init__(self, value: Any) -> None:
-        self._parts: list[Any] = []
+    __slots__ = (
+        "_depth",
+        "_items",
+        "_kinds",
+        "_shapes",
+        "_storages",
+        "_values",
+        "device",
+        "lazy",
+        "nbytes",
+        "traced",
+        "writes",
+    )
+
+    def __init__(self, slots: dict[Any, Any], depth: int = 8, items: int = 64) -> None:
+        self._depth, self._items = depth, items
+        self._kinds: list[tuple[Any, Any]] = []  # types, names, dtypes and ranks
+        self._values: list[tuple[Any, Any]] = []
+        self._shapes: list[Any] = []
         self._storages: dict[int, int] = {}
-        self.tensors = self.nbytes = 0
+        self.nbytes = self.writes = 0
         self.device = "cpu"
-        self.traced = False
-        self._add(value, 0)
+        self.traced = self.lazy = False
+        for slot, value in slots.items():
+            self._add(slot, value, 0)
+
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self._shapes)
 
     def digest(self) -> bytes:
-        return hashlib.blake2b(repr(self._parts).encode(errors="replace"), digest_size=12).digest()
+        return _digest((self._kinds, self._values, self._shapes))
 
-    def _add(self, value: Any, depth: int) -> None:
+    def values_digest(self) -> bytes:
+        """It ignores the sizes of tensors."""
+        return _digest((self._kinds, self._values))
+
+    def shapes_digest(self) -> bytes:
+        return _digest(self._shapes)
+
+    def kinds_digest(self) -> bytes:
+        """It ignores numbers too."""
+        return _digest((self._kinds, [named for named in self._values if _is_option(named[1])]))
+
+    def is_unchanged_in(self, later: Fingerprint | None) -> bool:
+        return later is not None and (later.writes, later.digest()) == (self.writes, self.digest())
+
+    def options(self) -> frozenset[int]:
+        """What may choose another operator or kernel: flags, names, types, dtypes, ranks and layouts."""
+        named = ((slot, value) for slot, value in self._values if _is_option(value))
+        return frozenset(map(_checksum, {*self._kinds, *named}))
+
+    def numbers(self) -> frozenset[int]:
+        """The other values, each by its class."""
+        return frozenset(map(_checksum, {(slot, _class_of(it)) for slot, it in self._values if not _is_option(it)}))
+
+    def _add(self, slot: Any, value: Any, depth: int) -> None:
         kind = type(value)
         if kind in _PLAIN:
-            self._parts.append(value)
-            return
-        if isinstance(value, torch.Tensor):
-            self._add_tensor(value)
-            return
-        self._parts.append(kind.__name__)
-        if depth > _MAX_DEPTH:
-            return
-        if isinstance(value, (list, tuple)):
-            self._parts.append(len(value))
-            for item in value[:_MAX_ITEMS]:
-                self._add(item, depth + 1)
-        elif isinstance(value, dict):
-            self._add_items(value, depth, frozenset())
-        elif isinstance(value, (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)):
-            self._parts.append(value.name if isinstance(value, enum.Enum) else value.__name__)
-        elif isinstance(value, torch.fx.Proxy):
+            self._values.append((slot, value))
+        elif issubclass(kind, torch.Tensor):
+            self._add_tensor(slot, value)
+        elif issubclass(kind, _NAMED):
+            self._kinds.append((slot, value.name if isinstance(value, enum.Enum) else value.__name__))
+        else:
+            self._kinds.append((slot, kind.__name__))
+            if depth <= self._depth:
+                self._add_parts(slot, value, kind, depth)
+
+    def _add_parts(self, slot: Any, value: Any, kind: type, depth: int) -> None:
+        if issubclass(kind, (list, tuple)):
+            self._values.append((slot, len(value)))
+            for item in value[: self._items]:
+                self._add(slot, item, depth + 1)
+        elif issubclass(kind, dict):
+            self._add_items(value, depth + 1)
+        elif issubclass(kind, torch.fx.Proxy):
             self.traced = True
-        elif isinstance(value, torch.nn.Module):
-            self._add_items(vars(value), depth, _MODULE_MACHINERY)
+        elif issubclass(kind, torch.nn.Module):
+            self._add_items({key: item for key, item in vars(value).items() if key not in _MODULE_MACHINERY}, depth)
         elif kind.__dictoffset__:
-            self._add_items(object.__getattribute__(value, "__dict__"), depth + 2, frozenset())
+            self._add_items(object.__getattribute__(value, "__dict__"), depth + 2)
         elif isinstance(slots := getattr(kind, "__slots__", None), (list, tuple)):
-            self._add_items({name: getattr(value, name, None) for name in slots}, depth + 2, frozenset())
+            self._add_items({name: getattr(value, name, None) for name in slots}, depth + 2)
+        elif kind.__module__ == "numpy" and not getattr(value, "shape", True):  # a scalar
+            self._values.append((slot, value.item()))
 
-    def _add_items(self, items: dict[Any, Any], depth: int, ignored: frozenset[str]) -> None:
+    def _add_items(self, items: dict[Any, Any], depth: int) -> None:
         for count, (key, item) in enumerate(items.items()):
-            if count > _MAX_ITEMS:
+            if count > self._items:
                 return
-            if key not in ignored:
-                self._parts.append(key if type(key) in _PLAIN else None)
-                self._add(item, depth + 1)
+            self._add(key if type(key) is str else None, item, depth)
 
-    def _add_tensor(self, tensor: torch.Tensor) -> None:
-        self.tensors += 1
+    def _add_tensor(self, slot: Any, tensor: torch.Tensor) -> None:
         if is_traced(tensor):
             self.traced = True
             return
+        if torch.nn.parameter.is_lazy(tensor):
+            self.lazy = True
+            self._shapes.append(None)
+            return
         if not tensor.is_cpu and not tensor.is_meta:
             self.device = tensor.device.type
-        self._parts += (tensor.dtype, tensor.requires_grad, self.device)
+        has_gradient = tensor.is_leaf and tensor.grad is not None
+        self._kinds += (slot, (tensor.dtype, self.device)), (slot, tensor.dim())
+        self._kinds.append((slot, (tensor.requires_grad, has_gradient)))
+        self.writes += 0 if tensor.is_inference() else tensor._version
         if tensor.layout is torch.strided and not tensor.is_nested:
             storage = tensor.untyped_storage()
             if id(storage) not in self._storages:
-                self._storages[id(storage)] = self.tensors
-                self.nbytes += storage.nbytes()
-            self._parts += (tuple(tensor.shape), tensor.stride(), self._storages[id(storage)])
+                self._storages[id(storage)] = len(self._shapes)
+                large = storage.nbytes() > _LARGE_STORAGE
+                size = (large and span_to_keep(tensor) * tensor.itemsize) or storage.nbytes()
+                self.nbytes += size * (1 + has_gradient)
+            self._shapes.append((tuple(tensor.shape), tensor.stride(), self._storages[id(storage)]))
+            if not (tensor.is_contiguous() and tensor.numel()):
+                self._kinds.append((slot, "strided" if tensor.numel() else "empty"))
         else:
-            self._parts += (tensor.layout, tensor.numel(), tensor.dim())
+            self._kinds.append((slot, tensor.layout))
+            self._shapes.append(tensor.numel())
+
+
+def fingerprint_of(slots: dict[Any, Any], depth: int = 8, items: int = 64) -> Fingerprint | None:
+    """None where reading a value raises."""
+    try:
+        with torch._C.DisableTorchFunction():
+            return Fingerprint(slots, depth, items)
+    except Exception:
+        return None
+
+
+def span_to_keep(tensor: torch.Tensor) -> int:
+    """How many elements a view spans, if that is a small part of a large storage. Otherwise 0."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized or not tensor.numel():
+        return 0
+    start, end = byte_span(tensor)
+    return (
+        (end - start) // tensor.itemsize * (tensor.untyped_storage().nbytes() > max(_LARGE_STORAGE, 4 * (end - start)))
+    )
+
+
+def _is_option(value: Any) -> bool:
+    return len(value) <= _LONGEST_OPTION and " " not in value if type(value) is str else type(value) not in _NUMBERS
+
+
+def _class_of(value: Any) -> object:
+    if type(value) is int:
+        return max(-3, min(value, 4))
+    if type(value) is float:
+        return ("float", value > 0, value >= 0, value > 1, value >= 1)
+    return _checksum(value) % 16 if type(value) is str else type(value).__name__
+
+
+def _checksum(value: object) -> int:
+    """Unlike ``hash``, it is the same in every worker."""
+    return zlib.crc32(repr(value).encode(errors="replace"))
+
+
+def _digest(parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=12).digest()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.abc
 import inspect
 import re
 import sys
@@ -17,6 +16,7 @@ import torch
 
 from compile_suite.sources.importing import refusing
 from compile_suite.sources.replay.calls import Target
+from compile_suite.sources.watching import Watcher
 
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_test)(\.|$)")
 _CACHED: Any = type(functools.cache(len))
@@ -32,12 +32,11 @@ def qualified(definition: Any) -> str:
     return f"{definition.__module__}.{definition.__qualname__}"
 
 
-class Package(importlib.abc.MetaPathFinder):
+class Package:
     def __init__(self, name: str, test_modules: set[str]) -> None:
         self.name = name
         self._test_modules = test_modules
         self._owned: dict[str, bool] = {}
-        self._on_import: Callable[[types.ModuleType], None] = lambda module: None
         with refusing(f"--compile-replay: importing {name!r}"):
             self._root = importlib.import_module(name)
 
@@ -49,6 +48,10 @@ class Package(importlib.abc.MetaPathFinder):
             self._owned[module] = inside and not _TEST_MODULE.search(module[len(self.name) :])
         return self._owned[module]
 
+    def is_importable(self, module: str) -> bool:
+        """Outside pytest."""
+        return module != "__main__" and module not in self._test_modules and not _TEST_MODULE.search(module)
+
     def imported_modules(self) -> list[types.ModuleType]:
         return [module for name, module in list(sys.modules.items()) if module and self.owns(name)]
 
@@ -58,19 +61,9 @@ class Package(importlib.abc.MetaPathFinder):
         return {name.removesuffix(".__init__") for name in names if self.owns(name) and "__main__" not in name}
 
     def watch(self, on_import: Callable[[types.ModuleType], None]) -> None:
-        self._on_import = on_import
         for module in self.imported_modules():
             on_import(module)
-        sys.meta_path.insert(0, self)
-
-    def find_spec(self, fullname: str, path: Any, target: Any = None) -> Any:
-        if not self.owns(fullname):
-            return None
-        specs = (finder.find_spec(fullname, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
-        if spec and spec.loader:
-            spec.loader = _Notifying(spec.loader, self._on_import)  # type: ignore[assignment]
-        return spec
+        sys.meta_path.insert(0, Watcher(self.owns, on_import))
 
     def members(self, module: types.ModuleType) -> Iterator[Member]:
         for attribute, value in list(vars(module).items()):
@@ -99,18 +92,3 @@ class Package(importlib.abc.MetaPathFinder):
         is_module = issubclass(kind, torch.nn.Module) and kind.forward is not torch.nn.Module.forward
         if is_module and not found & {"forward", "__call__"}:
             yield Member(f"{qualified(kind)}.__call__", Target(kind.__module__, ()), kind)
-
-
-class _Notifying:
-    """A loader that steps aside before the module runs, and says when it has."""
-
-    def __init__(self, loader: Any, on_import: Callable[[types.ModuleType], None]) -> None:
-        self._loader, self._on_import = loader, on_import
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._on_import(module)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
-from compile_suite.model import Mode, Origin, Policy, Refusal
-from compile_suite.sources.importing import refusing
+from compile_suite.model import Mode, Origin, Policy
+from compile_suite.sources.importing import refusing, restoring
 from compile_suite.sources.replay.calls import Call
 from compile_suite.sources.source import Source, Written
 
@@ -25,7 +24,9 @@ def repro_program(driver):
     import base64
 
     sys.path[:0] = {path!r}
-    HARNESS["replay_calls"](driver, [({target!r}, base64.b64decode(payload)) for payload in CALLS])
+    saved = [(target, base64.b64decode(payload)) for target, payload in zip({targets!r}, CALLS)]
+    loops = [[saved[index] for index in loop] for loop in {loops!r}]
+    HARNESS["replay_calls"](driver, saved[:{count}], {differentiated!r}, loops)
 
 
 CALLS = {calls!r}"""
@@ -37,6 +38,9 @@ class ReplayOrigin(Origin):
     names: list[str]
     path: list[str]
     calls: list[str]  # each one's arguments, saved by torch, in base 64
+    targets: list[list[str]] = field(default_factory=list)  # each one's module and names, where they differ
+    differentiated: list[int] = field(default_factory=list)
+    loops: list[list[int]] = field(default_factory=list)  # indices of calls, which come after all the others
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +48,13 @@ class RecordedCalls(Source[ReplayOrigin]):
     name = "replay"
     policy = Policy.RATCHET
     origin_type = ReplayOrigin
+    has_extras = True
 
     package: str
     path: tuple[str, ...]
     calls: tuple[Call, ...]
+    differentiated: tuple[int, ...] = ()  # the indices of the calls that are made again with gradients
+    loops: tuple[tuple[Call, ...], ...] = ()
     flags: tuple[str, ...] = ()  # for the rerun command, as NAME=VALUE
 
     def loading(self) -> Request[None]:
@@ -55,30 +62,46 @@ class RecordedCalls(Source[ReplayOrigin]):
 
     def body(self, driver: RecordingDriver) -> None:
         from compile_suite.standalone.replay import replay_calls
-        from compile_suite.standalone.run import Invalid
 
-        @contextlib.contextmanager
-        def restoring(number: int) -> Iterator[None]:
-            try:
-                with refusing(f"restoring call {number}"):
-                    yield
-            except Refusal as refusal:
-                raise Invalid(str(refusal), number, uncheckable=True) from None
+        def saved(calls: Sequence[Call]) -> list[tuple[tuple[str, tuple[str, ...]], bytes]]:
+            return [(call.target, call.payload) for call in calls]
 
-        replay_calls(driver, [(call.target, call.payload) for call in self.calls], restoring)
+        replay_calls(driver, saved(self.calls), self.differentiated, [*map(saved, self.loops)], restoring)
+
+    def numbered(self) -> dict[int, tuple[Call, str]]:
+        """For each call number of a run, the recorded call and how it is made."""
+        made = [(call, "") for call in self.calls]
+        made += [
+            (self.calls[index], "with gradients for its inputs") for index in self.differentiated for _ in range(2)
+        ]
+        made += [(call, "in its loop") for loop in self.loops for call in loop]
+        return dict(enumerate(made, 1))
 
     def origin(self) -> ReplayOrigin:
-        module, names = self.calls[0].target
-        calls = [base64.b64encode(call.payload).decode() for call in self.calls]
-        return ReplayOrigin(module=module, names=list(names), path=user_paths(list(self.path)), calls=calls)
+        looped = list({call.payload: call for loop in self.loops for call in loop}.values())
+        index = {call.payload: position for position, call in enumerate(looped, len(self.calls))}
+        calls, (module, names) = [*self.calls, *looped], self.calls[0].target
+        return ReplayOrigin(
+            module=module,
+            names=list(names),
+            path=user_paths(list(self.path)),
+            calls=[base64.b64encode(call.payload).decode() for call in calls],
+            targets=[[call.target.module, *call.target.names] for call in calls],
+            differentiated=list(self.differentiated),
+            loops=[[index[call.payload] for call in loop] for loop in self.loops],
+        )
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = (f"replay={self.package}", *self.choosing(mode), f"scenario={self.scenario}", *self.flags)
-        return ["pytest", *dict.fromkeys(call.test for call in self.calls), *(f"--compile-{flag}" for flag in flags)]
+        tests = dict.fromkeys(call.test for call, _ in self.numbered().values())
+        return ["pytest", *tests, *(f"--compile-{flag}" for flag in flags)]
 
     @classmethod
     def write_out(cls, origin: ReplayOrigin) -> Written:
-        return Written(_SCRIPT.format(target=(origin.module, tuple(origin.names)), **vars(origin)), ("replay",))
+        stored = origin.targets or [[origin.module, *origin.names]] * len(origin.calls)
+        targets = [("".join(target[:1]), tuple(target[1:])) for target in stored]
+        count = min((index for loop in origin.loops for index in loop), default=len(origin.calls))
+        return Written(_SCRIPT.format(**vars(origin) | {"targets": targets, "count": count}), ("copies", "replay"))
 
 
 def _load(path: tuple[str, ...], package: str) -> None:

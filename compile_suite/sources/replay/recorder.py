@@ -1,26 +1,27 @@
-"""Records the outermost calls that tests make into a package, without changing what those calls do."""
+"""Finds the outermost calls that tests make into a package, without changing what those calls do."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
-import io
 import sys
 import threading
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from compile_suite.sources.replay import copying
-from compile_suite.sources.replay.calls import Call, Recorded
-from compile_suite.sources.replay.fingerprint import Fingerprint
+from compile_suite.model import patterns
+from compile_suite.sources.replay.calls import Recorded, Target
+from compile_suite.sources.replay.keeper import Keeper
 from compile_suite.sources.replay.package import Member, Package, qualified
 from compile_suite.sources.replay.trampoline import reroute
 
 _CALLERS_TO_CHECK = 8
-_AUTOCAST_DEVICES = ("cpu", "cuda")
+_MOST_WRAPPERS = 8
+_PLUMBING = ("torch.", "compile_suite.")  # such as Module.__call__, between a test and the package
 
 
 class _Depth(threading.local):
@@ -28,18 +29,25 @@ class _Depth(threading.local):
 
 
 class Recorder:
-    def __init__(self, package: Package, limit: int, max_bytes: int) -> None:
-        self.test = ""  # the running test; nothing is recorded outside one
-        self._package, self._max_bytes = package, max_bytes
-        self._recorded = Recorded(limit)
+    def __init__(self, package: Package, shapes: int, max_bytes: int, excluded: tuple[str, ...] = ()) -> None:
+        self._package = package
+        self._recorded = Recorded(shapes)
+        self._keeper = Keeper(package, self._recorded, max_bytes)
+        self._is_excluded = functools.cache(lambda name: any(patterns.covers(pattern, name) for pattern in excluded))
         self._depth = _Depth()
         self._names: dict[Any, str] = {}
         package.watch(self._instrument)
 
+    def begin(self, test: str) -> None:
+        """With no test, nothing is recorded."""
+        self._keeper.begin(test)
+
     def finish(self) -> Recorded:
         recorded = self._recorded
+        recorded.excluded |= set(filter(self._is_excluded, recorded.public))
         recorded.modules = self._package.all_module_names()
         recorded.imported = {module.__name__ for module in self._package.imported_modules()}
+        recorded.places, recorded.sources = self._keeper.lines.places(), self._keeper.lines.sources()
         recorded.path = list(sys.path)
         return recorded
 
@@ -55,116 +63,74 @@ class Recorder:
                 self._recorded.public.add(self._names[member.function])
 
     def _hook(self, member: Member, original: Callable[..., Any]) -> Callable[..., Any]:
-        depth, reached = self._depth, self._recorded.reached
+        depth, recorded, keeper = self._depth, self._recorded, self._keeper
         caller = 2 if member.target.names else 1  # past the trampoline, where there is one
 
         def hook(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if torch.compiler.is_compiling() or not self.test:
+            if torch.compiler.is_compiling() or not keeper.test:
                 return original(*args, **kwargs)
-            reached.add(member.name)
-            if depth.inside or self._called_by_package(sys._getframe(caller)):
+            recorded.reached.add(member.name)
+            if depth.inside:
                 return original(*args, **kwargs)
+            is_method = bool(args) and len(member.target.names) != 1
+            wrappers = _own_wrappers(args[0], member.target.names[-1]) if is_method and member.target.names else []
+            if not (place := self._place_in_test(sys._getframe(caller), wrappers)):
+                return original(*args, **kwargs)
+            recorded.called.add(member.name)
+            name = self._name_of(member, args[0]) if is_method else member.name
+            # A wrapper with parameters of its own may have passed on other arguments than it was given.
+            passes_on = wrappers and not any(code.co_argcount for code in wrappers)
+            target = Target("", member.target.names[-1:]) if passes_on else member.target
             depth.inside = True
             try:
-                return self._record(member, original, args, kwargs)
+                if self._is_excluded(name):
+                    recorded.excluded.add(name)
+                    recorded.not_recorded["of an excluded callable"] += 1
+                    return original(*args, **kwargs)
+                return keeper.call(name, target, (place, is_method and id(args[0])), original, args, kwargs)
             finally:
                 depth.inside = False
 
         return hook
 
-    def _called_by_package(self, frame: types.FrameType | None) -> bool:
-        """Constructors and private functions have no hook, so look at who is calling."""
+    def _place_in_test(self, frame: types.FrameType | None, wrappers: list[types.CodeType]) -> object:
+        """Where the call was made, or None if the package made it. Constructors and private functions have no hook."""
+        place = None
         for _ in range(_CALLERS_TO_CHECK):
             if frame is None or frame.f_code.co_filename.startswith("<doctest"):  # it has its module's globals
                 break
-            if self._package.owns(frame.f_globals.get("__name__")):
-                return True
+            module = frame.f_globals.get("__name__")
+            if frame.f_code not in wrappers:
+                if self._package.owns(module):
+                    return None
+                if not place and not str(module).startswith(_PLUMBING):
+                    place = (frame.f_code, frame.f_lasti)
             frame = frame.f_back
-        return False
+        return place or "elsewhere"
 
-    def _record(self, member: Member, original: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        __tracebackhide__ = True
-        recorded = self._recorded
-        recorded.called.add(member.name)
-        name = self._name_of(member, args)
-        modes = _modes()
-        fingerprint = _fingerprint((args, kwargs, modes, member.target.module, member.target.names))
-        if fingerprint is None or fingerprint.traced or torch.jit.is_tracing():
-            recorded.not_recorded["made under a tracer, or with arguments that cannot be read"] += 1
-            return original(*args, **kwargs)
-
-        def copy_if_wanted() -> tuple[Any, Call] | None:
-            rank = (fingerprint.nbytes > self._max_bytes, fingerprint.digest())
-            if not recorded.wants(name, rank, self.test):
-                return None
-            payload, problem = self._copy(_without_defaults(original, args, kwargs), modes, fingerprint.nbytes)
-            return rank, Call(self.test, member.target, fingerprint.device, payload, problem)
-
-        copy = copy_if_wanted() if fingerprint.tensors else None
-        try:
-            result = original(*args, **kwargs)
-        except BaseException:
-            recorded.not_recorded["that raised in the test"] += 1
-            raise
-        if not fingerprint.tensors:
-            if not (made := _fingerprint(result)) or not made.tensors:
-                recorded.without_tensors.add(name)
-                recorded.not_recorded["with no tensor in the arguments or the result"] += 1
-                return result
-            copy = copy_if_wanted()  # a factory shows only in its result
-        recorded.seen += 1
-        if copy:
-            recorded.keep(name, *copy)
-        return result
-
-    def _name_of(self, member: Member, args: Any) -> str:
+    def _name_of(self, member: Member, instance: object) -> str:
         """An inherited method goes by the name of the class that the test used."""
         names = member.target.names
-        if args and len(names) != 1:
-            kind, method = type(args[0]), names[-1] if names else "__call__"
-            inherits = getattr(kind, method, None) is member.function or not names
-            if inherits and self._package.owns(kind.__module__):
-                return f"{qualified(kind)}.{method}"
-        return member.name
-
-    def _copy(self, arguments: tuple[Any, Any], modes: Any, estimate: int) -> tuple[bytes, str]:
-        """One ``torch.save`` of everything, which keeps shared storage, strides and ``requires_grad``."""
-        buffer = io.BytesIO()
-        if estimate <= self._max_bytes:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    torch.save((*arguments, modes), buffer, pickle_module=copying, pickle_protocol=4)
-            except Exception as error:
-                return b"", f"its arguments cannot be copied: {type(error).__name__}: {str(error)[:200]}"
-        if (size := max(estimate, buffer.tell())) > self._max_bytes:
-            return b"", f"its arguments exceed --compile-replay-bytes: {size} > {self._max_bytes}"
-        return buffer.getvalue(), ""
+        kind, method = type(instance), names[-1] if names else "__call__"
+        # Torch wraps the step of each class of optimizer.
+        inherits = not names or member.function in _wrapped(getattr(kind, method, None))
+        return f"{qualified(kind)}.{method}" if inherits and self._package.owns(kind.__module__) else member.name
 
 
-def _fingerprint(value: Any) -> Fingerprint | None:
-    try:
-        return Fingerprint(value)
-    except Exception:
-        return None
+def _wrapped(function: Any) -> list[Any]:
+    """The function, and those that it wraps."""
+    chain: list[Any] = []
+    while inspect.isfunction(function) and len(chain) < _MOST_WRAPPERS:
+        chain.append(function)
+        function = vars(function).get("__wrapped__")
+    return chain
 
 
-def _modes() -> tuple[bool, torch.dtype, list[tuple[str, torch.dtype]]]:
-    autocasts = [
-        (kind, torch.get_autocast_dtype(kind)) for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)
-    ]
-    return torch.is_grad_enabled(), torch.get_default_dtype(), autocasts
-
-
-def _without_defaults(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """A trampoline passes defaults on, and a copy of a sentinel would no longer be that sentinel."""
-    code, defaults = function.__code__, function.__defaults__ or ()
-    first = code.co_argcount - len(defaults)
-    kwargs = {
-        name: value for name, value in kwargs.items() if (function.__kwdefaults__ or {}).get(name, kwargs) is not value
-    }
-    if len(args) > code.co_argcount or code.co_posonlyargcount > first:
-        return args, kwargs
-    optional = zip(code.co_varnames[first:], args[first:], defaults, strict=False)
-    return args[:first], {**{name: value for name, value, default in optional if value is not default}, **kwargs}
+def _own_wrappers(instance: object, method: str) -> list[types.CodeType]:
+    """The code of what the instance has put around a method of its class."""
+    with contextlib.suppress(AttributeError, KeyError):
+        own = object.__getattribute__(instance, "__dict__")[method]
+        own = own.func if isinstance(own, functools.partial) else own
+        return [function.__code__ for function in _wrapped(own.__func__ if inspect.ismethod(own) else own)]
+    return []

@@ -17,10 +17,15 @@ from torch.compiler import is_compiling  # noqa: F401  (the trampolines call it)
 GLOBAL = "__compile_suite_replay__"
 originals: list[Callable[..., Any]] = []
 hooks: list[Callable[..., Any]] = []
+_codes: dict[types.FunctionType, types.CodeType] = {}
+
+
+def original_code(function: types.FunctionType) -> types.CodeType:
+    return _codes.get(function, function.__code__)
 
 
 def reroute(function: types.FunctionType, make_hook: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    code = function.__code__
+    code = _codes[function] = function.__code__
     original = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
     original.__kwdefaults__ = function.__kwdefaults__
 

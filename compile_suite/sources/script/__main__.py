@@ -1,0 +1,49 @@
+"""The script's own process: ``FOLDER CALLS MODULES FILE.py [ITS ARGUMENTS]``.
+
+Nothing is imported ahead of the script, which may set variables before it imports torch.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+import types
+from pathlib import Path
+
+from compile_suite.isolation.stacks import is_harness
+from compile_suite.sources.watching import Watcher
+
+
+def main() -> None:
+    folder, most_calls, modules, *sys.argv[:] = sys.argv[1:]
+    script = os.path.abspath(sys.argv[0])
+    sys.path[0] = os.path.dirname(os.path.realpath(script))
+
+    def record(dynamo: types.ModuleType) -> None:
+        from compile_suite.sources.script.interception import intercept
+        from compile_suite.sources.script.recorder import Recorder
+
+        intercept(Recorder(Path(folder), int(most_calls)))
+
+    sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, record))
+    try:
+        for module in modules.split():
+            importlib.import_module(module)
+        _run(script)
+    except Exception as error:
+        shown = traceback.TracebackException.from_exception(error)
+        shown.stack[:] = [frame for frame in shown.stack if not is_harness(frame.filename)]
+        sys.exit("".join(shown.format()).rstrip())
+
+
+def _run(script: str) -> None:
+    """As ``python FILE.py`` does. ``runpy`` would take the module away again, ahead of threads and ``atexit``."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = script
+    exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), vars(main))
+
+
+if __name__ == "__main__":
+    main()

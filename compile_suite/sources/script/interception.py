@@ -1,0 +1,111 @@
+"""Makes ``torch.compile`` return what it always does, but with each call recorded and run eagerly.
+
+Eagerly, since the script's state must be right for the calls to be worth checking, and a fault of the compiler must be
+a red cell rather than the end of the script.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
+
+from compile_suite.isolation.stacks import is_harness
+from compile_suite.standalone.reach import is_installed
+from compile_suite.standalone.settings import innermost, own_settings
+
+MARK = "_compile_suite_compiled"
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_ON_THE_WAY = tuple(_TORCH + name for name in ("__init__.py", "compiler", "_dynamo/eval_frame.py", "nn/modules"))
+
+
+class Compiled(NamedTuple):
+    site: str
+    plain: Callable[..., Any]
+    settings: dict[str, Any]
+    subject: Any  # the module or function whose state matters
+
+
+class Listener(Protocol):
+    def note(self, compiled: Compiled) -> None: ...
+
+    def call(self, compiled: Compiled, called: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """``called`` is what the script holds: the compiled function or module."""
+
+
+def intercept(listener: Listener) -> None:
+    wrap, initialize = OptimizeContext.__call__, OptimizedModule._initialize
+
+    def stand_in(real: Any, context: Any, plain: Any, subject: Any, called: Any) -> Any:
+        if not (place := _place_that_compiles()):
+            return real
+        compiled = Compiled(f"{_name_of(subject)} at {place}", plain, _settings_of(real, context), subject)
+        listener.note(compiled)
+
+        @functools.wraps(real)
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return plain(*args, **kwargs)
+            return listener.call(compiled, recorded if called is None else called, args, kwargs)
+
+        setattr(recorded, MARK, (recorded, compiled))  # with itself, since functools.wraps copies it outwards
+        return recorded
+
+    def wrap_function(context: Any, function: Any) -> Any:
+        real = wrap(context, function)
+        if not inspect.isfunction(real) or sys._getframe(1).f_code is initialize.__code__:
+            return real
+        if inspect.ismethod(function) and function.__name__ == "_call_impl":  # Module.compile
+            return stand_in(real, context, function, function.__self__, function.__self__)
+        return stand_in(real, context, function, function, None)
+
+    def wrap_module(module: Any) -> None:
+        initialize(module)
+        if isinstance(module.dynamo_ctx, OptimizeContext):
+            real = vars(module).get("_forward", module.forward)  # a lazy module has a check in front
+            module.forward = stand_in(real, module.dynamo_ctx, module._orig_mod, module._orig_mod, module)
+
+    OptimizeContext.__call__ = wrap_function  # type: ignore[method-assign, assignment]
+    OptimizedModule._initialize = wrap_module  # type: ignore[method-assign, assignment]
+
+
+def compiled_behind(function: object) -> Compiled | None:
+    marked, compiled = getattr(function, "__dict__", {}).get(MARK, (None, None))
+    return compiled if marked is function else None
+
+
+def _settings_of(real: Any, context: Any) -> dict[str, Any]:
+    settings = own_settings(real)
+    if "backend" in settings and settings["backend"] not in torch.compiler.list_backends(exclude_tags=()):
+        settings["backend"] = getattr(backend := innermost(context.callback), "compiler_fn", backend)
+    return settings
+
+
+def _name_of(subject: Any) -> str:
+    while isinstance(subject, (functools.partial, torch.nn.parallel.DistributedDataParallel)):
+        subject = subject.func if isinstance(subject, functools.partial) else subject.module
+    name = subject.__qualname__ if inspect.isroutine(subject) else type(subject).__name__
+    return name.rpartition("<locals>.")[2]
+
+
+def _place_that_compiles() -> str:
+    """The user's line, also where a library compiles on its behalf. Empty where torch compiles for itself."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    frames = [frame for frame in frames if not is_harness(file := _file(frame)) and not file.startswith(_ON_THE_WAY)]
+    if not frames or _file(frames[0]).startswith(_TORCH):
+        return ""
+    frame = next((frame for frame in frames if not is_installed(_file(frame))), frames[0])
+    relative = os.path.relpath(_file(frame), os.path.dirname(str(sys.modules["__main__"].__file__)))
+    return f"{os.path.basename(relative) if relative.startswith(os.pardir) else relative}:{frame.f_lineno}"
+
+
+def _file(frame: types.FrameType) -> str:
+    return frame.f_code.co_filename

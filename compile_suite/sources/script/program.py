@@ -1,0 +1,101 @@
+"""The recorded calls of one site of a script, as a program."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import importlib
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from compile_suite.execution.engine import Engine
+from compile_suite.files.places import user_paths
+from compile_suite.isolation.messages import Request, request
+from compile_suite.model import Mode, Origin, Outcome, Policy, Refusal, Result
+from compile_suite.model.result import Sample
+from compile_suite.sources.importing import restoring
+from compile_suite.sources.script.manifest import KeptCall
+from compile_suite.sources.source import Source, Written
+
+if TYPE_CHECKING:
+    from compile_suite.execution.driver import RecordingDriver
+
+_MOST_STORED = 32 << 20  # bytes of copies in a failing cell's result
+_SCRIPT = """\
+def repro_program(driver):
+    import base64
+
+    sys.path[:0] = {path!r}
+    HARNESS["replay_script"](driver, [(number, base64.b64decode(copy)) for number, copy in zip({numbers!r}, CALLS)])
+
+
+CALLS = {calls!r}"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptOrigin(Origin):
+    path: list[str]
+    numbers: list[int]
+    calls: list[str]  # their copies, in base 64; none if they are too large
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptCalls(Source[ScriptOrigin]):
+    name = "script"
+    policy = Policy.MUST_PASS
+    origin_type = ScriptOrigin
+    has_extras = True
+
+    command: tuple[str, ...]  # the file and its arguments
+    path: tuple[str, ...]
+    modules: tuple[str, ...]
+    calls: tuple[KeptCall, ...]
+    seen: int
+    unchecked: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # for the rerun command
+
+    def loading(self) -> Request[None]:
+        return request(_load, self.path, self.modules, self.command)
+
+    def body(self, driver: RecordingDriver) -> None:
+        from compile_suite.standalone.script import replay_script
+
+        replay_script(driver, [(call.number, call.file) for call in self.calls if call.file], restoring)
+
+    def check(self, engine: Engine, mode: Mode, device: str) -> Result:
+        """With no baseline to record a gap in, a call that could not be copied is red."""
+        result, copied = super().check(engine, mode, device), sum(bool(call.file) for call in self.calls)
+        result.sample = Sample(seen=self.seen, checked=copied)
+        result.leave_unchecked(*self.unchecked)
+        if (lost := next((call for call in self.calls if call.problem), None)) and not result.outcome.fails:
+            result = replace(result, outcome=Outcome.INVALID, message=f"call {lost.number}: {lost.problem}")
+            result.uncheckable = True
+        return result
+
+    def origin(self) -> ScriptOrigin:
+        calls = [call for call in self.calls if call.file]
+        stored = calls if sum(os.path.getsize(call.file) for call in calls) <= _MOST_STORED else []
+        copies = [base64.b64encode(Path(call.file).read_bytes()).decode() for call in stored]
+        return ScriptOrigin(path=user_paths(list(self.path)), numbers=[call.number for call in calls], calls=copies)
+
+    def rerun(self, mode: Mode, device: str) -> list[str]:
+        return ["compile-suite", "script", *(f"--{flag}" for flag in self.choosing(mode)), *self.flags, *self.command]
+
+    @classmethod
+    def write_out(cls, origin: ScriptOrigin) -> Written:
+        if not origin.calls:
+            raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so the results file does not hold them")
+        return Written(_SCRIPT.format(**vars(origin)), ("copies", "script"))
+
+
+def _load(path: tuple[str, ...], modules: tuple[str, ...], command: tuple[str, ...]) -> None:
+    from compile_suite.standalone.script import writing_nothing
+
+    sys.path[:], sys.argv[:] = path, command
+    with writing_nothing():
+        for module in modules:
+            with contextlib.suppress(Exception, SystemExit):  # restoring a call says so, if it needs the module
+                importlib.import_module(module)

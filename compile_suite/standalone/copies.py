@@ -1,0 +1,139 @@
+"""Restores the copies that a recorder made of calls. ``sources/replay/copying.py`` is the other half."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import io
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_DYNAMOS_MARKS = ("_dynamo_static_input_type", "_dynamo_own_call", "_compiled_call_impl", "_is_torch_compile")
+
+
+class Restorer:
+    """Restores copies one after another, so that what was one object in the program is one object again.
+
+    Dynamo guards some objects by identity, such as functions and an optimizer's tensors. With a new copy for each call
+    it would recompile where the program did not, and could never show a stale guard. So each object carries a key, and
+    a later copy with the same key overwrites the state of the object that exists. A copy names the methods below.
+    """
+
+    def __init__(self) -> None:
+        self.leaves: list[torch.Tensor] = []  # they receive the gradients of the last copy's tensors that had a history
+        self._alive: dict[object, Any] = {}
+        self._filled: set[int] = set()
+
+    def load(self, copy: bytes | str) -> Any:
+        restorer, self.leaves = self, []
+
+        class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                is_ours = module.startswith("compile_suite.") and name.startswith("Restorer.")
+                return getattr(restorer, name.partition(".")[2]) if is_ours else super().find_class(module, name)
+
+        reader = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler)
+        return torch.load(io.BytesIO(copy) if isinstance(copy, bytes) else copy, None, reader, weights_only=False)
+
+    def same(self, key: object, make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if key not in self._alive:
+            self._alive[key] = make(*arguments)
+        return self._alive[key]
+
+    def instance(self, key: int, kind: type) -> Any:
+        return self.same((key, kind), object.__new__, (kind,))
+
+    def fill(self, instance: Any, state: tuple[dict[str, Any], dict[str, Any], bool]) -> None:
+        attributes, slots, announce = state
+        for name, value in slots.items():
+            object.__setattr__(instance, name, value)
+        _replace_attributes(instance, attributes)
+        if announce and id(instance) not in self._filled:
+            self._filled.add(id(instance))
+            with contextlib.suppress(Exception):  # only for what it does to the class, as the constructor had
+                instance.__setstate__(dict(attributes))
+            _replace_attributes(instance, attributes)
+
+    def tensor(self, key: int, make: Callable[..., Any], arguments: tuple[Any, ...], has_history: bool) -> torch.Tensor:
+        fresh = make(*arguments)
+        if has_history:
+            return self.with_history(fresh)
+        old = self._alive.get(key)
+        if old is None or not old.is_leaf or _form(old) is None or _form(old) != _form(fresh):
+            self._alive[key] = fresh
+            return fresh
+        old.data, old.grad = fresh.data, None
+        _replace_attributes(old, vars(fresh))
+        return old.requires_grad_(fresh.requires_grad)
+
+    def with_history(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The same memory, as the result of an operator. A leaf that needs gradients could not be written to."""
+        if type(tensor) is torch.Tensor:
+            with contextlib.suppress(RuntimeError), torch.enable_grad():  # it is sparse, or its elements overlap
+                leaf = tensor.detach().clone().requires_grad_()
+                attached = tensor.detach().copy_(leaf)
+                vars(attached).update(vars(tensor))
+                self.leaves.append(leaf)
+                return attached
+        return tensor
+
+    def set_gradient(self, tensor: torch.Tensor, gradient: torch.Tensor) -> None:
+        tensor.grad = gradient
+
+    def operator(self, name: str, function: Any, written: list[str], schema: str) -> Any:
+        return self.same(
+            name, functools.partial(torch.library.custom_op, mutates_args=written, schema=schema), (name, function)
+        )
+
+    def complete_operator(self, operator: Any, parts: tuple[Any, Any, Any]) -> None:
+        fake, backward, setup_context = parts
+        if fake:
+            operator.register_fake(fake)
+        if backward:
+            operator.register_autograd(backward, setup_context=setup_context)
+
+    def weak(self, target: object) -> Any:
+        self._alive["weak", id(target)] = target
+        return weakref.ref(set() if target is None else target)
+
+    def globals_of(self, module: str, importable: bool) -> dict[str, Any]:
+        """Dynamo finds a function's globals through ``sys.modules``, so even copied ones need a module."""
+        if importable:
+            return vars(importlib.import_module(module))
+        name = f"recorded_{module.replace('.', '_')}"
+        return vars(sys.modules.setdefault(name, types.ModuleType(name)))
+
+
+def _form(tensor: torch.Tensor) -> object:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    if not is_plain or tensor.is_nested or tensor.is_quantized:
+        return None
+    return (type(tensor), tensor.shape, tensor.dtype, tensor.device)
+
+
+def _replace_attributes(instance: Any, attributes: dict[str, Any]) -> None:
+    if type(instance).__dictoffset__:
+        own = object.__getattribute__(instance, "__dict__")
+        marks = {name: own[name] for name in _DYNAMOS_MARKS if name in own}
+        own.clear()
+        own.update({**attributes, **marks})
+
+
+@contextlib.contextmanager
+def in_modes(grad: bool, default_dtype: torch.dtype, autocasts: Any, inference: bool = False) -> Iterator[None]:
+    """Those that a call was recorded in."""
+    torch.set_default_dtype(default_dtype)
+    with contextlib.ExitStack() as stack:
+        if inference:
+            stack.enter_context(torch.inference_mode())
+        stack.enter_context(torch.set_grad_enabled(grad))
+        for device, dtype in autocasts:
+            stack.enter_context(torch.autocast(device, dtype))
+        yield
