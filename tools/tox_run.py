@@ -22,7 +22,7 @@ from compile_suite.modes import MODES  # noqa: E402
 
 RELEASES = {path.stem.removeprefix("torch"): path for path in (ROOT / "requirements").glob("torch*.txt")}
 DEFAULT_RELEASE = "2.13"
-EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]"}
+EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]", "suites": "[suites]"}
 
 
 def commands_for(name: str, results: Path, label: str, given: list[str]) -> list[list[str]]:
@@ -38,6 +38,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
         "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", *(given or ["tests"])]],
         "libraries": [["-m", "pytest", "tests/libraries", *given]],
+        "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],

@@ -227,6 +227,10 @@ class Observer:
             node.related, node.placement = owner.place, Placement((owner.stride, stride), start - owner.start)
 
     def _store(self, tensor: torch.Tensor, node: Node) -> None:
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():  # or a sparse one cannot be read
+            self._store_values(tensor, node)
+
+    def _store_values(self, tensor: torch.Tensor, node: Node) -> None:
         values = tensors.materialized(self._readable(tensor))
         node.drawn = bool(self._draws and self._draws.reach(tensor))
         if values.layout == torch.strided and values.numel() > _BROADCAST_LIMIT:  # copies of a row need no room
