@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _FORM = (
     "it must return (callable, args) or (callable, args, kwargs), "
-    "where args is a tuple, a dict of keywords, or a list of those for several calls"
+    "where args is a tuple, or a list of tuples for several calls; a dict in place of a tuple holds keywords"
 )
 
 _SCRIPT = """\

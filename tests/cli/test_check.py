@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 TARGET = """
@@ -151,6 +153,8 @@ BAD_INPUT = {
     "swapped.py:build": ("def build(): return (1,), abs", "in place of the callable"),
     "bare.py:build": ("def build(): return abs, [1]", "a list of tuples"),
     "none.py:build": ("def build(): return abs, []", "an empty list"),
+    "keys.py:build": ("def build(): return abs, {1: 2}", "keys are not all strings"),
+    "uneven.py:build": ("def build(): return abs, [(1,)], [{}, {}]", "args for 1 calls and kwargs for 2"),
 }
 
 
@@ -166,3 +170,30 @@ def test_bad_input_gets_one_line_and_the_rest_still_runs(project):
         (line,) = [line for line in ran.output.splitlines() if line.startswith(f"compile-suite: {target}:")]
         assert cause in line
     assert ran.cell("good.py:build", "eager")["ok"]
+
+
+def test_keywords_a_process_group_and_a_tolerance(project):
+    project.write(
+        "model.py",
+        """
+        import os, torch, torch.distributed as dist
+
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x).relu()
+
+        def keywords():
+            return Net(4, 4), {"x": torch.randn(2, 4)}
+
+        def distributed():
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            return torch.nn.parallel.DistributedDataParallel(Net(4, 4)), (torch.randn(2, 4),)
+        """,
+    )
+    targets = ["model.py:keywords"] + ["model.py:distributed"] * (sys.platform == "linux")
+    ran = project.command("check", *targets, "--mode=aot,faulty:value,faulty:offset", "--rtol=0.01", "--atol=1e-4")
+    for target in targets:  # one backend is 0.1% off, and the other adds 0.05
+        outcomes = [ran.cell(target, mode)["outcome"] for mode in ("aot", "faulty:value", "faulty:offset")]
+        assert outcomes == ["pass", "pass", "mismatch"]
+    assert "--rtol=0.01 --atol=1e-4" in ran.cell(targets[0], "aot")["rerun"]

@@ -38,3 +38,10 @@ def test_replay_leaves_the_tests_of_einops_as_they_are(project):
     (_, plain), (ran, recorded) = own_results(), own_results("--compile-replay=einops", "--compile-mode=aot")
     assert len(plain) > 50 and recorded == plain
     assert ran.cell("einops.einops.rearrange", "aot")["graphs"]
+
+
+@pytest.mark.parametrize(("arguments", "bug", "status"), [([], "", 0), (["--bf16"], "", 0), ([], "1", 1)])
+def test_a_trainer_script_passes_unchanged_and_is_red_with_a_bug(project, arguments, bug, status):
+    ran = project.command("script", Path(__file__).with_name("trainer.py"), *arguments, BUG=bug)
+    assert ran.status == status and "GPT2LMHeadModel at trainer.py" in ran.output, ran.output
+    assert ("first failing mode: aot" in ran.output) == bool(bug)

@@ -6,7 +6,9 @@ import pytest
 from harness import result
 from playwright.sync_api import expect, sync_playwright
 
+from compile_suite.files.results import Results
 from compile_suite.model import Difference, GraphBreak
+from compile_suite.model.result import Sample
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.merge import Merged
 
@@ -22,8 +24,10 @@ def show(tmp_path):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
 
-        def show(cells, gaps=()):
-            (tmp_path / "page.html").write_text(render_html(Merged(cells, list(gaps))), "utf-8")
+        def show(cells, gaps=(), replay=None):
+            (tmp_path / "page.html").write_text(
+                render_html(Merged(cells, list(gaps), [Results(replay=replay)])), "utf-8"
+            )
             page.goto((tmp_path / "page.html").as_uri())
             return page
 
@@ -71,3 +75,18 @@ def test_a_large_matrix_draws_only_a_part_and_finds_any_cell(show):
     assert page.locator("td").count() <= 2000
     page.fill("#search", "s4999")
     expect(page.locator("td button")).to_have_count(4)
+
+
+def test_the_long_lists_of_a_replay(show):
+    found = GraphBreak(
+        id="gb0007", reason="<b>skipped</b>", function="f", file="f.py", line=3, test="test_it.py::test_f"
+    )
+    cells = [result(f"lib.f{n}", breaks=[found], backwards=1, sample=Sample(seen=9, checked=4)) for n in range(60)]
+    page = show(cells, replay={"never_called": [f"lib.idle{n}" for n in range(500)]})
+    titles = ["partly compiled: 60", "graph breaks: 1", "never called by any test: 500"]
+    expect(page.locator("#lists summary")).to_have_text(titles)
+    page.click("text=graph breaks: 1")
+    expect(page.locator("#lists details[open]")).to_contain_text("<b>skipped</b> (gb0007 in f), met by test_it.py")
+    expect(page.locator("#lists a")).to_have_attribute("href", found.link)
+    page.click("td button")
+    expect(page.locator("#details")).to_contain_text("4 of 9 calls, with backward")

@@ -54,6 +54,6 @@ class LocalRunner:
                 raise self.losses[mode]
         return asked.answer()
 
-    def cell(self, function, mode, **options):
-        program = Body(function=function, options=Options(**options))
-        return self._engine.run(Cell(scenario=function.__name__, mode=mode, device="cpu"), program)
+    def cell(self, function, mode, variation="", **options):
+        program = Body(function=function, variation=variation, options=Options(**options))
+        return self._engine.run(Cell(scenario=function.__name__, mode=mode, device="cpu", variation=variation), program)

@@ -1,0 +1,205 @@
+"""Faults that only a well chosen and well copied call shows. A branch on is_compiling stands in for a miscompile."""
+
+import json
+
+import pytest
+
+LIBRARY = """
+import functools, torch
+
+def off():
+    return int(torch.compiler.is_compiling())
+
+def by_option(x, how="sum"):
+    return {"sum": x.sum(), "mean": x.mean() + off()}[how]
+
+def by_value(x):
+    if x.min() < 0:
+        x = x + off()
+    return x * 2
+
+def by_shape_in_place(x):
+    if len(x) == 17:
+        x.add_(off())
+    return x.mul_(2)
+
+def by_dtype(x):
+    return x + off() * (x.dtype == torch.float64)
+
+def gradient(x):
+    return x + (x.detach() if off() else x)
+
+def gradient_in_place(x, index):
+    x.mul_(2)
+    return x + (x.detach() if off() else x) + index.numpy().sum()
+
+@torch.no_grad()
+def clip(parameters, limit):
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.grad.clamp_(max=limit + off())
+
+def skipped(x):
+    return x + off()
+
+class Plain(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.1})
+        self.enabled = True
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups if self.enabled else []:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.sub_(parameter.grad * (group["lr"] + self.error()))
+
+    def error(self):
+        return 0
+
+class Faulty(Plain):
+    def error(self):
+        return off()
+
+class Lazy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.LazyLinear(2)
+
+    def forward(self, x):
+        return torch.dropout(self.layer(x), 0.5, True)
+
+class Meter:
+    def __init__(self):
+        self.total, self.count = torch.zeros(()), 0
+        self.update = self._counted(self.update)
+
+    def _counted(self, method):
+        @functools.wraps(method)
+        def wrapper(*args):
+            self.count += 1
+            return method(*args)
+        return wrapper
+
+    def __getstate__(self):
+        raise TypeError("a meter is not for pickling")
+
+    def update(self, x):
+        self.total += x.sum() + off()
+
+class Warmup(torch.nn.Module):
+    steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x * min(1.0, self.steps / 100)
+
+class Steady(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.activation = lambda x: x.tanh()
+
+    def forward(self, x):
+        return self.activation(x)
+
+def pieces(x):
+    return broken(x) + 1
+
+def more_pieces(x):
+    return broken(x) - 1
+
+def broken(x):
+    y = x.sin()
+    print(end="")
+    return y.cos()
+"""
+TESTS = """
+import pytest, torch, lib
+
+@pytest.mark.parametrize("size", range(2, 40))
+def test_shapes(size):
+    lib.by_option(torch.ones(size)), lib.by_value(torch.ones(size)), lib.by_dtype(torch.ones(size))
+    lib.by_shape_in_place(torch.ones(size)), lib.gradient(torch.ones(size))
+
+def test_rare():
+    lib.by_option(torch.ones(3), "mean"), lib.by_dtype(torch.ones(3).double()), lib.skipped(torch.ones(3))
+    lib.by_value(torch.ones(3)), lib.by_value(-torch.ones(3))
+    lib.gradient_in_place(torch.ones(3), torch.ones(2))
+    lib.Lazy()(torch.ones(3, 4)), lib.Meter().update(torch.ones(3))
+    lib.pieces(torch.ones(3)), lib.more_pieces(torch.ones(3))
+
+USES = [lambda p: lib.clip(p, 0.5), lambda p: lib.Plain(p).step(), lambda p: lib.Faulty(p).step()]
+
+@pytest.mark.parametrize("use", USES)
+def test_gradients(use):
+    parameter = torch.nn.Parameter(torch.ones(3))
+    parameter.sum().backward()
+    use([parameter])
+
+@pytest.mark.parametrize("kind", [lib.Warmup, lib.Steady])
+def test_loop(kind):
+    layer = kind()
+    for size in range(2, 22):
+        layer(torch.ones(size if kind is lib.Steady else 3))
+"""
+
+
+@pytest.fixture(scope="module")
+def ran(shared_project):
+    shared_project.write("lib.py", LIBRARY)
+    shared_project.write("test_it.py", TESTS)
+    return shared_project.pytest("--compile-replay=lib", "--compile-mode=dynamo", "--compile-replay-exclude=*.skip*")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "test"),
+    [
+        ("by_option", "value", "test_rare"),
+        ("by_value", "value", "test_rare"),
+        ("by_dtype", "value", "test_rare"),
+        ("by_shape_in_place", "value", "test_shapes[17]"),
+        ("gradient", "gradient", "with gradients for its inputs"),
+        ("gradient_in_place", "gradient", "test_rare, with gradients for its inputs"),
+        ("clip", "gradient", "test_gradients"),
+        ("Faulty.step", "state", "test_gradients"),
+        ("Meter.update", "state", "test_rare"),
+    ],
+)
+def test_a_fault_is_found_with_the_test_that_reaches_it(ran, name, kind, test):
+    cell = ran.cell(f"lib.{name}", "dynamo")
+    assert (cell["outcome"], cell["ok"], cell["signature"]["kind"]) == ("mismatch", False, kind)
+    assert test in cell["notes"][0]
+
+
+@pytest.mark.parametrize("name", ["Plain.step", "Lazy.forward", "Steady.forward"])
+def test_what_is_right_is_compiled_and_green(ran, name):
+    assert ran.outcomes[f"lib.{name}", "dynamo"] == ("pass", True)
+
+
+def test_a_loop_that_recompiles_at_every_call_falls_back(ran):
+    cell = ran.cell("Warmup.forward", "dynamo")
+    assert (cell["outcome"], cell["recompile_limit_hit"]) == ("fallback", True)
+    assert "test_loop[Warmup]" in cell["notes"][0]
+
+
+def test_the_summary_fits_a_screen_and_ranks_the_breaks(ran):
+    summary = ran.output.partition("compile-suite replay of lib")[2].partition("\n=")[0]
+    assert len(summary.splitlines()) <= 50 and "wrong or failing: 9, the first" in summary
+    assert "lib.by_dtype (4 of 39 calls, with backward)" in summary
+    first_break = summary.partition("each blocks")[2].splitlines()[1:4]
+    assert "in broken)" in first_break[0] and "and 1 more; met by test_it.py::test_rare" in first_break[1]
+    assert first_break[2].strip().startswith("https://meta-pytorch.github.io/compile-graph-break-site/gb/gb0")
+    assert "excluded: 1\n  lib.skipped" in summary and ("lib.skipped", "dynamo") not in ran.outcomes
+
+
+def test_the_table_that_a_library_publishes(ran, shared_project):
+    shared_project.command("report", "out.json", "--markdown=table.md")
+    table = (shared_project.folder / "table.md").read_text()
+    assert "| module | whole graph | partly compiled | not compiled | failing | could not be replayed |" in table
+    assert "| lib | 3 | 2 | 1 | 9 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
+
+
+def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):
+    cells = [cell for cell in ran.results["cells"] if cell["scenario"] in ("lib.gradient_in_place", "lib.Meter.update")]
+    shared_project.write("two.json", json.dumps({**ran.results, "cells": cells}))
+    assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "two.json", "--out=repro").output
