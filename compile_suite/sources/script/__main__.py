@@ -5,7 +5,11 @@ Nothing is imported ahead of the script, which may set variables before it impor
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import gc
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -27,6 +31,7 @@ def main() -> None:
 
         intercept(Recorder(Path(folder), int(most_calls)))
 
+    atexit.register(_flush_files)  # the first to be registered is the last to run
     sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, record))
     try:
         for module in modules.split():
@@ -43,6 +48,14 @@ def _run(script: str) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = script
     exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), vars(main))
+
+
+def _flush_files() -> None:
+    """What the recorder holds on to can keep Python from closing a file that the script left open."""
+    for found in gc.get_objects():
+        if type(found) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                found.flush()
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from compile_suite.sources.script.variables import Variables
 
 _MOST_BYTES = 8 << 30  # of all copies together
 _STATE_DEPTH, _STATE_ITEMS = 32, 1024
+_SIMPLE = {type(None), bool, int, float, str}
 _MOST_CALLABLES = 256  # whose variables are remembered
 
 
@@ -82,8 +83,12 @@ class Recorder:
         """And whether the call reaches a lazy module that has not run yet."""
         modes, phases = current_modes(), self._phases[site.name]
         identity = id(getattr(subject, "__self__", subject))
-        slots: dict[Any, Any] = {**dict(enumerate(args)), **kwargs, **mode_slots(modes)}
-        slots["training"] = vars(subject).get("training") if isinstance(subject, torch.nn.Module) else None
+        if identity not in self._variables and len(self._variables) < _MOST_CALLABLES:
+            self._variables[identity] = Variables(subject, (args, kwargs))
+        variables = self._variables[identity].values() if identity in self._variables else {}
+        nearby = (*variables.items(), *getattr(getattr(subject, "__self__", subject), "__dict__", {}).items())
+        slots: dict[Any, Any] = {name: value for name, value in nearby if type(value) in _SIMPLE}
+        slots |= {**dict(enumerate(args)), **kwargs, **mode_slots(modes)}
         if (arguments := fingerprint_of(slots, depth=2)) and arguments.traced:
             site.notes["not replayed: calls made under a tracer or torch.func"] = None
             return None, False
@@ -91,9 +96,6 @@ class Recorder:
 
         @functools.cache
         def with_state() -> Fingerprint:
-            if identity not in self._variables and len(self._variables) < _MOST_CALLABLES:
-                self._variables[identity] = Variables(subject, (args, kwargs))
-            variables = self._variables[identity].values() if identity in self._variables else {}
             state = {**slots, **variables, "<callable>": getattr(subject, "__self__", subject)}
             return fingerprint_of(state, _STATE_DEPTH, _STATE_ITEMS) or arguments
 
