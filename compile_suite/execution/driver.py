@@ -12,12 +12,13 @@ import torch
 from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
 from compile_suite.comparison.trace import Raised
 from compile_suite.dynamo.switches import active_switch
-from compile_suite.eager.tensors import can_backpropagate, is_capturing
+from compile_suite.eager.tensors import can_backpropagate, is_attached, is_capturing
 from compile_suite.execution.jobs import Job
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model.limit import limit_behind
 from compile_suite.modes.adapter import Adapter
 from compile_suite.standalone.compiler import is_compiler_failure
+from compile_suite.standalone.copies import is_as_restored
 from compile_suite.standalone.run import Call, Driver, Invalid, Names, Step
 from compile_suite.standalone.settings import own_settings
 
@@ -64,6 +65,9 @@ class RecordingDriver(Driver):
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}
+        if not outputs and backward.label in self.extra_steps:  # such as a metric's update, or an in-place function
+            written = [found for found in seen if found.role == "state" and is_attached(found.tensor)]
+            outputs = {path: it for path, _, it in written if not is_as_restored(it)}
         if outputs:
             self._observer.trace.differentiated[backward.label] = list(outputs)
         return outputs

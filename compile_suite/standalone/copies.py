@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+_RESTORED = "compile-suite"
 _DYNAMOS_MARKS = ("_dynamo_static_input_type", "_dynamo_own_call", "_compiled_call_impl", "_is_torch_compile")
 
 
@@ -79,6 +80,7 @@ class Restorer:
             with contextlib.suppress(RuntimeError), torch.enable_grad():  # it is sparse, or its elements overlap
                 leaf = tensor.detach().clone().requires_grad_()
                 attached = tensor.detach().copy_(leaf)
+                _metadata(attached)[_RESTORED] = True
                 vars(attached).update(vars(tensor))
                 self.leaves.append(leaf)
                 return attached
@@ -109,6 +111,15 @@ class Restorer:
             return vars(importlib.import_module(module))
         name = f"recorded_{module.replace('.', '_')}"
         return vars(sys.modules.setdefault(name, types.ModuleType(name)))
+
+
+def is_as_restored(tensor: torch.Tensor) -> bool:
+    """Whether its last step is the one that stands for the history which it had."""
+    return _RESTORED in _metadata(tensor)
+
+
+def _metadata(tensor: Any) -> dict[str, Any]:
+    return tensor.grad_fn.metadata
 
 
 def _form(tensor: torch.Tensor) -> object:

@@ -56,7 +56,7 @@ class _Replayer:
         """For every floating input. If eager cannot do that, for the first alone, which may then be written to."""
         driver = self._driver
         call, (grad, *modes) = self._restore(saved, restorer := Restorer())
-        inputs = [tensor for tensor in _inputs((call.args, call.kwargs)) if not tensor.requires_grad]
+        inputs = _without_gradients(call)
         if not inputs and (grad or not any(isinstance(value, torch.nn.Module) for value in call.args)):
             driver.pass_over(calls=2)
             return
@@ -67,7 +67,7 @@ class _Replayer:
             driver.pass_over(calls=1)
             return
         call, _ = self._restore(saved, restorer := Restorer())
-        first = next(tensor for tensor in _inputs((call.args, call.kwargs)) if not tensor.requires_grad)
+        first = _without_gradients(call)[0]
         attached = restorer.with_history(first.requires_grad_())
         call = call._replace(args=tuple(attached if value is first else value for value in call.args))
         self._make(call, (True, *modes[:2]), restorer, extra=True)
@@ -95,6 +95,14 @@ class _Replayer:
 def _roots(restorer: Restorer) -> Callable[[], Names]:
     """A library's globals are its own affair: it may well cache other things while it is compiled."""
     return lambda: {"leaves": restorer.leaves, "captured": {}}
+
+
+def _without_gradients(call: Call) -> list[torch.Tensor]:
+    """The floating inputs that need none. A module that is given no input computes from its plain attributes."""
+    inputs = [*_inputs((call.args, call.kwargs))]
+    if not inputs and call.args and isinstance(module := call.args[0], torch.nn.Module):
+        inputs = [*_inputs([value for name, value in vars(module).items() if not name.startswith("_")])]
+    return [tensor for tensor in inputs if not tensor.requires_grad]
 
 
 def _inputs(value: Any, depth: int = -1) -> Iterator[torch.Tensor]:

@@ -39,6 +39,9 @@ def clip(parameters, limit):
         if parameter.grad is not None:
             parameter.grad.clamp_(max=limit + off())
 
+def accumulate(sums, x):
+    sums.append(x + (x.detach() if off() else x))
+
 def skipped(x):
     return x + off()
 
@@ -125,6 +128,7 @@ def test_rare():
     lib.by_option(torch.ones(3), "mean"), lib.by_dtype(torch.ones(3).double()), lib.skipped(torch.ones(3))
     lib.by_value(torch.ones(3)), lib.by_value(-torch.ones(3))
     lib.gradient_in_place(torch.ones(3), torch.ones(2))
+    lib.accumulate([], torch.ones(3))
     lib.Lazy()(torch.ones(3, 4)), lib.Meter().update(torch.ones(3))
     lib.pieces(torch.ones(3)), lib.more_pieces(torch.ones(3))
 
@@ -160,6 +164,7 @@ def ran(shared_project):
         ("by_shape_in_place", "value", "test_shapes[17]"),
         ("gradient", "gradient", "with gradients for its inputs"),
         ("gradient_in_place", "gradient", "test_rare, with gradients for its inputs"),
+        ("accumulate", "gradient", "with gradients for its inputs"),
         ("clip", "gradient", "test_gradients"),
         ("Faulty.step", "state", "test_gradients"),
         ("Meter.update", "state", "test_rare"),
@@ -184,7 +189,7 @@ def test_a_loop_that_recompiles_at_every_call_falls_back(ran):
 
 def test_the_summary_fits_a_screen_and_ranks_the_breaks(ran):
     summary = ran.output.partition("compile-suite replay of lib")[2].partition("\n=")[0]
-    assert len(summary.splitlines()) <= 50 and "wrong or failing: 9, the first" in summary
+    assert len(summary.splitlines()) <= 50 and "wrong or failing: 10, the first" in summary
     assert "lib.by_dtype (4 of 39 calls, with backward)" in summary
     first_break = summary.partition("each blocks")[2].splitlines()[1:4]
     assert "in broken)" in first_break[0] and "and 1 more; met by test_it.py::test_rare" in first_break[1]
@@ -196,7 +201,7 @@ def test_the_table_that_a_library_publishes(ran, shared_project):
     shared_project.command("report", "out.json", "--markdown=table.md")
     table = (shared_project.folder / "table.md").read_text()
     assert "| module | whole graph | partly compiled | not compiled | failing | could not be replayed |" in table
-    assert "| lib | 3 | 2 | 1 | 9 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
+    assert "| lib | 3 | 2 | 1 | 10 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
 
 
 def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):

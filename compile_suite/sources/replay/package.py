@@ -85,6 +85,8 @@ class Package:
                 continue
             for attribute, value in list(vars(base).items()):
                 function = value.__func__ if isinstance(value, (staticmethod, classmethod)) else value
+                if attribute == "backward" and issubclass(base, torch.autograd.Function):
+                    continue  # autograd calls it, as part of whatever applied the function
                 if inspect.isfunction(function) and (not attribute.startswith("_") or attribute == "__call__"):
                     found.add(attribute)
                     target = Target(base.__module__, (*base.__qualname__.split("."), attribute))
