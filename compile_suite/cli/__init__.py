@@ -72,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     script = command("script", "script", text, "[OPTIONS] FILE.py [ITS ARGUMENTS]")
     checking(script)
     script.add_argument("--stop-after", metavar="N", help="end the script after N calls of compiled callables")
+    script.add_argument("-m", action="store_true", help=argparse.SUPPRESS)  # so that it gets a clear refusal
     script.add_argument("script", nargs=argparse.REMAINDER, help="the file, and the arguments for it")
 
     report = command("report", "results", "merge results files into one matrix")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -24,7 +25,7 @@ _ONE_RANK = "for a distributed script, use one rank: torchrun --nproc-per-node=1
 def script_command(arguments: argparse.Namespace) -> int:
     checking = Checking(arguments)
     most_calls = options.parse_count(arguments.stop_after, "--stop-after") if arguments.stop_after is not None else 0
-    command = arguments.script[arguments.script[:1] == ["--"] :]
+    command = ["-m"] * arguments.m + arguments.script[arguments.script[:1] == ["--"] :]
     _refuse_early(command)
     with tempfile.TemporaryDirectory(prefix="compile-suite-") as folder:
         manifest = _record(Path(folder), most_calls, arguments.imports, command)
@@ -57,6 +58,8 @@ def _refuse_early(command: list[str]) -> None:
         raise Refusal("name the script: compile-suite script [OPTIONS] FILE.py [ITS ARGUMENTS]")
     if os.path.basename(command[0]) == "torchrun" or os.environ.get("WORLD_SIZE", "1") != "1":
         raise Refusal(f"several ranks cannot be checked, since a call is replayed without its peers; {_ONE_RANK}")
+    if re.fullmatch(r"-m|python[\d.]*", os.path.basename(command[0])):
+        raise Refusal("name the script's file, with no python or -m before it; it runs under this command's Python")
     if not os.path.isfile(command[0]):
         raise Refusal(f"{command[0]} is a folder" if os.path.isdir(command[0]) else f"no such file: {command[0]}")
     if switch := switch_in_environment():

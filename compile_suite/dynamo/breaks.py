@@ -17,7 +17,8 @@ import torch
 from compile_suite.model import GraphBreak
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
-_NOT_THE_USERS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[1] / "standalone") + os.sep)
+_FOLDERS = (Path(torch.__file__).parent, Path(contextlib.__file__), *Path(__file__).parents[1].iterdir())
+_NOT_THE_USERS = tuple(str(path) + os.sep * path.is_dir() for path in _FOLDERS if path.name != "scenarios")
 
 
 @contextlib.contextmanager

@@ -65,7 +65,8 @@ class RecordingDriver(Driver):
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}
-        if not outputs and backward.label in self.extra_steps:  # such as a metric's update, or an in-place function
+        # Such as a metric's update, or an in-place function.
+        if backward.label in self.extra_steps and not any(map(is_attached, outputs.values())):
             written = [found for found in seen if found.role == "state" and is_attached(found.tensor)]
             outputs = {path: it for path, _, it in written if not is_as_restored(it)}
         if outputs:

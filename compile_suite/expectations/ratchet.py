@@ -1,8 +1,8 @@
 """Tells a change in the code from a change in the tests, for baselines of recorded calls.
 
 Such a baseline depends on which tests ran: a new test may reach a graph break that was always there. So it also holds
-checksums of the calls that it was made from (``tests:``, each a test and its way through the package), and of the
-functions that these ran (``code:``, each a name and its text).
+checksums of the calls that it was made from (``tests:``, each a test with an input, and its way through the
+package), and of the code that these ran (``code:``, each a function or the rest of a module, and its text).
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from compile_suite.expectations.baseline_file import Body
 from compile_suite.model import Result
 
+_TEST_DIGITS = 6  # the rest of a call's checksum is that of its input
 _PROVENANCE = ("tests:", "code:")
 
 
@@ -21,20 +22,22 @@ def facts_of(body: Body) -> Body:
 
 
 def tests_explain(result: Result, record: Body) -> bool:
-    """Whether other tests ran, while no function that both runs reached has changed and no test goes another way."""
+    """Whether other calls were made, while no code that both runs reached has changed and no call goes another way."""
     tests = _listed(record, "tests:")
     if not (result.sample and tests) or _changed(_listed(record, "code:"), _pairs(result.sample.code)):
         return False
     ways = _pairs([*result.sample.witnesses, *result.sample.tests])
     if any(not recorded & ways[test] for test, recorded in tests.items() if test in ways):
         return False
-    return tests.keys() != _pairs(result.sample.tests).keys()
+    return tests != _pairs(result.sample.tests)
 
 
 def a_recorded_test_ran(result: Result, record: Body) -> bool:
     """A baseline that names no test stands for all of them."""
     tests = _listed(record, "tests:")
-    return not (result.sample and tests) or bool(tests.keys() & _pairs(result.sample.witnesses).keys())
+    if not (result.sample and tests):
+        return True
+    return bool({call[:_TEST_DIGITS] for call in tests} & {call[:_TEST_DIGITS] for call in result.sample.witnesses})
 
 
 def is_current(result: Result, record: Body, body: Body) -> bool:

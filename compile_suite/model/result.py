@@ -90,7 +90,7 @@ class Sample:
 
     seen: int = 0
     checked: int = 0
-    tests: list[str] = field(default_factory=list)  # of each checked call: its test, and its way through the package
+    tests: list[str] = field(default_factory=list)  # of each checked call: its test and input, and its way
     witnesses: list[str] = field(default_factory=list)  # the same of every call, up to a cap
     code: list[str] = field(default_factory=list)  # of each function that the checked calls ran: its name, and its text
 

@@ -101,6 +101,9 @@ class Restorer:
         if backward:
             operator.register_autograd(backward, setup_context=setup_context)
 
+    def undistributed(self, key: int, module: torch.nn.Module) -> torch.nn.Module:
+        return self.same((key, id(module)), _OneRank, (module,))
+
     def weak(self, target: object) -> Any:
         self._alive["weak", id(target)] = target
         return weakref.ref(set() if target is None else target)
@@ -111,6 +114,26 @@ class Restorer:
             return vars(importlib.import_module(module))
         name = f"recorded_{module.replace('.', '_')}"
         return vars(sys.modules.setdefault(name, types.ModuleType(name)))
+
+
+class _OneRank(torch.nn.Module):
+    """It stands for ``DistributedDataParallel``, which needs a process group."""
+
+    no_sync = contextlib.nullcontext
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+def set_variables(variables: dict[tuple[str, str], Any]) -> None:
+    """Each is named by its module, and its dotted name in that."""
+    for (module, dotted), value in variables.items():
+        *owners, name = dotted.split(".")
+        setattr(functools.reduce(getattr, owners, importlib.import_module(module)), name, value)
 
 
 def is_as_restored(tensor: torch.Tensor) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from compile_suite.standalone.copies import Restorer, in_modes
+from compile_suite.standalone.copies import Restorer, in_modes, set_variables
 from compile_suite.standalone.run import Call, Driver, Names
 
 Saved = tuple[tuple[str, tuple[str, ...]], bytes]  # the module and names of a function, and a copy of its arguments
@@ -19,6 +19,7 @@ Restoring = Callable[[int], contextlib.AbstractContextManager[Any]]
 # Unrelated tests share the compiled function here, which no real caller would do.
 _RECOMPILE_LIMIT = 256
 _INPUT_DEPTH = 3
+_TRIED_ALONE = 3  # inputs; sources/replay/program.py counts on it
 
 
 def replay_calls(
@@ -30,7 +31,7 @@ def replay_calls(
 ) -> None:
     """The calls as they were; those at the given indices again with gradients; and then each loop.
 
-    Each index takes two call numbers, whether or not it uses them, so that a number always means the same call.
+    Each index takes four call numbers, whether or not it uses them, so that a number always means the same call.
     """
     replayer = _Replayer(driver, restoring)
     with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
@@ -40,12 +41,13 @@ def replay_calls(
             replayer.with_gradients(calls[index])
     for loop in loops:
         torch.compiler.reset()  # a loop has the compiler to itself, and torch's own recompile limit
-        _Replayer(driver, restoring).as_loop(loop)
+        replayer.as_loop(loop)
 
 
 class _Replayer:
     def __init__(self, driver: Driver, restoring: Restoring) -> None:
         self._driver, self._restoring = driver, restoring
+        self._first_values: dict[tuple[str, str], Any] = {}  # of the globals that copies have set
         self._regions: dict[object, Callable[[Any, Names], Call]] = {}
 
     def as_recorded(self, saved: Saved) -> None:
@@ -53,40 +55,44 @@ class _Replayer:
         self._make(call, modes, restorer, extra=False)
 
     def with_gradients(self, saved: Saved) -> None:
-        """For every floating input. If eager cannot do that, for the first alone, which may then be written to."""
-        driver = self._driver
+        """For every floating input. If eager cannot do that, for one alone, which may then be written to."""
+        driver, last = self._driver, self._driver.calls + 1 + _TRIED_ALONE
         call, (grad, *modes) = self._restore(saved, restorer := Restorer())
         inputs = _without_gradients(call)
-        if not inputs and (grad or not any(isinstance(value, torch.nn.Module) for value in call.args)):
-            driver.pass_over(calls=2)
-            return
-        for tensor in inputs:
-            tensor.requires_grad_()
-        self._make(call, (True, *modes[:2]), restorer, extra=True)
-        if not (inputs and driver.left_out_the_last_call()):
-            driver.pass_over(calls=1)
-            return
-        call, _ = self._restore(saved, restorer := Restorer())
-        first = _without_gradients(call)[0]
-        attached = restorer.with_history(first.requires_grad_())
-        call = call._replace(args=tuple(attached if value is first else value for value in call.args))
-        self._make(call, (True, *modes[:2]), restorer, extra=True)
+        if inputs or (not grad and any(isinstance(value, torch.nn.Module) for value in call.args)):
+            for tensor in inputs:
+                tensor.requires_grad_()
+            self._make(call, (True, *modes[:2]), restorer, extra=True)
+        for index in range(min(len(inputs), _TRIED_ALONE)):
+            if not driver.left_out_the_last_call():
+                break
+            call, _ = self._restore(saved, restorer := Restorer())
+            chosen = _without_gradients(call)[index]
+            attached = restorer.with_history(chosen.requires_grad_())
+            call = call._replace(args=tuple(attached if value is chosen else value for value in call.args))
+            self._make(call, (True, *modes[:2]), restorer, extra=True)
+        driver.pass_over(last - driver.calls)
 
     def as_loop(self, loop: Sequence[Saved]) -> None:
-        restorer = Restorer()
-        for saved in loop:
-            call, modes = self._restore(saved, restorer)
+        """The package's globals are set only once, since the loop itself may be what changes them."""
+        restorer, self._regions = Restorer(), {}
+        for turn, saved in enumerate(loop):
+            call, modes = self._restore(saved, restorer, sets_globals=not turn)
             self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra=True)
 
     def _make(self, call: Call, modes: Sequence[Any], restorer: Restorer, extra: bool) -> None:
         if made := self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra):
             self._driver.backpropagate(made, extra=True)
 
-    def _restore(self, saved: Saved, restorer: Restorer) -> tuple[Call, Sequence[Any]]:
+    def _restore(self, saved: Saved, restorer: Restorer, sets_globals: bool = True) -> tuple[Call, Sequence[Any]]:
         target, copy = saved
         with self._restoring(self._driver.calls + 1):
             function = None if target in self._regions else _public_callable(*target)
-            args, kwargs, modes = restorer.load(copy)
+            args, kwargs, modes, *more = restorer.load(copy)
+            changed = more[0] if more else {}  # older copies have no globals
+            if sets_globals:
+                set_variables(self._first_values | {name: now for name, (_, now) in changed.items()})
+                self._first_values.update({name: first for name, (first, _) in changed.items()})
         if function:
             self._regions[target] = self._driver.region(function, {})
         return self._regions[target](args, kwargs), modes

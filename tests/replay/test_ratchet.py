@@ -80,6 +80,16 @@ def test_a_subset_that_reaches_an_old_break_or_nothing_checkable_is_green(projec
     assert "the code is unchanged, but other tests reach more" in ran.cell("lib.scale", "dynamo")["verdict"]
 
 
+def test_a_constant_is_code_and_another_call_in_an_old_test_is_not(project):
+    project.write("test_old.py", OLD + "    lib.scale(torch.ones(3), talk=True)\n")
+    only = ("test_old.py", "--compile-scenario=lib.scale")
+    edited_test = project.pytest(*REPLAY, *only)
+    project.write("lib.py", LIBRARY + "DEBUG = True\n")
+    edited_module = project.pytest(*REPLAY, *only)
+    project.write("lib.py", LIBRARY), project.write("test_old.py", OLD)
+    assert (edited_test.status, edited_module.status) == (0, 1)
+
+
 def test_new_tests_do_not_hide_a_change_of_the_code(project):
     project.write(
         "lib.py", "# All lines move.\n" + LIBRARY.replace("1\n    return y", "1\n    print()\n    return y", 1)

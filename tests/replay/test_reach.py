@@ -29,7 +29,7 @@ def by_dtype(x):
 def gradient(x):
     return x + (x.detach() if off() else x)
 
-def gradient_in_place(x, index):
+def gradient_in_place(index, x):
     x.mul_(2)
     return x + (x.detach() if off() else x) + index.numpy().sum()
 
@@ -41,6 +41,13 @@ def clip(parameters, limit):
 
 def accumulate(sums, x):
     sums.append(x + (x.detach() if off() else x))
+
+FAST = False
+
+def by_switch(x):
+    if FAST:
+        return x + off()
+    return x + 0
 
 def skipped(x):
     return x + off()
@@ -124,10 +131,15 @@ def test_shapes(size):
     lib.by_option(torch.ones(size)), lib.by_value(torch.ones(size)), lib.by_dtype(torch.ones(size))
     lib.by_shape_in_place(torch.ones(size)), lib.gradient(torch.ones(size))
 
+def test_switch(monkeypatch):
+    lib.by_switch(torch.ones(3))
+    monkeypatch.setattr(lib, "FAST", True)
+    lib.by_switch(torch.ones(3))
+
 def test_rare():
     lib.by_option(torch.ones(3), "mean"), lib.by_dtype(torch.ones(3).double()), lib.skipped(torch.ones(3))
     lib.by_value(torch.ones(3)), lib.by_value(-torch.ones(3))
-    lib.gradient_in_place(torch.ones(3), torch.ones(2))
+    lib.gradient_in_place(torch.ones(2), torch.ones(3))
     lib.accumulate([], torch.ones(3))
     lib.Lazy()(torch.ones(3, 4)), lib.Meter().update(torch.ones(3))
     lib.pieces(torch.ones(3)), lib.more_pieces(torch.ones(3))
@@ -165,6 +177,7 @@ def ran(shared_project):
         ("gradient", "gradient", "with gradients for its inputs"),
         ("gradient_in_place", "gradient", "test_rare, with gradients for its inputs"),
         ("accumulate", "gradient", "with gradients for its inputs"),
+        ("by_switch", "value", "test_switch"),
         ("clip", "gradient", "test_gradients"),
         ("Faulty.step", "state", "test_gradients"),
         ("Meter.update", "state", "test_rare"),
@@ -189,8 +202,8 @@ def test_a_loop_that_recompiles_at_every_call_falls_back(ran):
 
 def test_the_summary_fits_a_screen_and_ranks_the_breaks(ran):
     summary = ran.output.partition("compile-suite replay of lib")[2].partition("\n=")[0]
-    assert len(summary.splitlines()) <= 50 and "wrong or failing: 10, the first" in summary
-    assert "lib.by_dtype (4 of 39 calls, with backward)" in summary
+    assert len(summary.splitlines()) <= 50 and "wrong or failing: 11, the first" in summary
+    assert "lib.Meter.update (1 of 1 call, with backward)" in summary
     first_break = summary.partition("each blocks")[2].splitlines()[1:4]
     assert "in broken)" in first_break[0] and "and 1 more; met by test_it.py::test_rare" in first_break[1]
     assert first_break[2].strip().startswith("https://meta-pytorch.github.io/compile-graph-break-site/gb/gb0")
@@ -201,7 +214,7 @@ def test_the_table_that_a_library_publishes(ran, shared_project):
     shared_project.command("report", "out.json", "--markdown=table.md")
     table = (shared_project.folder / "table.md").read_text()
     assert "| module | whole graph | partly compiled | not compiled | failing | could not be replayed |" in table
-    assert "| lib | 3 | 2 | 1 | 10 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
+    assert "| lib | 3 | 2 | 1 | 11 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
 
 
 def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):

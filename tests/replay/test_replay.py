@@ -152,7 +152,7 @@ def test_each_public_callable_is_classed(ran):
     }, ran.output
     assert ran.status == 1 and "1 failed, 30 passed, 1 skipped" in ran.output
     assert ran.cell("lib.whole", "aot")["graphs"] > 1  # several shapes met one compiled function
-    assert ran.cell("lib.Scale.forward", "aot")["backward_graphs"] == 1
+    assert ran.cell("lib.Scale.forward", "aot")["backward_graphs"] == 2  # the second reaches the input too
 
 
 def test_the_summary_counts_every_gap(ran):

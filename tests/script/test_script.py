@@ -7,16 +7,34 @@ import pytest
 
 GPT = Path(__file__).with_name("gpt.py")
 HELPERS = """
-import torch
+import logging, os, shutil
+import numpy, torch
 
 open("imported.log", "a").write("once\\n")
+shutil.rmtree("out", ignore_errors=True)
+os.makedirs("out")
+numpy.savetxt("out/losses.txt", [])
 GAIN = None
+KERNEL = torch.neg
+
+def quick(x):
+    return x + torch.compiler.is_compiling() * Switched.fast * (os.environ.get("FAST") == "1")
+
+class Switched(torch.nn.Module):
+    fast = False
+
+    def __init__(self):
+        super().__init__()
+        self.log = logging.getLogger(__name__)
+
+    def forward(self, x):
+        return KERNEL(x)
 
 def amplify(x):
     return x * GAIN + (GAIN > 2) * torch.compiler.is_compiling()
 """
 SCRIPT = """
-import copy, sys, threading
+import copy, dataclasses, functools, os, sys, threading
 import torch
 import helpers
 
@@ -76,6 +94,37 @@ def late(x):
 def in_half(x):
     return x @ x.T + torch.is_autocast_enabled("cpu") * torch.compiler.is_compiling()
 
+@torch.compile
+def in_globals():
+    total.add_(1 + torch.compiler.is_compiling())
+
+@functools.lru_cache
+def table(size):
+    return size * 2
+
+@torch.compiler.allow_in_graph
+def opaque(x):
+    print(end="")
+    return x.sin()
+
+@dataclasses.dataclass
+class Pair:
+    first: torch.Tensor
+
+torch.utils._pytree.register_pytree_node(Pair, lambda pair: ([pair.first], None), lambda parts, _: Pair(*parts))
+
+@torch.compile(fullgraph=True)
+def registered(x):
+    return torch.utils._pytree.tree_map(opaque, Pair(x)).first * table(2)
+
+total, switched, scheduled = torch.zeros(()), torch.compile(helpers.Switched()), torch.compile(optimizer.step)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1000)
+for step in range(12):
+    if step == 10:
+        helpers.KERNEL, helpers.Switched.fast, os.environ["FAST"] = helpers.quick, True, "1"
+    model(torch.ones(1, 4)).sum().backward()
+    in_globals(), registered(torch.ones(2)), switched(torch.ones(2)), scheduled()
+open("out/losses.txt", "w").write("kept")
 amplify = torch.compile(helpers.amplify)
 shaped = torch.compile(lambda x: x + (len(x) == 5) * torch.compiler.is_compiling())
 counting = copy.deepcopy(torch.compile(Counting()))
@@ -111,6 +160,10 @@ def ran(shared_project):
     [
         ("Block", "mismatch", 5),
         ("train_step", "pass", 0),
+        ("in_globals", "mismatch", 1),
+        ("registered", "pass", 0),
+        ("Switched", "mismatch", 11),
+        ("SGD.step", "pass", 0),
         ("whole", "error", 1),
         ("late", "mismatch", 128),
         ("in_half", "mismatch", 132),
@@ -127,6 +180,7 @@ def test_each_phase_of_a_run_is_checked(ran, name, outcome, call):
 def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     written = [(shared_project.folder / f"{name}.log").read_text() for name in ("imported", "train", "steps")]
     assert written == ["once\n", "step\n" * 200, "step\n" * 200]
+    assert (shared_project.folder / "out/losses.txt").read_text() == "kept"
     line = SCRIPT.splitlines().index("    block.compile()") + 1
     assert cell_of(ran, "Block")["scenario"] == f"Block at train.py:{line}" and ran.status == 1
     assert "not checked: sin at train.py" in ran.output and "of 200 calls" in ran.output
@@ -158,6 +212,7 @@ def test_a_gpt_passes_and_is_red_with_a_bug_in_one_block(project):
         ("def (", ["it.py"], {}, "SyntaxError"),
         ("print('trained')", ["it.py"], {}, "it.py compiles nothing"),
         ("", ["absent.py"], {}, "no such file: absent.py"),
+        ("", ["-m", "it"], {}, "with no python or -m before it"),
         ("", [], {}, "name the script"),
         ("", ["it.py"], {"WORLD_SIZE": "2"}, "several ranks cannot be checked"),
         ("", ["--stop-after=0", "it.py"], {}, "--stop-after must be a positive whole number"),

@@ -48,9 +48,9 @@ class Call:
 
     @property
     def witness(self) -> str:
-        """Its test, and the way that it took through the package, as short checksums."""
+        """Its test and its fingerprint, and the way that it took through the package, as short checksums."""
         way = sum(hash(arc) for arc in self.reached.lines)  # the hash of integers is the same in every process
-        return f"{zlib.crc32(self.test.encode(errors='replace')) >> 8:06x}:{way % 0xFFFF:04x}"
+        return f"{zlib.crc32(self.test.encode(errors='replace')) >> 8:06x}{self.digest[:2].hex()}:{way % 0xFFFF:04x}"
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Recorded:
     modules: set[str] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
     places: dict[int, tuple[str, int]] = field(default_factory=dict)  # of each function, by its number
-    sources: dict[int, int] = field(default_factory=dict)  # and a checksum of its text
+    sources: dict[int, tuple[str, ...]] = field(default_factory=dict)  # and checksums of the code behind it
     path: list[str] = field(default_factory=list)
 
     def pool(self, name: str) -> Pool:

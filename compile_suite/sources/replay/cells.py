@@ -121,13 +121,12 @@ class Replay:
         """Say which tests stand behind the cell, and how far it reaches."""
         pool, numbered = self.recorded.pools[program.scenario], program.numbered()
         functions = {arc[0] for call in program.calls for arc in call.reached.lines}
-        sources = self.recorded.sources
         result.sample = Sample(
             seen=pool.seen,
             checked=len({(call.test, call.number) for call, _ in numbered.values()}),
             tests=sorted({call.witness for call, _ in numbered.values()}),
             witnesses=pool.first_witnesses(),
-            code=sorted(f"{number >> 8:06x}:{sources[number] >> 16:04x}" for number in functions & {*sources}),
+            code=sorted({pair for number in functions for pair in self.recorded.sources[number]}),
         )
         for found in result.breaks:
             found.test = numbered[found.call][0].test if found.call in numbered else ""

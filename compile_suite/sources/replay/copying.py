@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import functools
 import inspect
+import marshal
 import sys
 import types
 import warnings
@@ -20,6 +21,7 @@ from compile_suite.sources.replay.fingerprint import span_to_keep
 from compile_suite.sources.replay.trampoline import original_code
 from compile_suite.standalone.copies import Restorer
 
+_CACHED = type(functools.cache(len))
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 # Their state is a plain selection of attributes, so their __setstate__ can take all of them.
 _PLAIN_STATES = (
@@ -45,6 +47,11 @@ class Copier(cloudpickle.Pickler):
             return _tensor(value)
         if kind is types.FunctionType:
             return self._function(value)
+        if kind is types.CodeType:  # cloudpickle would drop the name of its file
+            return marshal.loads, (marshal.dumps(value),)
+        if kind is _CACHED and not type(self).is_importable(value.__module__):
+            caching = Later(functools.lru_cache, *value.cache_parameters().values())
+            return Restorer.same, ((id(value), value.__qualname__), caching, (value.__wrapped__,))
         if kind is weakref.ref:
             return Restorer.weak, (value(),)
         if _is_made_of_attributes(kind) and (not self.asks_objects or _has_plain_state(kind)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import hashlib
+import logging
 import types
 import zlib
 from typing import Any
@@ -15,7 +16,7 @@ from compile_suite.eager.tensors import byte_span, is_traced
 _NUMBERS = {int, float, complex, torch.Size, slice}
 _PLAIN = {*_NUMBERS, type(None), bool, str, torch.dtype, torch.device, type(...)}
 _NAMED = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
-_MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
+_MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}  # left out where empty
 _LONGEST_OPTION = 32
 _LARGE_STORAGE = 1 << 22
 
@@ -33,6 +34,7 @@ class Fingerprint:
         "_shapes",
         "_storages",
         "_values",
+        "_visited",
         "device",
         "lazy",
         "nbytes",
@@ -46,6 +48,7 @@ class Fingerprint:
         self._values: list[tuple[Any, Any]] = []
         self._shapes: list[Any] = []
         self._storages: dict[int, int] = {}
+        self._visited: dict[int, object] = {}
         self.nbytes = self.writes = 0
         self.device = "cpu"
         self.traced = self.lazy = False
@@ -92,7 +95,8 @@ class Fingerprint:
             self._kinds.append((slot, value.name if isinstance(value, enum.Enum) else value.__name__))
         else:
             self._kinds.append((slot, kind.__name__))
-            if depth <= self._depth:
+            if depth <= self._depth and id(value) not in self._visited and not issubclass(kind, logging.Logger):
+                self._visited.update({} if kind is tuple else {id(value): value})
                 self._add_parts(slot, value, kind, depth)
 
     def _add_parts(self, slot: Any, value: Any, kind: type, depth: int) -> None:
@@ -105,7 +109,9 @@ class Fingerprint:
         elif issubclass(kind, torch.fx.Proxy):
             self.traced = True
         elif issubclass(kind, torch.nn.Module):
-            self._add_items({key: item for key, item in vars(value).items() if key not in _MODULE_MACHINERY}, depth)
+            self._add_items(
+                {key: item for key, item in vars(value).items() if key not in _MODULE_MACHINERY or item}, depth
+            )
         elif kind.__dictoffset__:
             self._add_items(object.__getattribute__(value, "__dict__"), depth + 2)
         elif isinstance(slots := getattr(kind, "__slots__", None), (list, tuple)):
@@ -140,7 +146,9 @@ class Fingerprint:
                 large = storage.nbytes() > _LARGE_STORAGE
                 size = (large and span_to_keep(tensor) * tensor.itemsize) or storage.nbytes()
                 self.nbytes += size * (1 + has_gradient)
-            self._shapes.append((tuple(tensor.shape), tensor.stride(), self._storages[id(storage)]))
+            shape = tuple(tensor.shape)
+            self._kinds.append((slot, "a size of 1" if 1 in shape else "wide"))  # 1 is specialised, and hides faults
+            self._shapes.append((shape, tensor.stride(), self._storages[id(storage)]))
             if not (tensor.is_contiguous() and tensor.numel()):
                 self._kinds.append((slot, "strided" if tensor.numel() else "empty"))
         else:

@@ -18,6 +18,7 @@ from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
 from compile_suite.sources.replay.lines import Lines
 from compile_suite.sources.replay.package import Package
 from compile_suite.sources.replay.series import Series
+from compile_suite.sources.replay.switches import Switches
 
 _UNREADABLE = "its arguments cannot be read"
 _CHEAP_BYTES = 1 << 20
@@ -34,6 +35,7 @@ class Keeper:
     def __init__(self, package: Package, recorded: Recorded, max_bytes: int) -> None:
         self.test = ""  # the running test; nothing is recorded outside one
         self.lines = Lines(package.owns, trampoline.GLOBAL)
+        self.switches = Switches()
         self._recorded, self._max_bytes = recorded, max_bytes
         self._copying = Copying(package.is_importable)
         self._series: dict[str, Series] = defaultdict(Series)
@@ -100,7 +102,7 @@ class Keeper:
             return call
         buffer = io.BytesIO()
         try:
-            self._copying.save((*_without_defaults(function, args, kwargs), modes), buffer)
+            self._copying.save((*_without_defaults(function, args, kwargs), modes, self.switches.changed()), buffer)
         except Uncopyable as error:
             return replace(call, problem=str(error))
         problem = self._too_large(buffer.getbuffer().nbytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import sys
 import types
@@ -21,6 +22,7 @@ class Lines:
         self._owns, self._trampolines = owns, trampolines
         self._numbers: dict[types.CodeType, int] = {}  # 0 for the code of others
         self._codes: dict[int, types.CodeType] = {}
+        self._modules: dict[str, str] = {}  # by file
 
     def follow(self, arcs: set[Arc], function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -72,18 +74,39 @@ class Lines:
         inside = code.co_firstlineno - frame.f_back.f_code.co_firstlineno if frame.f_back else 0
         number = zlib.crc32(f"{module}:{name}:{inside if code.co_name.endswith('comp>') else ''}".encode()) or 1
         self._codes.setdefault(number, code)
+        self._modules[code.co_filename] = str(module)
         return number
 
     def places(self) -> dict[int, tuple[str, int]]:
         """The file and first line of each function that was followed."""
         return {number: (code.co_filename, code.co_firstlineno) for number, code in self._codes.items()}
 
-    def sources(self) -> dict[int, int]:
-        """A checksum of the text of each one that has a name."""
-        return {number: _checksum(code) for number, code in self._codes.items() if "<" not in code.co_name}
+    def sources(self) -> dict[int, tuple[str, ...]]:
+        """For each one, the checksums of its name and text, and those of what its module has outside functions."""
+        rest = {file: _checksums(module, _outside_functions(file)) for file, module in self._modules.items()}
+        found = {}
+        for number, code in self._codes.items():
+            own = [] if "<" in code.co_name else [_checksums(str(number), _text(code))]
+            found[number] = (*own, rest[code.co_filename])
+        return found
 
 
-def _checksum(code: types.CodeType) -> int:
+def _text(code: types.CodeType) -> str:
     last = max(filter(None, (line for _, _, line in code.co_lines())), default=code.co_firstlineno)
-    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
-    return zlib.crc32("".join(lines).encode(errors="replace"))
+    return "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last])
+
+
+def _outside_functions(file: str) -> str:
+    """Such as constants, lambdas and the attributes of classes. New definitions and imports change nothing in it."""
+    try:
+        statements = ast.parse("".join(linecache.getlines(file))).body
+    except SyntaxError:
+        return ""
+    for statement in statements:  # it grows meanwhile
+        statements += statement.body if isinstance(statement, ast.ClassDef) else []
+    skipped = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Expr)
+    return "\n".join(ast.unparse(statement) for statement in statements if not isinstance(statement, skipped))
+
+
+def _checksums(name: str, text: str) -> str:
+    return f"{zlib.crc32(name.encode()) >> 8:06x}:{zlib.crc32(text.encode(errors='replace')) >> 16:04x}"

@@ -72,7 +72,7 @@ class RecordedCalls(Source[ReplayOrigin]):
         """For each call number of a run, the recorded call and how it is made."""
         made = [(call, "") for call in self.calls]
         made += [
-            (self.calls[index], "with gradients for its inputs") for index in self.differentiated for _ in range(2)
+            (self.calls[index], "with gradients for its inputs") for index in self.differentiated for _ in range(4)
         ]
         made += [(call, "in its loop") for loop in self.loops for call in loop]
         return dict(enumerate(made, 1))

@@ -52,6 +52,7 @@ class Recorder:
         return recorded
 
     def _instrument(self, module: types.ModuleType) -> None:
+        self._keeper.switches.watch(module)
         for member in self._package.members(module):
             if member.function not in self._names:
                 self._names[member.function] = member.name

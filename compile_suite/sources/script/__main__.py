@@ -22,6 +22,7 @@ from compile_suite.sources.watching import Watcher
 
 def main() -> None:
     folder, most_calls, modules, *sys.argv[:] = sys.argv[1:]
+    environment = dict(os.environ)
     script = os.path.abspath(sys.argv[0])
     sys.path[0] = os.path.dirname(os.path.realpath(script))
 
@@ -29,7 +30,7 @@ def main() -> None:
         from compile_suite.sources.script.interception import intercept
         from compile_suite.sources.script.recorder import Recorder
 
-        intercept(Recorder(Path(folder), int(most_calls)))
+        intercept(Recorder(Path(folder), int(most_calls), environment))
 
     atexit.register(_flush_files)  # the first to be registered is the last to run
     sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, record))

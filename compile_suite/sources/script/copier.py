@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import io
 import operator
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
+from torch._dynamo import trace_rules
 from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
 from torch._library.custom_ops import CustomOpDef
+from torch.utils import _pytree as pytree
 
-from compile_suite.sources.replay.copying import Copier
+from compile_suite.sources.replay.copying import Copier, Later
 from compile_suite.sources.script.interception import compiled_behind
 from compile_suite.standalone.copies import Restorer
 from compile_suite.standalone.settings import own_settings
@@ -39,7 +43,7 @@ class ScriptCopier(Copier):
             return _compiling(value, compiled.plain, compiled.settings)
         if issubclass(kind, torch.nn.parallel.DistributedDataParallel):
             self.notes["not replayed: DistributedDataParallel; the module inside it is checked by itself"] = None
-            return operator.getitem, ([value.module], 0)
+            return Restorer.undistributed, (id(value), value.module)
         if issubclass(kind, CustomOpDef):
             return _operator(value)
         if kind in _LOCKS:
@@ -68,9 +72,33 @@ def _operator(definition: Any) -> Any:
     return Restorer.operator, arguments, parts, None, None, Restorer.complete_operator
 
 
+def preparations(first_environment: dict[str, str]) -> list[Callable[[], object]]:
+    """Calls that bring a new process to where the script has brought its own. Making one again does no harm."""
+    changed = {name: value for name, value in os.environ.items() if first_environment.get(name) != value}
+    changed = {name: value for name, value in changed.items() if not name.endswith("_CACHE_DIR")}
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    calls: list[Any] = [
+        _updating(os, "environ", changed),
+        functools.partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()),
+        functools.partial(torch.use_deterministic_algorithms, deterministic, warn_only=warn_only),
+    ]
+    # Torch knows these by identity, and the script's are copies.
+    for value in list(vars(sys.modules["__main__"]).values()):
+        if inspect.isfunction(value) and value.__module__ == "__main__" and trace_rules.is_callable_allowed(value):
+            calls.append(functools.partial(torch.compiler.allow_in_graph, value))
+    nodes = {kind: node for kind, node in pytree.SUPPORTED_NODES.items() if kind.__module__ == "__main__"}
+    return [*calls, _updating(pytree, "SUPPORTED_NODES", nodes)]
+
+
+def _updating(module: object, table: str, entries: dict[Any, Any]) -> Callable[[], object]:
+    """The table is that of the process which restores the copy."""
+    return functools.partial(operator.methodcaller("update", entries), Later(getattr, module, table))
+
+
 def compiler_configs(notes: dict[str, None]) -> dict[str, Any]:
     """What the script has changed in the compiler's configuration."""
-    configs: dict[str, Any] = {"float32_matmul_precision": torch.get_float32_matmul_precision()}
+    configs = {}
     for module in (module for module in _CONFIGS if module in sys.modules):
         changed = sys.modules[module]._get_dict(skip_default=True)
         configs[module] = {name: value for name, value in changed.items() if name not in (*_THE_HARNESSES, *_HIDING)}

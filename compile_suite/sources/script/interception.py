@@ -92,7 +92,7 @@ def _settings_of(real: Any, context: Any) -> dict[str, Any]:
 def _name_of(subject: Any) -> str:
     while isinstance(subject, (functools.partial, torch.nn.parallel.DistributedDataParallel)):
         subject = subject.func if isinstance(subject, functools.partial) else subject.module
-    name = subject.__qualname__ if inspect.isroutine(subject) else type(subject).__name__
+    name = getattr(subject, "__name__" if inspect.isbuiltin(subject) else "__qualname__", type(subject).__name__)
     return name.rpartition("<locals>.")[2]
 
 

@@ -88,11 +88,11 @@ class ScriptCalls(Source[ScriptOrigin]):
     def write_out(cls, origin: ScriptOrigin) -> Written:
         if not origin.calls:
             raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so the results file does not hold them")
-        return Written(_SCRIPT.format(**vars(origin)), ("copies", "script"))
+        return Written(_SCRIPT.format(**vars(origin)), ("copies", "writes", "script"))
 
 
 def _load(path: tuple[str, ...], modules: tuple[str, ...], command: tuple[str, ...]) -> None:
-    from compile_suite.standalone.script import writing_nothing
+    from compile_suite.standalone.writes import writing_nothing
 
     sys.path[:], sys.argv[:] = path, command
     with writing_nothing():

@@ -16,7 +16,7 @@ import torch
 
 from compile_suite.sources.replay.copying import Copying, Uncopyable, current_modes, mode_slots
 from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
-from compile_suite.sources.script.copier import ScriptCopier, compiler_configs
+from compile_suite.sources.script.copier import ScriptCopier, compiler_configs, preparations
 from compile_suite.sources.script.interception import Compiled
 from compile_suite.sources.script.manifest import KeptCall, Manifest, Site
 from compile_suite.sources.script.phases import LATER_KEPT, Phases, Reason
@@ -33,9 +33,10 @@ class _Depth(threading.local):
 
 
 class Recorder:
-    def __init__(self, folder: Path, most_calls: int) -> None:
+    def __init__(self, folder: Path, most_calls: int, first_environment: dict[str, str]) -> None:
         """With ``most_calls`` at 0, the script runs to its end."""
         self._folder, self._most_calls, self._calls = folder, most_calls, 0
+        self._first_environment = first_environment
         self._manifest = Manifest(modules=ScriptCopier.modules)
         self._copying = Copying("__main__".__ne__, ScriptCopier)
         self._phases: dict[str, Phases] = defaultdict(Phases)
@@ -125,8 +126,8 @@ class Recorder:
             ScriptCopier.notes.clear()
             try:
                 with file.open("wb") as stream:
-                    surroundings = (variables.of_imported_modules(plain_only), compiler_configs(site.notes))
-                    self._copying.save((*call, *surroundings), stream)
+                    settings = (preparations(self._first_environment), compiler_configs(site.notes))
+                    self._copying.save((*call, variables.of_imported_modules(plain_only), *settings), stream)
             except (Uncopyable, OSError) as error:
                 problem = str(error)
                 file.unlink(missing_ok=True)
