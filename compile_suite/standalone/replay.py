@@ -77,7 +77,8 @@ class _Replayer:
         """The package's globals are set only once, since the loop itself may be what changes them."""
         restorer, self._regions = Restorer(), {}
         for turn, saved in enumerate(loop):
-            call, modes = self._restore(saved, restorer, sets_globals=not turn)
+            if saved[1]:  # otherwise it goes on with the same objects
+                call, modes = self._restore(saved, restorer, sets_globals=not turn)
             self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra=True)
 
     def _make(self, call: Call, modes: Sequence[Any], restorer: Restorer, extra: bool) -> None:

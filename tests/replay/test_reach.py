@@ -98,11 +98,17 @@ class Meter:
         self.total += x.sum() + off()
 
 class Warmup(torch.nn.Module):
-    steps = 0
+    def __init__(self, size=0):
+        super().__init__()
+        self.steps, self.weights = 0, torch.nn.ParameterList(torch.ones(1) for _ in range(size))
 
     def forward(self, x):
         self.steps += 1
         return x * min(1.0, self.steps / 100)
+
+class LargeWarmup(Warmup):
+    def __init__(self):
+        super().__init__(size=8)
 
 class Steady(torch.nn.Module):
     def __init__(self):
@@ -152,10 +158,10 @@ def test_gradients(use):
     parameter.sum().backward()
     use([parameter])
 
-@pytest.mark.parametrize("kind", [lib.Warmup, lib.Steady])
+@pytest.mark.parametrize("kind", [lib.Warmup, lib.LargeWarmup, lib.Steady])
 def test_loop(kind):
     layer = kind()
-    for size in range(2, 22):
+    for size in range(2, 13):
         layer(torch.ones(size if kind is lib.Steady else 3))
 """
 
@@ -194,10 +200,11 @@ def test_what_is_right_is_compiled_and_green(ran, name):
     assert ran.outcomes[f"lib.{name}", "dynamo"] == ("pass", True)
 
 
-def test_a_loop_that_recompiles_at_every_call_falls_back(ran):
-    cell = ran.cell("Warmup.forward", "dynamo")
+@pytest.mark.parametrize("name", ["Warmup", "LargeWarmup"])
+def test_a_loop_that_recompiles_at_every_call_falls_back(ran, name):
+    cell = ran.cell(f"lib.{name}.forward", "dynamo")
     assert (cell["outcome"], cell["recompile_limit_hit"]) == ("fallback", True)
-    assert "test_loop[Warmup]" in cell["notes"][0]
+    assert f"test_loop[{name}]" in cell["notes"][0]
 
 
 def test_the_summary_fits_a_screen_and_ranks_the_breaks(ran):
@@ -214,7 +221,7 @@ def test_the_table_that_a_library_publishes(ran, shared_project):
     shared_project.command("report", "out.json", "--markdown=table.md")
     table = (shared_project.folder / "table.md").read_text()
     assert "| module | whole graph | partly compiled | not compiled | failing | could not be replayed |" in table
-    assert "| lib | 3 | 2 | 1 | 11 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
+    assert "| lib | 3 | 2 | 2 | 11 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
 
 
 def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 Arc = tuple[int, int, int]  # a function's number, and a step between two lines, counted from its first
 
 LOOP_LENGTH = 12  # enough to pass torch's recompile limit of 8
-SHORTEST_LOOP = 9
+_ENOUGH_TURNS = 9  # that differ
 _MOST_VALUES = 128  # of options, and of numbers
 _MOST_WITNESSES = 512
 
@@ -39,7 +39,7 @@ class Call:
     device: str
     digest: bytes = b""  # of its fingerprint
     reached: Reached = field(default_factory=Reached)
-    payload: bytes = b""
+    payload: bytes = b""  # in a loop, none means the objects of the call before, as that left them
     problem: str = ""  # why there is no payload
 
     @property
@@ -62,7 +62,11 @@ class Loop:
 
     @property
     def rank(self) -> tuple[int, str, int]:
-        return (-len({call.digest for call in self.calls}), self.calls[0].test, self.calls[0].number)
+        return (
+            -min(len({call.digest for call in self.calls}), _ENOUGH_TURNS),
+            self.calls[0].test,
+            self.calls[0].number,
+        )
 
 
 @dataclass
@@ -104,6 +108,10 @@ class Pool:
 
     def offer_loop(self, loop: Loop) -> None:
         self.loops[loop.values_vary] = min(self.loops.get(loop.values_vary, loop), loop, key=lambda loop: loop.rank)
+
+    def has_better_loop(self, test: str) -> bool:
+        """Than any whose values vary that this test could make."""
+        return True in self.loops and self.loops[True].rank < (-_ENOUGH_TURNS, test, 0)
 
     def note(self, *witnesses: str) -> None:
         self.witnesses.update(witnesses)

@@ -17,6 +17,7 @@ _NUMBERS = {int, float, complex, torch.Size, slice}
 _PLAIN = {*_NUMBERS, type(None), bool, str, torch.dtype, torch.device, type(...)}
 _NAMED = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}  # left out where empty
+_FEW_TENSORS, _FEW_BYTES = 4, 1 << 18
 _LONGEST_OPTION = 32
 _LARGE_STORAGE = 1 << 22
 
@@ -58,6 +59,11 @@ class Fingerprint:
     @property
     def has_tensors(self) -> bool:
         return bool(self._shapes)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a copy costs little beside a test."""
+        return len(self._shapes) <= _FEW_TENSORS and self.nbytes < _FEW_BYTES
 
     def digest(self) -> bytes:
         return _digest((self._kinds, self._values, self._shapes))

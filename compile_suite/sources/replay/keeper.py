@@ -21,15 +21,15 @@ from compile_suite.sources.replay.series import Series
 from compile_suite.sources.replay.switches import Switches
 
 _UNREADABLE = "its arguments cannot be read"
-_CHEAP_BYTES = 1 << 20
+_MOST_WAYS = 64  # that are remembered of one callable
 
 
 class Keeper:
     """Only after a call is it known which lines it reached, and by then it may have changed its arguments.
 
-    Copying every call beforehand would cost too much. So a call is copied before it runs if its options already win it
-    a place, or if its callable is not known to leave its arguments alone. Any other is copied afterwards, if at all.
-    So is a call that initialises a lazy module: Dynamo does that while it traces, from other random numbers.
+    Copying every call beforehand would cost too much. So a call is copied before it runs if it is likely to win a
+    place, or if its callable may change its arguments and the call is new or small. Any other is copied afterwards, if
+    at all. So is a call that initialises a lazy module, which Dynamo would do from other random numbers.
     """
 
     def __init__(self, package: Package, recorded: Recorded, max_bytes: int) -> None:
@@ -39,6 +39,7 @@ class Keeper:
         self._recorded, self._max_bytes = recorded, max_bytes
         self._copying = Copying(package.is_importable)
         self._series: dict[str, Series] = defaultdict(Series)
+        self._ways: dict[str, dict[frozenset[int], frozenset[Arc]]] = defaultdict(dict)  # by the options of a call
         self._writes: dict[str, bool] = {}  # whether a callable has been seen to change its arguments
 
     def begin(self, test: str) -> None:
@@ -58,20 +59,13 @@ class Keeper:
         if torch.jit.is_tracing() or (before and before.traced):
             recorded.not_recorded["made under a tracer"] += 1
             return function(*args, **kwargs)
-        digest = before.digest() if before else b""
-        followed = series.follows(digest)
-        call = Call(self.test, series.count, target, before.device if before else "cpu", digest)
-        if before and followed:
-            call = replace(call, reached=Reached(frozenset(), before.options(), before.numbers()))
-        if problem := self._too_large(before.nbytes) if before else _UNREADABLE:
-            call = replace(call, problem=problem)
+        call, followed = self._describe(name, target, before)
         copied = functools.cache(lambda: self._copied(call, function, args, kwargs, modes))
         is_early = False
         if before and before.has_tensors and not before.lazy:
-            if before.nbytes <= self._max_bytes // 4:
-                series.extend_loop(place, call, before.values_digest, copied)
-            cheap = series.count <= (LOOP_LENGTH if before.nbytes < _CHEAP_BYTES else 1)
-            if is_early := followed and ((cheap and self._writes.get(name, True)) or pool.wants(call)):
+            if before.nbytes <= self._max_bytes // 4 and (before.is_small or not pool.has_better_loop(self.test)):
+                series.extend_loop(place, call, before.is_small, before.values_digest, copied)
+            if is_early := followed and self._may_be_wanted(name, call, before):
                 copied()
         arcs: set[Arc] = set()
         try:
@@ -87,12 +81,35 @@ class Keeper:
         pool.seen += 1
         if followed:
             reached = call.reached._replace(lines=frozenset(arcs))
+            if len(ways := self._ways[name]) < _MOST_WAYS:
+                ways[reached.options] = reached.lines
             pool.note((followed_call := replace(call, reached=reached)).witness)
             if wanted := pool.wants(followed_call):
                 pool.offer(replace(copied(), reached=reached))
             if before and (wanted or is_early) and not self._writes.get(name):
                 self._writes[name] = not before.is_unchanged_in(fingerprint_of(slots))
         return result
+
+    def _describe(self, name: str, target: Target, before: Fingerprint | None) -> tuple[Call, bool]:
+        """The call without its lines and its copy, and whether to follow it."""
+        series = self._series[name]
+        if not before:
+            followed = series.follows(b"", is_stateful=False)
+            return Call(self.test, series.count, target, "cpu", problem=_UNREADABLE), followed
+        digest, is_stateful = before.digest(), not before.is_small and self._writes.get(name, False)
+        followed = series.follows(
+            before.kinds_digest() + before.shapes_digest() if is_stateful else digest, is_stateful
+        )
+        reached = Reached(frozenset(), before.options(), before.numbers()) if followed else Reached()
+        problem = self._too_large(before.nbytes)
+        return Call(self.test, series.count, target, before.device, digest, reached, problem=problem), followed
+
+    def _may_be_wanted(self, name: str, call: Call, before: Fingerprint) -> bool:
+        """It is taken to go the way of the last call with its options."""
+        lines = self._ways[name].get(call.reached.options)
+        if self._writes.get(name, True) and (lines is None or (before.is_small and call.number <= LOOP_LENGTH)):
+            return True
+        return self._recorded.pool(name).wants(replace(call, reached=call.reached._replace(lines=lines or frozenset())))
 
     def _too_large(self, size: int) -> str:
         return f"its arguments exceed --compile-replay-bytes: {size} > {self._max_bytes}" * (size > self._max_bytes)

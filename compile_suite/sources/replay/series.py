@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from compile_suite.sources.replay.calls import LOOP_LENGTH, SHORTEST_LOOP, Call, Loop
+from compile_suite.sources.replay.calls import LOOP_LENGTH, Call, Loop
 
-_FOLLOWED = 24  # the first calls; a gradcheck makes thousands
-_FOLLOWED_FINGERPRINTS = 512  # and later ones that differ
+SHORTEST_LOOP = 10
+_FOLLOWED = 24  # calls that are alike; a gradcheck makes thousands
+_FOLLOWED_WITH_STATE = 4  # where they have much of it, as an optimizer's steps do
+_MOST_FORMS = 512
 _MOST_PLACES = 64
 
 
 @dataclass
 class _Run:
+    turns: int = 0
     calls: list[Call] = field(default_factory=list)
     values: set[bytes] = field(default_factory=set)
 
@@ -21,23 +24,27 @@ class _Run:
 class Series:
     def __init__(self) -> None:
         self.count = 0
-        self._digests: set[bytes] = set()
+        self._forms: set[bytes] = set()
         self._runs: dict[object, _Run] = {}
 
-    def follows(self, digest: bytes) -> bool:
+    def follows(self, form: bytes, is_stateful: bool) -> bool:
         """Count the call, and say whether it may reach something that the earlier ones did not."""
         self.count += 1
-        is_new = digest not in self._digests and len(self._digests) < _FOLLOWED_FINGERPRINTS
+        is_new = form not in self._forms and len(self._forms) < _MOST_FORMS
         if is_new:
-            self._digests.add(digest)
-        return is_new or self.count <= _FOLLOWED
+            self._forms.add(form)
+        return is_new or self.count <= (_FOLLOWED_WITH_STATE if is_stateful else _FOLLOWED)
 
-    def extend_loop(self, place: object, call: Call, values: Callable[[], bytes], copied: Callable[[], Call]) -> None:
-        """A loop is kept from its second turn, since most calls have none. Equal calls share one copy."""
-        if (run := self._runs.get(place)) is None:
-            if len(self._runs) < _MOST_PLACES:
-                self._runs[place] = _Run()
-        elif len(run.calls) < LOOP_LENGTH and not (run.calls and run.calls[-1].problem):
+    def extend_loop(
+        self, place: object, call: Call, is_small: bool, values: Callable[[], bytes], copied: Callable[[], Call]
+    ) -> None:
+        """Most calls begin no loop. So a small one is copied from its second turn, and others once the loop is sure."""
+        if place not in self._runs and len(self._runs) == _MOST_PLACES:
+            return
+        run = self._runs.setdefault(place, _Run())
+        run.turns += 1
+        has_room = len(run.calls) < LOOP_LENGTH and not (run.calls and run.calls[-1].problem)
+        if has_room and run.turns >= (2 if is_small else SHORTEST_LOOP):
             equal = next((other for other in run.calls if other.digest == call.digest), None)
             run.calls.append(replace(equal, number=call.number) if equal else copied())
             run.values.add(values())
@@ -46,6 +53,8 @@ class Series:
         self._runs.pop(place, None)
 
     def loops(self) -> Iterator[Loop]:
+        """The turns that were not copied are made up for at the end, by calls that go on from the last copy."""
         for run in self._runs.values():
-            if len(run.calls) >= SHORTEST_LOOP and not run.calls[-1].problem:
-                yield Loop(tuple(run.calls), len(run.values) > 1)
+            if run.turns >= SHORTEST_LOOP and not run.calls[-1].problem:
+                more = [replace(run.calls[-1], payload=b"")] * (min(run.turns, LOOP_LENGTH) - len(run.calls))
+                yield Loop((*run.calls, *more), len(run.values) > 1)
