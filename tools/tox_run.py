@@ -22,7 +22,7 @@ from compile_suite.modes import MODES  # noqa: E402
 
 RELEASES = {path.stem.removeprefix("torch"): path for path in (ROOT / "requirements").glob("torch*.txt")}
 DEFAULT_RELEASE = "2.13"
-EXTRAS = {"tests": "[test]", "lint": "[lint]", "libraries": "[libraries]", "suites": "[suites]"}
+EXTRAS = {"tests": "[test]", "slow": "[test]", "lint": "[lint]", "libraries": "[libraries]", "suites": "[suites]"}
 
 
 def commands_for(name: str, results: Path, label: str, given: list[str]) -> list[list[str]]:
@@ -36,7 +36,8 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
     matrix = [str(results / f"cpu-{mode}.json") for mode in MODES]
     others = {
         "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
-        "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", *(given or ["tests"])]],
+        "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", "-m", "not slow", *(given or ["tests"])]],
+        "slow": [["-m", "pytest", "-n", "auto", "-m", "slow", *(given or ["tests"])]],
         "libraries": [["-m", "pytest", "tests/libraries", *given]],
         "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],

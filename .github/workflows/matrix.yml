@@ -20,7 +20,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install tox
-      - run: tox -e lint,tests
+      - run: tox -e lint,tests,slow
 
   catalog:
     runs-on: ubuntu-latest

@@ -46,6 +46,8 @@ def is_current(result: Result, record: Body, body: Body) -> bool:
     def essence(lines: Body) -> tuple[object, ...]:
         return (facts_of(lines), _listed(lines, "code:"), set().union(*_listed(lines, "tests:").values()))
 
+    if record == facts_of(record):  # it was stored without these lines, and stays so until its facts change
+        return record == facts_of(body)
     ran = _pairs([*result.sample.witnesses, *result.sample.tests] if result.sample else [])
     return essence(record) == essence(body) and _listed(record, "tests:").keys() <= ran.keys()
 

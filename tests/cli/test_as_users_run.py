@@ -216,6 +216,7 @@ def test_inductors_own_generator_runs_too(inductor):
         assert "inductor with its own generator" in cell["message"]
 
 
+@pytest.mark.slow
 def test_a_script_runs_on_that_generator(inductor, shared_project):
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "out.json", "--out=repro").output
 

@@ -78,6 +78,7 @@ def test_places_and_exit_status(planted, target):
     assert "torch.get_default_dtype()" in planted.cell(":build", "faulty:grad_mode")["message"]
 
 
+@pytest.mark.slow
 def test_a_compiled_module_with_an_argument_that_is_no_leaf(shared_project, target):
     ran = shared_project.command("check", f"{target}:derived", modes("honest", "gradient"))
     assert ran.cell(":derived", "faulty:honest")["outcome"] == "pass"

@@ -33,6 +33,7 @@ def test_correct_programs_raise_no_alarm(project):
 
 
 @pytest.mark.skipif(RELEASE not in EXPECTED[SAMPLE[0]]["first_failing_mode"], reason="not measured on this torch")
+@pytest.mark.slow
 def test_bugs_are_found_in_their_layer_and_reproduced(project):
     ran = project.command("check", *(f"{CASES}/bugs/{name}.py:build" for name in SAMPLE))
     for name in SAMPLE:

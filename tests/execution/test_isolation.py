@@ -108,6 +108,7 @@ def test_nothing_that_ran_before_matters(project):
     assert "7 passed" in ran.output, ran.output
 
 
+@pytest.mark.slow
 def test_without_fork(project):
     project.write("target.py", "import torch\ndef build(): return torch.nn.Linear(2, 2), (torch.ones(2),)")
     ran = project.command("check", "target.py:build", "--mode=aot,faulty:segfault", COMPILE_SUITE_NO_FORK="1")

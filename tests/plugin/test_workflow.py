@@ -107,6 +107,7 @@ def test_pdb_opens_in_the_scenario(project):
     assert "1042" in done.stdout
 
 
+@pytest.mark.slow
 def test_shards_together_are_the_whole(accepted, first_run):
     shards = []
     for index in (1, 2):

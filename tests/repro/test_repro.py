@@ -46,6 +46,7 @@ def test_a_script_sets_attributes_through_a_region(project):
     assert "1 of 1 failing cell confirmed" in project.command("repro", "out.json", "--out=repro").output
 
 
+@pytest.mark.slow
 def test_the_script_of_a_hang_ends_with_its_stack(project):
     project.write("backend.py", "def spins(graph, inputs):\n    while True: pass")
     project.write("target.py", "import torch\ndef build(): return lambda x: x + 1, (torch.ones(2),)")
@@ -55,6 +56,7 @@ def test_the_script_of_a_hang_ends_with_its_stack(project):
     assert "in spins" in next(project.folder.glob("repro/*.md")).read_text()
 
 
+@pytest.mark.slow
 def test_bisect_names_the_part_of_inductor(project):
     project.write(
         "target.py",

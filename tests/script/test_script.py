@@ -194,6 +194,7 @@ def test_a_failure_has_a_repro_script(ran, shared_project):
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "two.json", "--out=repro").output
 
 
+@pytest.mark.slow
 def test_a_gpt_passes_and_is_red_with_a_bug_in_one_block(project):
     shutil.copy(GPT, project.folder)
     ran = script(project, "--mode=aot", "--stop-after=13", "gpt.py", "--steps=1000000", "--layers=1")
