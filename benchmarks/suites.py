@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from measure import measure
+from recording import RECORD_ONLY
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", "-p", "no:cacheprovider", "--disable-warnings"]
 PYTEST += ["-p", "seeding"]
 WRONG = "backward_fault:backend"
-RECORD_ONLY = "--compile-scenario=nothing"  # no callable has this name, so the run ends where replay would begin
 OPTIMIZERS = "adabelief adabound adamp adan apollo diffgrad lamb lars lion lookahead madgrad nero novograd padam pnm"
 OPTIMIZERS += " radam sgdp sm3 yogi"
 

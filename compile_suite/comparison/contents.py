@@ -178,12 +178,12 @@ def _optimizer(optimizer: torch.optim.Optimizer, path: str) -> Contents:
     for number, parameter in enumerate(parameters):
         state = optimizer.state.get(parameter, {})
         parts += [(f"{path}.state_dict()['state'][{number}][{name!r}]", state[name]) for name in sorted(state)]
-    later = [(_attribute_path(path, name), item) for name, item in sorted(own_attributes(optimizer).items())]
+    later = [(_attribute_path(path, name), item) for name, item in sorted(_own_attributes(optimizer).items())]
     later += [(f"{path}.state[{key!r}]", item) for key, item in optimizer.state.items() if _is_literal(key)]
     return Contents({"keys": sorted(name.removeprefix(path) for name, _ in parts)}, parts, later=later)
 
 
-def own_attributes(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+def _own_attributes(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
     """Those that its class or its user added, which ``state_dict`` and pickling both leave out."""
     return {name: item for name, item in _attributes(optimizer).items() if not _OPTIMIZER_MACHINERY.match(name)}
 

@@ -11,11 +11,16 @@ DEFAULT_TIMEOUT = 300.0
 _DEVICE = re.compile(r"[a-z][a-z0-9_]*(:\d+)?")
 
 
-def parse_timeout(text: str | None) -> float:
+def _number(text: str) -> float:
+    """NaN, which lies in no range, for what is no number."""
     try:
-        seconds = DEFAULT_TIMEOUT if text is None else float(text)
+        return float(text)
     except ValueError:
-        seconds = math.nan
+        return math.nan
+
+
+def parse_timeout(text: str | None) -> float:
+    seconds = DEFAULT_TIMEOUT if text is None else _number(text)
     if not 0 < seconds < math.inf:
         raise Refusal(f"the timeout must be a positive number of seconds, not {text!r}")
     return seconds
@@ -30,10 +35,7 @@ def parse_count(text: str, what: str) -> int:
 def parse_tolerance(text: str | None, what: str) -> float | None:
     if text is None:
         return None
-    try:
-        tolerance = float(text)
-    except ValueError:
-        tolerance = math.nan
+    tolerance = _number(text)
     if not 0 <= tolerance < math.inf:
         raise Refusal(f"{what} must be a number that is not negative, not {text!r}")
     return tolerance

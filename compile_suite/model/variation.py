@@ -39,3 +39,8 @@ def columns(modes: Sequence[Mode], variations: tuple[str, ...]) -> list[tuple[st
 
 def column_name(mode: str, variation: str) -> str:
     return f"{mode}+{variation}" if variation else mode
+
+
+def cell_id(device: str, mode: str, variation: str) -> str:
+    """The end of a cell's id in pytest."""
+    return "-".join(filter(None, [device, mode, variation]))

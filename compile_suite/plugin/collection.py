@@ -13,7 +13,7 @@ import pytest
 from compile_suite.authoring import TIERS, Options, options_of
 from compile_suite.model import Mode, patterns
 from compile_suite.model.errors import unknown
-from compile_suite.model.variation import column_name, columns
+from compile_suite.model.variation import cell_id, column_name, columns
 from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
 from compile_suite.plugin.selection import SELECTION, Selection, deals, no_match, unmatched
 from compile_suite.plugin.settings import CATALOG, Settings
@@ -30,7 +30,7 @@ class Place:
     variation: str = ""
 
     def __str__(self) -> str:
-        return "-".join(filter(None, [self.device, self.mode.name, self.variation]))
+        return cell_id(self.device, self.mode.name, self.variation)
 
 
 @dataclass(frozen=True)

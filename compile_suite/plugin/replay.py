@@ -13,7 +13,7 @@ import pytest
 from compile_suite.execution.launcher import Launcher
 from compile_suite.files.results import Column
 from compile_suite.model import Refusal, Result, patterns
-from compile_suite.model.variation import column_name, columns
+from compile_suite.model.variation import cell_id, column_name, columns
 from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.reports import rewrite
 from compile_suite.plugin.selection import deals, no_match, unmatched
@@ -122,7 +122,7 @@ class ReplayPlugin:
         controller.judge(result)
         controller.keep(result)
         self._results.append(result)
-        name = f"{result.scenario}[{'-'.join(filter(None, [result.device, result.mode, result.variation]))}]"
+        name = f"{result.scenario}[{cell_id(result.device, result.mode, result.variation)}]"
         nodeid, location, hook = f"replay::{name}", ("replay", 0, name), self._config.hook
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
         for when in ("setup", "call", "teardown"):

@@ -23,7 +23,7 @@ def replay_summary(results: Sequence[Result], coverage: dict[str, Any], verbose:
     ]
     if ranked := blockers(results):
         sections.append(("graph breaks, by how many callables each blocks", [*map(_describe, ranked)]))
-    lists = {**unreached(coverage)}
+    lists = unreached(coverage)
     lists.setdefault("never called by any test", [])
     sections += [(title, [[name] for name in names]) for title, names in lists.items()]
     closing = [f"{sum(it.backward for it in found)} of {plural(len(found), 'callable')} had a backward"]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Mode, Origin, Policy, Refusal
+from compile_suite.model.variation import cell_id
 from compile_suite.sources.extract import binds, catalog_file, extract
 from compile_suite.sources.importing import import_file, refusing
 from compile_suite.sources.source import Source, Written
@@ -85,7 +86,7 @@ class Scenario(Source[ScenarioOrigin]):
         chosen += [] if self.options.tier == "default" else [f"tier={self.options.tier}"]
         return [
             "pytest",
-            f"{self.node}{'-'.join(filter(None, [device, mode.name, self.variation]))}]",
+            f"{self.node}{cell_id(device, mode.name, self.variation)}]",
             *(f"--compile-{flag}" for flag in (*chosen, *self.flags)),
         ]
 

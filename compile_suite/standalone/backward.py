@@ -62,6 +62,10 @@ def ways_to_differentiate(outputs: Outputs) -> Iterator[tuple[str, Callable[[], 
     yield "with create_graph", functools.partial(_through_gradients, outputs)
 
 
+def _leaves_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return leaves_behind(tensors) + [tensor for tensor in tensors if tensor.is_leaf]
+
+
 def _twice(outputs: Outputs) -> None:
     for _ in range(2):
         backpropagate(outputs, retain_graph=True)
@@ -77,7 +81,7 @@ def _between(path: str, outputs: Outputs) -> dict[str, Any]:
 def _through_gradients(outputs: Outputs) -> None:
     """A penalty on the gradients, as in training on forces."""
     tensors, cotangents = _with_cotangents(outputs)
-    leaves = leaves_behind(tensors) + [tensor for tensor in tensors if tensor.is_leaf]
+    leaves = _leaves_of(tensors)
     gradients = torch.autograd.grad(tensors, leaves, cotangents, create_graph=True, allow_unused=True)
     attached = [gradient.to_dense() for gradient in gradients if gradient is not None and gradient.requires_grad]
     if attached:
@@ -87,7 +91,7 @@ def _through_gradients(outputs: Outputs) -> None:
 @contextlib.contextmanager
 def gradients_set_aside(outputs: Outputs) -> Iterator[None]:
     """Start from no gradients, and leave those of the program as they were."""
-    leaves = leaves_behind(outputs.values()) + [output for output in outputs.values() if output.is_leaf]
+    leaves = _leaves_of([*outputs.values()])
     kept = [leaf.grad for leaf in leaves]
     for leaf in leaves:
         leaf.grad = None

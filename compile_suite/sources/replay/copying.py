@@ -18,10 +18,10 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from compile_suite.sources.replay.fingerprint import span_to_keep
+from compile_suite.sources.replay.package import CACHED
 from compile_suite.sources.replay.trampoline import original_code
 from compile_suite.standalone.copies import Restorer
 
-_CACHED = type(functools.cache(len))
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 # Their state is a plain selection of attributes, so their __setstate__ can take all of them.
 _PLAIN_STATES = (
@@ -49,19 +49,16 @@ class Copier(cloudpickle.Pickler):
             return self._function(value)
         if kind is types.CodeType:  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(value),)
-        if kind is _CACHED and not type(self).is_importable(value.__module__):
+        if kind is CACHED and not type(self).is_importable(value.__module__):
             caching = Later(functools.lru_cache, *value.cache_parameters().values())
             return Restorer.same, ((id(value), value.__qualname__), caching, (value.__wrapped__,))
         if kind is weakref.ref:
             return Restorer.weak, (value(),)
         if _is_made_of_attributes(kind) and (not self.asks_objects or _has_plain_state(kind)):
             announce = _has_plain_state(kind) and hasattr(kind, "__setstate__")
-            state = (self.attributes_of(value), _slots_of(value), announce)
+            state = (_attributes_of(value), _slots_of(value), announce)
             return Restorer.instance, (id(value), kind), state, None, None, Restorer.fill
         return super().reducer_override(value)
-
-    def attributes_of(self, value: Any) -> dict[str, Any]:
-        return dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
 
     def _function(self, function: types.FunctionType) -> Any:
         if (reduced := super().reducer_override(function)) is NotImplemented:  # it is found by its name
@@ -149,6 +146,10 @@ def _is_made_of_attributes(kind: Any) -> bool:
 
 def _has_plain_state(kind: type) -> bool:
     return getattr(kind, "__getstate__", None) in _PLAIN_STATES
+
+
+def _attributes_of(value: object) -> dict[str, Any]:
+    return dict(object.__getattribute__(value, "__dict__")) if type(value).__dictoffset__ else {}
 
 
 def _slots_of(value: object) -> dict[str, Any]:

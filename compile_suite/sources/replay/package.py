@@ -19,7 +19,7 @@ from compile_suite.sources.replay.calls import Target
 from compile_suite.sources.watching import Watcher
 
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_test)(\.|$)")
-_CACHED: Any = type(functools.cache(len))
+CACHED: Any = type(functools.cache(len))
 
 
 class Member(NamedTuple):
@@ -67,7 +67,7 @@ class Package:
 
     def members(self, module: types.ModuleType) -> Iterator[Member]:
         for attribute, value in list(vars(module).items()):
-            if not issubclass(type(value), (type, types.FunctionType, _CACHED)):  # isinstance would wake a lazy object
+            if not issubclass(type(value), (type, types.FunctionType, CACHED)):  # isinstance would wake a lazy object
                 continue
             if attribute.startswith("_") or not self.owns(getattr(value, "__module__", None)):
                 continue
@@ -75,7 +75,7 @@ class Package:
                 yield from self._methods(value)
             else:
                 name = qualified(value) if "<" not in value.__qualname__ else f"{module.__name__}.{attribute}"
-                function = value.__wrapped__ if isinstance(value, _CACHED) else value
+                function = value.__wrapped__ if isinstance(value, CACHED) else value
                 yield Member(name, Target(module.__name__, (attribute,)), function)
 
     def _methods(self, kind: type) -> Iterator[Member]:
