@@ -41,6 +41,8 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "libraries": [["-m", "pytest", "tests/libraries", *given]],
         "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],
+        "planted": [["tools/planted_faults.py", *given]],
+        "operators": [["benchmarks/operators.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],
         "lint": [

@@ -32,7 +32,12 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     def running(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("--mode", help="comma-separated: eager, dynamo, aot, inductor, fake, own, MODULE:FUNCTION")
+        modes = "eager, dynamo, aot, inductor, fake, own, a registered backend's name, MODULE:FUNCTION"
+        sub.add_argument("--mode", help=f"comma-separated: {modes}")
+        text = "an option for your backend, as in torch.compile(options=...)"
+        sub.add_argument(
+            "--backend-option", dest="backend_options", metavar="KEY=VALUE", action="append", default=[], help=text
+        )
         sub.add_argument("--vary", metavar="NAMES", help=f"add cells for other uses: {', '.join(VARIATIONS)}")
         sub.add_argument("--device", help="comma-separated (default: cpu)")
         sub.add_argument("--json", metavar="FILE", help="write the results here")
@@ -58,7 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "scenarios", "run the built-in catalog, or the scenarios under PATH", paths)
     running(run)
     baselines(run)
-    run.add_argument("--tier", help="comma-separated: default, full (which includes default), large")
+    run.add_argument("--tier", help="comma-separated: default, full (with default), large, ops, ops-full, modules")
+    run.add_argument("--op", metavar="PATTERNS", help="comma-separated: only these operators and modules")
+    run.add_argument("--dtype", metavar="DTYPES", help="comma-separated: the dtypes of operators and modules")
     run.add_argument("--shard", metavar="I/N", help="run the I-th of N equal parts")
     run.add_argument("--scenario", metavar="PATTERN", action="append", default=[], help="only these, in any tier")
 
@@ -100,9 +107,14 @@ def _parser() -> argparse.ArgumentParser:
     accept.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
     baselines(accept)
 
+    xfail = command("xfail", "results", "list a run's failures as xfails that are not yet reviewed")
+    xfail.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
+    xfail.add_argument("--prune", action="store_true", help="only remove the entries that no longer fail")
+    baselines(xfail)
+
     baselines(command("lint", "scenarios", "find baselines and xfails whose scenario is gone", paths))
     listing = command("list", "scenarios", "list the catalog, or the scenarios under PATH", paths)
-    listing.add_argument("--tier", help="comma-separated (default: all)")
+    listing.add_argument("--tier", help="comma-separated (default: default, full, large)")
     listing.add_argument("--markdown", action="store_true", help="print the catalog's docs page")
 
     doctor = command("doctor", "doctor", "show what this machine can run")

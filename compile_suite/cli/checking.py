@@ -16,6 +16,7 @@ from compile_suite.authoring import Options
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import in_parallel
+from compile_suite.expectations.baseline_file import Records
 from compile_suite.expectations.verdict import verdict
 from compile_suite.files.places import output_file
 from compile_suite.files.results import Results, write_results
@@ -33,7 +34,7 @@ class Checking:
     """Making one refuses bad options, before anything has run."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._modes = DEFAULT_MODES if arguments.mode is None else parse_modes(arguments.mode)
+        self._modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
         self._variations = parse_variations(arguments.vary, self._modes)
         self._timeout = options.parse_timeout(arguments.timeout)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
@@ -60,7 +61,7 @@ class Checking:
             answers = in_parallel(launcher, self._timeout, self._workers, tasks, self._cells)
             for done, (results, why) in enumerate(answers, 1):
                 for result in results:
-                    result.ok = verdict(result, Policy.MUST_PASS, {}, None, accepting=False).ok
+                    result.ok = verdict(result, Policy.MUST_PASS, Records(), None, accepting=False).ok
                 cells += results
                 self._results.complete = done == len(tasks)
                 refused += bool(why)

@@ -1,4 +1,4 @@
-"""The subcommands that start from results files: ``report``, ``diff``, ``repro`` and ``accept``."""
+"""The subcommands that start from results files: ``report``, ``diff``, ``repro``, ``accept`` and ``xfail``."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compile_suite.files.places import project_root
 from compile_suite.files.text import write_atomically
-from compile_suite.model import Policy, Refusal
+from compile_suite.model import Policy, Refusal, Result
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.diff import WORSE, blind_spots, changes, render_diff
 from compile_suite.reporting.html import render_html
@@ -40,7 +40,7 @@ def report_command(arguments: argparse.Namespace) -> int:
     for path, _ in outputs:
         if path.resolve() in map(Path.resolve, arguments.results):
             raise Refusal(f"{path} is one of the results files, and would be overwritten")
-    print(summary(merged.cells), end="\n\n")
+    print(summary(merged.cells, core=merged.core), end="\n\n")
     _warn(merged.gaps)
     for path, render in outputs:
         write_atomically(path, render(merged))
@@ -68,7 +68,10 @@ def repro_command(arguments: argparse.Namespace) -> int:
 
     cells = _read(arguments.results).cells
     first = first_failing_modes(cells)
-    failing = [cell for cell in cells if cell.outcome.fails]
+    # Of the samples of a cell that fail alike, one is enough.
+    failing = [
+        *{(it.row, it.mode, it.signature): it for cell in cells for it in cell.parts[::-1] if it.outcome.fails}.values()
+    ]
     for cell in cells:
         if not cell.outcome.fails and (not cell.ok or cell.xfail):
             print(
@@ -88,14 +91,36 @@ def repro_command(arguments: argparse.Namespace) -> int:
     return 0 if confirmed == len(failing) else 1
 
 
+def _baselines(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines")
+
+
+def _with_expectations(paths: list[Path]) -> list[Result]:
+    from compile_suite.sources import source_of
+
+    cells = [cell for cell in _read(*paths).cells if source_of(cell).policy is not Policy.MUST_PASS]
+    if not cells:
+        raise Refusal("these results come from 'check' or 'script', which have no baselines")
+    return cells
+
+
+def xfail_command(arguments: argparse.Namespace) -> int:
+    from compile_suite.expectations.unreviewed import update_unreviewed
+
+    change = update_unreviewed(_baselines(arguments), _with_expectations(arguments.results), adds=not arguments.prune)
+    for failure in change.left:
+        print(printable(f"not listed: {failure.scenario} [{failure.column}]: {failure.outcome}: {failure.message}"))
+    counts = f"{change.added} added, {change.removed} removed"
+    print(printable(f"{change.file} lists {plural(change.listed, 'unreviewed failure')}: {counts}"))
+    return 1 if change.left else 0
+
+
 def accept_command(arguments: argparse.Namespace) -> int:
     from compile_suite.expectations.judge import Judge
     from compile_suite.sources import source_of
 
-    cells = [cell for cell in _read(*arguments.results).cells if source_of(cell).policy is not Policy.MUST_PASS]
-    if not cells:
-        raise Refusal("these results come from 'check' or 'script', which have no baselines")
-    judge = Judge(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines"), accepting=True)
+    cells = _with_expectations(arguments.results)
+    judge = Judge(_baselines(arguments), accepting=True)
     for cell in cells:
         judge.judge(cell, source_of(cell).policy)
     changed = judge.write_baselines()

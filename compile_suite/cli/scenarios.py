@@ -18,7 +18,8 @@ import pytest
 from compile_suite.authoring import TIERS
 from compile_suite.files.places import project_root
 from compile_suite.model import Refusal
-from compile_suite.plugin.collection import PLANNED
+from compile_suite.model.samples import CONFORMANCE_TIERS
+from compile_suite.plugin.planned import PLANNED
 from compile_suite.reporting.catalog import Entry, catalog_page, catalog_text
 
 
@@ -33,10 +34,11 @@ def _pytest(arguments: list[str], *plugins: object) -> int:
 
 def run_command(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
-    names = ("mode", "vary", "device", "json", "timeout", "baselines", "tier", "shard")
+    names = ("mode", "vary", "device", "json", "timeout", "baselines", "tier", "shard", "op", "dtype")
     options = [f"--compile-{name}={given[name]}" for name in names if given[name] is not None]
     options += [f"--compile-scenario={pattern}" for pattern in arguments.scenario]
     options += [f"--compile-import={module}" for module in arguments.imports]
+    options += [f"--compile-backend-option={option}" for option in arguments.backend_options]
     status = _pytest([*options, *["--compile-cold"] * arguments.cold, *arguments.rest])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise Refusal("no scenario was selected")
@@ -86,6 +88,7 @@ def _is_importable(name: str) -> bool:
 def lint_command(arguments: argparse.Namespace) -> int:
     from compile_suite.expectations.baselines import BUILT_IN
     from compile_suite.expectations.lint import stale_entries
+    from compile_suite.plugin.subjects import subjects
     from compile_suite.reporting.text import plural, printable
 
     collected = _collect(arguments.rest)
@@ -99,6 +102,7 @@ def lint_command(arguments: argparse.Namespace) -> int:
     elif folder.resolve() != BUILT_IN:
         collected.entries.update(_collect(["."]).entries)
     sys.path.append(os.getcwd())
-    stale = list(stale_entries(folder, list(collected.entries), metadata.version("torch"), _is_importable))
+    rows = [row.scenario for tier in CONFORMANCE_TIERS for row in subjects(tier, every_dtype=True)]
+    stale = list(stale_entries(folder, [*collected.entries, *rows], metadata.version("torch"), _is_importable))
     print(printable("\n".join([*stale, f"{plural(len(stale), 'stale item')} in {folder}"])))
     return 1 if stale else 0

@@ -58,7 +58,8 @@ class _Comparer:
         # Wrong state stays wrong in every later observation.
         if (said := (kind, path, facts.get("limit", ""))) not in self._said:
             self._said.add(said)
-            red = not lenient and (self.rules.strict or kind not in _NOTES)
+            owed = kind is Kind.STRIDE and path.startswith(self.rules.exact_strides) and not path.endswith(".grad")
+            red = not lenient and (self.rules.strict or owed or kind not in _NOTES)
             self.found.differences.append(
                 Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
             )

@@ -1,37 +1,19 @@
-"""torch's own ``optim_db`` as plain data.
-
-Importing it freezes ``torch.backends`` and may seed torch, so a throwaway process reads it.
-"""
+"""torch's own ``optim_db`` as plain data."""
 
 from __future__ import annotations
 
-import ast
 import functools
-import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from compile_suite.caches.store import cache_dir, cached
-from compile_suite.model import Refusal
+from compile_suite.databases.reading import read_elsewhere
 
 
 @functools.cache
 def optimizer_configs() -> list[dict[str, Any]]:
     """Every optimizer, configuration and implementation in ``optim_db``. docs/scenarios.md lists the keys."""
-    database = Path(torch.__file__).parent / "testing" / "_internal" / "common_optimizers.py"
-    key = (torch.__version__, database.read_bytes(), Path(__file__).read_bytes())
-    return ast.literal_eval(cached(cache_dir() / "optimizers", key, _read_elsewhere).decode())
-
-
-def _read_elsewhere() -> bytes:
-    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _read; print(ascii(_read()))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
-    if done.returncode:
-        raise Refusal(f"cannot read torch's optim_db: {done.stderr.decode(errors='replace')[-500:]}")
-    return done.stdout.splitlines()[-1]
+    return read_elsewhere(_read, "common_optimizers")
 
 
 def _plain(value: Any) -> Any:

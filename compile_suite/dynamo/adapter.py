@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
-import pkgutil
 import re
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -19,10 +16,11 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.output_graph import OutputGraph
 
 from compile_suite.dynamo import breaks
+from compile_suite.dynamo.layers import noting_layers
 from compile_suite.eager.draws import Draws
 from compile_suite.eager.operators import OperatorLog
 from compile_suite.eager.steps import Steps
-from compile_suite.model import Evidence, Refusal
+from compile_suite.model import Evidence
 from compile_suite.model.traits import Traits
 from compile_suite.standalone.compiler import compiler_settings
 from compile_suite.standalone.run import Call
@@ -34,13 +32,16 @@ Backend = Callable[..., Callable[..., Any]]
 class Dynamo:
     """``backend="eager"``, or any given backend. Torch is handed the backend itself, and no wrapper of ours."""
 
-    def __init__(self, backend: Backend | str | None = None, aligns_draws: bool = True) -> None:
+    def __init__(
+        self, backend: Backend | str | None = None, aligns_draws: bool = True, options: Sequence[str] = ()
+    ) -> None:
         self.evidence = Evidence()
         self.operators = OperatorLog()
         self.traits = Traits()
         self.draws: Draws | None = None
         self.steps: Steps | None = None
         self._backend, self._aligns_draws = backend or eager, aligns_draws
+        self._options = options
 
     def is_under_test(self, backend: Any) -> bool:
         """Torch compiles graphs of its own too, as for ``torch.cond``, and those prove nothing."""
@@ -74,6 +75,7 @@ class Dynamo:
         with (
             compiler_settings(self._aligns_draws),
             mock.patch.object(OutputGraph, "call_user_compiler", count_graphs),
+            noting_layers(self.evidence),
             breaks.collecting(self.evidence.breaks),
             mock.patch.object(convert_frame, "exceeds_recompile_limit", note_limit),
             # This only feeds a latency metric, and flushes 32 MiB of CPU cache for each frame.
@@ -87,7 +89,7 @@ class Dynamo:
 
     def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         function, own = without_own_compile(function)
-        settings, refused = for_backend(self._backend, merged_settings(own, options))
+        settings, refused = for_backend(self._backend, merged_settings(own, options), self._options)
         self.traits.refused_settings.update(refused)
         return torch.compile(function, backend=self._backend, **settings)
 
@@ -131,18 +133,6 @@ class Dynamo:
 def eager(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[..., Any]:
     """Torch's backend of that name, as an object that torch's own compiles do not use."""
     return torch._dynamo.lookup_backend("eager")(graph, inputs)
-
-
-def load_backend(name: str) -> Callable[..., Any]:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        backend = pkgutil.resolve_name(name)
-    except (Exception, SystemExit) as error:
-        raise Refusal(f"cannot load the backend {name}: {type(error).__name__}: {error}") from None
-    if not callable(backend):
-        raise Refusal(f"the backend {name} is a {type(backend).__name__}, not a callable")
-    return backend
 
 
 @contextlib.contextmanager

@@ -27,9 +27,10 @@ from compile_suite.execution.conclusion import (
 from compile_suite.execution.jobs import Program, Recording, graph_caches_of
 from compile_suite.execution.reference import Reference
 from compile_suite.execution.runner import Runner
+from compile_suite.isolation.messages import Reply, Request
 from compile_suite.isolation.process import Lost, read_output
 from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
-from compile_suite.modes import EAGER, mode_named
+from compile_suite.modes import AOT, EAGER, INDUCTOR, mode_named
 
 
 class Engine:
@@ -42,19 +43,32 @@ class Engine:
         self.output = ""  # what the last cell printed
         self.exception: BaseException | None = None  # what it raised, if it ran in this process
 
-    def run(self, cell: Cell, program: Program) -> Result:
-        """Raises ``Refusal`` if the program cannot be loaded."""
-        started, mode = time.monotonic(), mode_named(cell.mode)
+    def run(self, cell: Cell, program: Program, beneath: bool = True) -> Result:
+        """Raises ``Refusal`` if the program cannot be loaded. With ``beneath``, a failure's first layer is found."""
+        started, mode = time.monotonic(), mode_named(cell.mode, tuple(cell.backend_options))
         self.output, self.exception = "", None
         with _one_at_a_time() if program.options.tier == "large" else contextlib.nullcontext():
             reference = self._reference_for(program, cell.device)
             result = self._measure(cell, mode, reference)
             if result.outcome.fails and reference.lost and not mode.is_reference:
                 result.beneath[EAGER.name] = result.outcome
-            elif result.outcome.fails and self._runner.isolates:
-                self._measure_beneath(result, cell, mode, reference)
+            elif beneath and self._runner.isolates:
+                output = self.output
+                if result.outcome.fails:
+                    self._measure_beneath(result, cell, mode, reference)
+                if (result.outcome.fails or result.missed_ops) and not mode.built_in:
+                    self._find_inheritance(result, cell, reference)
+                self.output = output
         result.seconds = round(time.monotonic() - started, 3)
         return result
+
+    def ask(self, program: Program, question: Request[Reply]) -> Reply:
+        """The answer from a process of its own, which has the program's imports. Raises ``Lost`` if there is none."""
+        stem = self._runner.new_stem()
+        try:
+            return self._runner.ask(program, question, stem, self._timeout)
+        finally:
+            shutil.rmtree(stem.parent, ignore_errors=True)
 
     def unrun(self, cell: Cell, outcome: Outcome, message: str) -> Result:
         return Result(**vars(cell), torch=self._runner.torch_version, outcome=outcome, message=message)
@@ -65,19 +79,28 @@ class Engine:
             self._fill(result, mode, reference)
         except Lost as lost:
             conclude_lost(result, lost)
-        _note_origin(result, reference)
+        self._note_origin(result, reference)
         return result
 
     def _measure_beneath(self, result: Result, cell: Cell, mode: Mode, reference: Reference) -> None:
         """A first failing mode is measured, whichever modes were asked for."""
-        output = self.output
         for layer in mode.layers[:-1]:
             lower = self._measured.get(layer) or self._measure(cell, layer, reference)
             result.beneath[layer.name] = lower.outcome
             if lower.outcome.fails:
                 result.notes.append(f"{layer.name}, a layer beneath, fails too: {lower.outcome}: {lower.message}")
                 break
-        self.output = output
+
+    def _find_inheritance(self, result: Result, cell: Cell, reference: Reference) -> None:
+        """A backend is not to blame for a failure that one of torch's own layers has in the same way."""
+        for layer in (INDUCTOR if result.uses_inductor else AOT).layers:
+            lower = self._measured.get(layer) or self._measure(cell, layer, reference)
+            if result.fails_within(lower):
+                result.inherits = {"mode": layer.name, "message": lower.message}
+                if result.outcome.fails and layer.name not in result.beneath:
+                    result.beneath[layer.name] = lower.outcome
+                    result.notes.append(f"torch's own {layer.name} fails in the same way: {lower.message}")
+                return
 
     def _fill(self, result: Result, mode: Mode, reference: Reference) -> None:
         eager, required_ops = reference.recording, reference.program.options.ops
@@ -116,7 +139,7 @@ class Engine:
                     result.leave_unchecked(*(f"in {mode.name}, {note}" for note in left))
             except Lost as lost:
                 conclude_lost(result, lost, f"in {mode.name}, ")
-            _note_origin(result, apart)
+            self._note_origin(result, apart)
 
     def _run_mode(self, mode: Mode, reference: Reference) -> Recording:
         stem = self._runner.new_stem()
@@ -156,22 +179,22 @@ class Engine:
         self._reference = reference
         return reference
 
+    def _note_origin(self, result: Result, reference: Reference) -> None:
+        """Only a failure gets a repro script, and leaving the rest without keeps results files small."""
+        if result.outcome.fails and not result.origin:
+            origin = replace(
+                reference.program.origin(),
+                timeout=reference.timeout,
+                outputs=reference.recording.differentiated,
+                dropped=sorted(reference.dropped),
+                imports=list(self._runner.imports),
+                draw_seed=reference.draw_seed,
+            )
+            result.origin = asdict(origin)
+
 
 def _evidence_of(result: Result) -> Evidence:
     return Evidence(**{name: getattr(result, name) for name in vars(Evidence())})
-
-
-def _note_origin(result: Result, reference: Reference) -> None:
-    """Only a failure gets a repro script, and leaving the rest without keeps results files small."""
-    if result.outcome.fails and not result.origin:
-        origin = replace(
-            reference.program.origin(),
-            timeout=reference.timeout,
-            outputs=reference.recording.differentiated,
-            dropped=sorted(reference.dropped),
-            draw_seed=reference.draw_seed,
-        )
-        result.origin = asdict(origin)
 
 
 def _one_at_a_time() -> FileLock:

@@ -38,6 +38,10 @@ class Program(abc.ABC):
     def origin(self) -> Origin:
         """What a repro script needs to build it again."""
 
+    def exact_strides(self) -> tuple[str, ...]:
+        """The beginnings of the paths of the results whose strides are owed."""
+        return ()
+
 
 @dataclass(frozen=True)
 class Surroundings:

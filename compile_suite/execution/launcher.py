@@ -29,11 +29,14 @@ _CHILD_DEFAULTS = {
 class Launcher:
     """Owns the scratch folder and every child process. Threads may share one."""
 
-    def __init__(self, imports: tuple[str, ...] = (), cold: bool = False, in_process: bool = False) -> None:
+    def __init__(
+        self, imports: tuple[str, ...] = (), cold: bool = False, in_process: bool = False, ahead: tuple[str, ...] = ()
+    ) -> None:
+        """``imports`` are the user's. ``ahead`` are those that the programs will want anyway."""
         with _refusing_full_disk():
             self._scratch = tempfile.TemporaryDirectory(prefix="compile-suite-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
-        self._imports = imports
+        self.imports, self._modules = imports, (*ahead, *imports)
         self.in_process = in_process
         scratch = Path(self._scratch.name)
         self.cache = scratch / "cache" if cold else cache_dir()
@@ -63,7 +66,7 @@ class Launcher:
             raise Refusal(switch)
         try:
             devices = tuple({device for device, _ in needs})
-            self._extend(request(startup.import_modules, self._imports, sys.path), devices=devices)
+            self._extend(request(startup.import_modules, self._modules, sys.path), devices=devices)
             self.torch_version = self.ask(request(startup.check_devices, needs))
             if not self.in_process:
                 self._extend(request(startup.import_ahead, needs), optional=True)

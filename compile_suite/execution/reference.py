@@ -197,9 +197,16 @@ class Reference:
 
     def _rules(self, mode: Mode) -> Rules:
         options = self.program.options
-        strict = options.strict and (mode.compiles or mode.metadata_only)
         return Rules(
-            mode.name, options.rtol, options.atol, strict, mode.metadata_only, self.incidental, self._narrow, self.draws
+            name=mode.name,
+            rtol=options.rtol,
+            atol=options.atol,
+            strict=options.strict and (mode.compiles or mode.metadata_only),
+            exact_strides=self.program.exact_strides() if mode.compiles else (),
+            metadata_only=mode.metadata_only,
+            unrepeatable=self.incidental,
+            narrow=self._narrow,
+            draws=self.draws,
         )
 
     def _ask(self, question: Request[Reply], stem: Path) -> Reply:

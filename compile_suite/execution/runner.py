@@ -18,6 +18,7 @@ class Runner(Protocol):
 
     torch_version: str
     cache: Path
+    imports: tuple[str, ...]  # the modules that the user asked for
     isolates: bool  # whether each request gets a process of its own
 
     def new_stem(self) -> Path:
@@ -34,7 +35,7 @@ class ForkingRunner:
 
     def __init__(self, launcher: Launcher) -> None:
         self.torch_version, self.cache, self.isolates = launcher.torch_version, launcher.cache, not launcher.in_process
-        self._launcher = launcher
+        self.imports, self._launcher = launcher.imports, launcher
         self._servers: dict[Request[None], ForkServer] = {}
 
     def new_stem(self) -> Path:

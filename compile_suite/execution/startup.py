@@ -38,6 +38,8 @@ class DeviceReport:
 
 def import_modules(modules: tuple[str, ...], path: list[str]) -> None:
     sys.path[:] = path
+    if os.getcwd() not in path:  # as for a backend that is given as MODULE:FUNCTION
+        sys.path.append(os.getcwd())
     gc.disable()  # imports make no garbage, and collecting is a fifth of their time
     with _importing("torch"):
         import torch._dynamo  # noqa: F401

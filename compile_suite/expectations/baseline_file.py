@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Policy, Refusal, Result
@@ -40,9 +41,34 @@ class Key(NamedTuple):
     environment: str
     variation: str = PLAIN
 
-    @property
-    def program(self) -> tuple[str, str]:
-        return (self.variant, self.variation)
+
+class Records(dict[Key, Body]):
+    """Those of one file, which can be thousands. They do not change once they have been searched."""
+
+    def __init__(self, records: Mapping[Key, Body] | None = None) -> None:
+        super().__init__(records or {})
+        self._groups: dict[object, dict[Any, list[Key]]] = {}
+
+    def grouped(self, by: Callable[[Key], object]) -> dict[Any, list[Key]]:
+        if by not in self._groups:
+            groups = self._groups[by] = {}
+            for key in self:
+                groups.setdefault(by(key), []).append(key)
+        return self._groups[by]
+
+    def of_program(self, key: Key) -> list[Key]:
+        return self.grouped(_program).get(_program(key), [])
+
+    def environments(self, variation: str) -> set[str]:
+        return {environment for varied, environment in self.grouped(_column) if varied == variation}
+
+
+def _program(key: Key) -> tuple[str, str]:
+    return (key.variant, key.variation)
+
+
+def _column(key: Key) -> tuple[str, str]:
+    return (key.variation, key.environment)
 
 
 @dataclass
@@ -56,8 +82,9 @@ def _one_line(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text).strip()
 
 
-def key_of(result: Result) -> Key:
-    return Key(_one_line(re.sub(r"^ | $", r"\\x20", result.variant)), result.mode, result.environment, result.variation)
+def key_of(result: Result, policy: Policy = Policy.BASELINE) -> Key:
+    variant = result.scenario if policy is Policy.GAPS else result.variant  # all gaps share one file
+    return Key(_one_line(re.sub(r"^ | $", r"\\x20", variant)), result.mode, result.environment, result.variation)
 
 
 def body_of(result: Result, policy: Policy) -> Body:
@@ -65,8 +92,11 @@ def body_of(result: Result, policy: Policy) -> Body:
     facts: list[tuple[str, object]] = [("outcome", result.outcome), *(("limit", name) for name in result.limits)]
     if result.outcome.agrees:
         breaks = sorted(f"{found.id or found.reason} in {found.function}" for found in result.breaks)
+        escaped = ("escaped", " ".join(name.removeprefix("aten::") for name in result.escaped_ops))
         if policy is Policy.RATCHET:  # the rest depends on which tests supplied the calls
             facts += [("break", found) for found in breaks]
+        elif policy is Policy.GAPS:
+            facts.append(escaped)
         else:
             facts += [
                 ("observed", ", ".join(result.observed)),
@@ -75,7 +105,7 @@ def body_of(result: Result, policy: Policy) -> Body:
                 ("backward", result.backward_graphs),
                 ("recompiles", len(result.recompiles)),
                 *(("break", found) for found in breaks),
-                ("escaped", " ".join(name.removeprefix("aten::") for name in result.escaped_ops)),
+                escaped,
                 ("extern", " ".join(name.removeprefix("aten::") for name in result.extern_ops)),
             ]
     if policy is Policy.RATCHET and result.sample:
@@ -86,6 +116,12 @@ def body_of(result: Result, policy: Policy) -> Body:
 def environment_order(environment: str) -> tuple[str, int, int]:
     match = ENVIRONMENT.fullmatch(environment)
     return (match[1], int(match[2]), int(match[3])) if match else (environment, 0, 0)
+
+
+def distance_between(environment: str, other: str) -> tuple[bool, int, str]:
+    """The same device before another, then the closest release."""
+    (device, major, minor), (other_device, other_major, other_minor) = map(environment_order, (environment, other))
+    return (other_device != device, abs((major - other_major) * 100 + minor - other_minor), other)
 
 
 def read_baseline(path: Path) -> Baseline:

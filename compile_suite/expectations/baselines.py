@@ -17,6 +17,7 @@ from compile_suite.expectations.baseline_file import (
     Baseline,
     Body,
     Key,
+    Records,
     body_of,
     format_baseline,
     key_of,
@@ -31,6 +32,7 @@ from compile_suite.modes import parse_mode
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has them inside the package, and a checkout beside it.
 BUILT_IN = _PACKAGE / "baselines" if (_PACKAGE / "baselines").is_dir() else _PACKAGE.parent / "baselines"
+GAPS = "conformance"  # the one file of the conformance tiers
 RATCHETS = "replay"  # the subfolder for records that are named after a callable
 
 
@@ -39,8 +41,9 @@ def accepting() -> bool:
     return os.environ.get("EXPECTTEST_ACCEPT", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
+@functools.lru_cache(maxsize=1024)
 def relative_path(function: str, policy: Policy) -> Path:
-    *folders, name = [RATCHETS, function] if policy is Policy.RATCHET else function.split("/")
+    *folders, name = {Policy.RATCHET: [RATCHETS, function], Policy.GAPS: [GAPS]}.get(policy) or function.split("/")
     return Path(*map(safe_name, folders), f"{safe_name(name)}.expect")
 
 
@@ -54,12 +57,12 @@ class Baselines:
         self.folders = [folder] if folder.resolve() == BUILT_IN else [BUILT_IN, folder]
         self._read = functools.lru_cache(maxsize=64)(self._merged)
 
-    def records_for(self, result: Result, policy: Policy) -> dict[Key, Body]:
+    def records_for(self, result: Result, policy: Policy) -> Records:
         return self._read(relative_path(result.function, policy))
 
-    def _merged(self, relative: Path) -> dict[Key, Body]:
+    def _merged(self, relative: Path) -> Records:
         files = [folder / relative for folder in self.folders if (folder / relative).exists()]
-        return {key: body for file in files for key, body in read_baseline(file).records.items()}
+        return Records({key: body for file in files for key, body in read_baseline(file).records.items()})
 
     def check_writable(self) -> None:
         if {"site-packages", "dist-packages"} & {*self.folder.resolve().parts}:
@@ -74,10 +77,9 @@ class Baselines:
                 check_variation(result.variation)
             if not ENVIRONMENT.fullmatch(result.environment):
                 raise Refusal(f"{result.environment!r} is not a device and a torch release")
-            if not is_current(
-                result, self.records_for(result, policy).get(key_of(result), ()), body_of(result, policy)
-            ):
-                updates[self.folder / relative_path(result.function, policy)][key_of(result)] = body_of(result, policy)
+            key, body = key_of(result, policy), body_of(result, policy)
+            if not is_current(result, self.records_for(result, policy).get(key, ()), body):
+                updates[self.folder / relative_path(result.function, policy)][key] = body
         if updates:
             self.check_writable()
             with self._locked():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +11,9 @@ from compile_suite.expectations.baseline_file import key_of, read_baseline
 from compile_suite.expectations.baselines import RATCHETS, relative_path
 from compile_suite.expectations.xfails import read_xfails
 from compile_suite.model import Outcome, Policy, Result, patterns
+from compile_suite.model.samples import CONFORMANCE_TIERS
+
+_CONFORMANCE = re.compile(rf"({'|'.join(CONFORMANCE_TIERS)})\*?/")
 
 
 def stale_entries(folder: Path, scenarios: list[str], torch: str, is_callable: Callable[[str], bool]) -> Iterator[str]:
@@ -18,6 +22,7 @@ def stale_entries(folder: Path, scenarios: list[str], torch: str, is_callable: C
     for scenario in scenarios:
         cell = Result(scenario=scenario, mode="eager", device="cpu", torch=torch, outcome=Outcome.PASS)
         variants[folder / relative_path(cell.function, Policy.BASELINE)].add(key_of(cell).variant)
+    variants[folder / relative_path("", Policy.GAPS)] = {*scenarios}
     for path in sorted(folder.rglob("*.expect")):
         baseline = read_baseline(path)
         if path in variants:
@@ -26,10 +31,17 @@ def stale_entries(folder: Path, scenarios: list[str], torch: str, is_callable: C
             yield from (f"{path}:{line}: the variant [{variant}] is gone" for variant, line in sorted(gone.items()))
         elif path.parent != folder / RATCHETS or not is_callable(path.stem):
             yield f"{path}:1: no scenario has this baseline"
-    for entry in read_xfails(folder):
-        for pattern in entry.scenarios:
-            scope = pattern if entry.covers_release(torch) else pattern.partition("[")[0]
-            owner = pattern.partition("*")[0].rpartition(".")[0] if "*" in pattern else pattern
-            replayed = "/" not in pattern and is_callable(owner)
-            if not replayed and not any(patterns.matches(scope, scenario) for scenario in scenarios):
-                yield f"{entry.place}: no scenario matches {pattern!r}"
+    scopes = [
+        (entry, pattern, pattern if entry.covers_release(torch) else pattern.partition("[")[0])
+        for entry in read_xfails(folder)
+        for pattern in entry.scenarios
+        if entry.covers_release(torch) or not _CONFORMANCE.match(pattern)  # whose very rows come from torch
+    ]
+    index = patterns.PatternIndex[str]()
+    for _, _, scope in scopes:
+        index.add(scope, scope)
+    used = {scope for scenario in scenarios for scope in index.may_match(scenario) if patterns.matches(scope, scenario)}
+    for entry, pattern, scope in scopes:
+        owner = pattern.partition("*")[0].rpartition(".")[0] if "*" in pattern else pattern
+        if scope not in used and ("/" in pattern or not is_callable(owner)):
+            yield f"{entry.place}: no scenario matches {pattern!r}"

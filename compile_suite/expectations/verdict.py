@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import expecttest
 
-from compile_suite.expectations.baseline_file import Body, Key, body_of, environment_order, key_of
+from compile_suite.expectations.baseline_file import Body, Key, Records, body_of, distance_between, key_of
+from compile_suite.expectations.gaps import gaps_in, recorded_gaps
 from compile_suite.expectations.ratchet import a_recorded_test_ran, facts_of, tests_explain
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import Outcome, Policy, Result
@@ -24,13 +26,17 @@ class Verdict:
     known: str = ""  # why a failure is expected
 
 
-def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfail | None, accepting: bool) -> Verdict:
+def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | None, accepting: bool) -> Verdict:
     if policy is Policy.MUST_PASS:
         return Verdict(result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and bool(result.variation)))
     if result.outcome is Outcome.SKIP and policy is not Policy.RATCHET:
-        return Verdict(True)
+        return (
+            _against_gaps(result, records, accepting)
+            if policy is Policy.GAPS and not result.variation
+            else Verdict(True)
+        )
     if xfail and xfail.explains(result):
-        return Verdict(True, f"known failure: {xfail.reason}", recordable=True, known=xfail.reason)
+        return Verdict(True, f"known failure: {xfail.reason}", recordable=policy is not Policy.GAPS, known=xfail.reason)
     if policy is Policy.RATCHET and (result.outcome is Outcome.SKIP or result.uncheckable):
         nearest = _nearest(key_of(result), records)
         if nearest and "outcome: invalid" not in records[nearest] and a_recorded_test_ran(result, records[nearest]):
@@ -39,24 +45,61 @@ def verdict(result: Result, policy: Policy, records: dict[Key, Body], xfail: Xfa
     if result.limits and not xfail:
         return _at_limit(result, policy, records, accepting)
     if not result.outcome.agrees or result.missed_ops:
-        if xfail:
-            expected = f"{xfail.outcome} matching {xfail.match!r}"
-            return Verdict(False, f"fails for another reason than the xfail at {xfail.place}, which expects {expected}")
-        return Verdict(False)
+        return Verdict(False, _another_reason(xfail) if xfail else "")
     key = key_of(result)
     if xfail:
-        unexpected = f"unexpected pass: delete or narrow the xfail entry at {xfail.place}"
-        recorded = {other.environment for other in records if other.variation == key.variation}
-        on_new_ground = bool(recorded) and key.environment not in recorded
+        unexpected, recorded = _unexpected_pass(xfail), records.environments(key.variation)
+        on_new_ground = policy is not Policy.GAPS and bool(recorded) and key.environment not in recorded
         if accepting or not on_new_ground:
             return Verdict(False, unexpected)
         return Verdict(True, f"{unexpected} (not failing, since {key.environment} has no record)")
+    if policy is Policy.GAPS:
+        return _against_gaps(result, records, accepting)
     if accepting:
         return Verdict(True, recordable=True)
     return (_against_ratchet if policy is Policy.RATCHET else _against_baseline)(result, key, records)
 
 
-def _at_limit(result: Result, policy: Policy, records: dict[Key, Body], accepting: bool) -> Verdict:
+def verdict_on_samples(result: Result, covering: Sequence[Xfail], explaining: Sequence[Xfail | None]) -> Verdict:
+    """Each failing sample needs an entry, and each entry a failing sample. A known limit of torch needs none."""
+    unexplained = [part for part, entry in zip(result.failures, explaining, strict=True) if not (entry or part.limits)]
+    if len(unexplained) == len(result.failures):
+        return Verdict(False, _another_reason(covering[0]) if covering else "")
+    if unexplained:
+        return Verdict(False, f"some of its failures are known, but not that of {unexplained[0].message}")
+    if not result.samples_left and (idle := [entry for entry in covering if entry not in explaining]):
+        return Verdict(False, _unexpected_pass(idle[0]))
+    reasons = [entry.reason for entry in explaining if entry]
+    reasons += [f"a known limit of torch: {limit}" for part in result.failures for limit in part.limits]
+    known = " ".join(dict.fromkeys(reasons))
+    return Verdict(True, f"known failure: {known}", known=known)
+
+
+def _another_reason(xfail: Xfail) -> str:
+    expected = f"{xfail.outcome} matching {xfail.match!r}" + (
+        f" in {', '.join(xfail.samples)}" if xfail.samples else ""
+    )
+    return f"fails for another reason than the xfail at {xfail.place}, which expects {expected}"
+
+
+def _unexpected_pass(xfail: Xfail) -> str:
+    how = "delete or narrow" if xfail.reviewed else "`compile-suite xfail --prune` on these results removes"
+    return f"unexpected pass: {how} the xfail entry at {xfail.place}"
+
+
+def _against_gaps(result: Result, records: Records, accepting: bool) -> Verdict:
+    key = key_of(result, Policy.GAPS)
+    gaps, (recorded, is_here) = gaps_in(body_of(result, Policy.GAPS)), recorded_gaps(key, records)
+    news, closed = sorted(gaps - recorded), sorted(recorded - gaps)
+    if accepting:
+        return Verdict(True, recordable=bool(news or (closed and (key in records or not is_here))))
+    if news:
+        return Verdict(False, f"leaves a gap that no baseline records ({', '.join(news)}); {_HOW}")
+    gained = closed and key in records
+    return Verdict(True, f"no longer leaves a gap ({', '.join(closed)}); accept it to keep the gain" if gained else "")
+
+
+def _at_limit(result: Result, policy: Policy, records: Records, accepting: bool) -> Verdict:
     """Like a fallback, it is no wrong answer, and is green where it is no news."""
     reason = f"a known limit of torch: {', '.join(result.limits)}"
     nearest = _nearest(key_of(result), records)
@@ -66,14 +109,14 @@ def _at_limit(result: Result, policy: Policy, records: dict[Key, Body], acceptin
     return Verdict(False, f"{reason}, which no baseline records; {_HOW}")
 
 
-def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
+def _against_baseline(result: Result, key: Key, records: Records) -> Verdict:
     body = body_of(result, Policy.BASELINE)
     if key in records:
         drift = _drift(records[key], body)
         return Verdict(not drift, drift and f"differs from its baseline; {_HOW}\n{drift}")
     nearest = _nearest(key, records)
-    records = {other: record for other, record in records.items() if other.variation == key.variation}
-    if not nearest and (not records or any(other.environment == key.environment for other in records)):
+    recorded = records.environments(key.variation)
+    if not nearest and (not recorded or key.environment in recorded):
         return Verdict(False, f"no baseline for this cell; {_HOW}\n" + "\n".join(f"  {line}" for line in body))
     if result.outcome is Outcome.FALLBACK and (not nearest or "outcome: fallback" not in records[nearest]):
         return Verdict(False, f"falls back, and no baseline records that; {_HOW}")
@@ -82,7 +125,7 @@ def _against_baseline(result: Result, key: Key, records: dict[Key, Body]) -> Ver
     return Verdict(True)
 
 
-def _against_ratchet(result: Result, key: Key, records: dict[Key, Body]) -> Verdict:
+def _against_ratchet(result: Result, key: Key, records: Records) -> Verdict:
     nearest = key if key in records else _nearest(key, records)
     body = facts_of(body_of(result, Policy.RATCHET))
     if not nearest or not (drift := _drift(facts_of(records[nearest]), body)):
@@ -100,19 +143,16 @@ def _against_ratchet(result: Result, key: Key, records: dict[Key, Body]) -> Verd
     return Verdict(True, f"compiles more than its baseline; accept it to keep the gain\n{drift}")
 
 
-def _nearest(key: Key, records: dict[Key, Body]) -> Key | None:
-    """The same device before another, then the closest release. A backend with no record stands on Dynamo's."""
-    device, major, minor = environment_order(key.environment)
-
-    def distance(other: Key) -> tuple[bool, bool, int, str]:
-        other_device, other_major, other_minor = environment_order(other.environment)
-        releases = abs((major - other_major) * 100 + minor - other_minor)
-        return (other.mode != key.mode, other_device != device, releases, other.environment)
-
+def _nearest(key: Key, records: Records) -> Key | None:
+    """A backend with no record stands on Dynamo's."""
     mode = mode_named(key.mode)
     modes = [layer.name for layer in ((mode,) if mode.built_in else mode.layers)]
-    candidates = [other for other in records if other.program == key.program and other.mode in modes]
-    return min(candidates, key=distance, default=None)
+    candidates = [other for other in records.of_program(key) if other.mode in modes]
+    return min(
+        candidates,
+        key=lambda other: (other.mode != key.mode, distance_between(key.environment, other.environment)),
+        default=None,
+    )
 
 
 def _drift(expected: Body, actual: Body) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import json
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import check_device
+from compile_suite.model.patterns import PatternIndex
 from compile_suite.model.variation import PLAIN, check_variation
 from compile_suite.modes import parse_mode
 
@@ -28,7 +29,7 @@ else:
 
 _OUTCOMES = [str(outcome) for outcome in Outcome if outcome not in (Outcome.PASS, Outcome.SKIP)]
 _REQUIRED = ("scenarios", "outcome", "match", "reason")
-_VOLATILE = re.compile(r"(?<= in )(?=\d)|0x\w{6}|/tmp")  # durations, addresses and temporary files
+_specifiers = functools.cache(SpecifierSet)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Xfail:
     devices: tuple[str, ...] = ()
     torch: str = ""
     issue: str = ""
+    samples: tuple[str, ...] = ()
+    reviewed: bool = True
 
     def covers(self, result: Result) -> bool:
         """An entry for the plain cell also excuses its variations, but only where they fail in that same way."""
@@ -51,17 +54,27 @@ class Xfail:
             (inherits or result.variation in self.variations)
             and (not self.modes or result.mode in self.modes)
             and (not self.devices or any(_names_device(name, result.device) for name in self.devices))
-            and any(patterns.matches(pattern, result.scenario) for pattern in self.scenarios)
+            and self._names(result.scenario)
             and self.covers_release(result.torch)
         )
 
+    def _names(self, scenario: str) -> bool:
+        # The first test spares a long list of whole names from being compiled as patterns.
+        return scenario in self.scenarios or any(patterns.matches(pattern, scenario) for pattern in self.scenarios)
+
     def covers_release(self, version: str) -> bool:
-        return all(_allows(clause, version) for clause in SpecifierSet(self.torch))
+        return _in_range(self.torch, version)
 
     def explains(self, result: Result) -> bool:
-        return result.outcome == self.outcome and re.search(self.match, result.message) is not None
+        return (
+            result.outcome == self.outcome
+            and re.search(self.match, result.message) is not None
+            and (not self.samples or any(patterns.matches(pattern, result.sample_name) for pattern in self.samples))
+        )
 
     def overlaps(self, other: Xfail) -> bool:
+        if self.samples and other.samples:  # one cell may fail in several ways
+            return False
         if self.modes and other.modes and not {*self.modes} & {*other.modes}:
             return False
         if not {*(self.variations or [PLAIN])} & {*(other.variations or [PLAIN])}:
@@ -93,6 +106,11 @@ def _names_build(clause: Specifier) -> bool:
     return clause.operator in ("==", "!=", "===") and not re.fullmatch(r"v?[\d.*]+", clause.version)
 
 
+@functools.cache
+def _in_range(releases: str, version: str) -> bool:
+    return all(_allows(clause, version) for clause in _specifiers(releases))
+
+
 def _allows(clause: Specifier, version: str) -> bool:
     if _names_build(clause):
         try:
@@ -104,14 +122,40 @@ def _allows(clause: Specifier, version: str) -> bool:
 
 
 def read_xfails(baselines: Path) -> list[Xfail]:
-    entries = [entry for path in sorted((baselines / "xfails").rglob("*.toml")) for entry in _read_file(path)]
-    for first, second in itertools.combinations(entries, 2):
+    entries = [entry for path in sorted((baselines / "xfails").rglob("*.toml")) for entry in read_xfail_file(path)]
+    index = _index(entries)
+    pairs = {
+        (min(number, other), max(number, other))
+        for number, entry in enumerate(entries)
+        for pattern in entry.scenarios
+        for other in index.may_overlap(pattern)
+        if other != number
+    }
+    for first, second in ((entries[one], entries[other]) for one, other in sorted(pairs)):
         if first.overlaps(second):
             raise Refusal(f"{second.place}: this entry overlaps the one at {first.place}; narrow or merge them")
     return entries
 
 
-def _read_file(path: Path) -> Iterable[Xfail]:
+def _index(entries: Sequence[Xfail]) -> PatternIndex[int]:
+    index = PatternIndex[int]()
+    for number, entry in enumerate(entries):
+        for pattern in entry.scenarios:
+            index.add(pattern, number)
+    return index
+
+
+class XfailList:
+    def __init__(self, entries: Sequence[Xfail]) -> None:
+        self._entries, self._index = entries, _index(entries)
+
+    def covering(self, result: Result) -> list[Xfail]:
+        """Those that name its variation come first, and otherwise they keep their order."""
+        near = (self._entries[number] for number in sorted({*self._index.may_match(result.scenario)}))
+        return sorted((entry for entry in near if entry.covers(result)), key=lambda entry: not entry.variations)
+
+
+def read_xfail_file(path: Path) -> Iterable[Xfail]:
     lines = read_lines(path)
     try:
         document = tomllib.loads("\n".join(lines) + "\n")
@@ -154,6 +198,12 @@ def _texts(value: Any, check: Callable[[str], object] = str) -> tuple[str, ...]:
     return tuple(_text(item, check) for item in value)
 
 
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise Refusal("expected true or false")
+    return value
+
+
 def _check_outcome(value: str) -> None:
     if value not in _OUTCOMES:
         raise Refusal(unknown("outcome", value, _OUTCOMES))
@@ -164,27 +214,11 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "modes": lambda value: _texts(value, parse_mode),
     "variations": lambda value: _texts(value, check_variation),
     "devices": lambda value: _texts(value, check_device),
-    "torch": lambda value: _text(value, SpecifierSet),
+    "torch": lambda value: _text(value, _specifiers),
     "outcome": lambda value: _text(value, _check_outcome),
     "match": lambda value: _text(value, re.compile),
     "reason": _text,
     "issue": _text,
+    "samples": _texts,
+    "reviewed": _flag,
 }
-
-
-def suggested_entry(result: Result) -> str:
-    """An entry that would cover this cell. It stops short of what varies between machines."""
-    device, _, release = result.environment.partition("@")
-    first = result.first_difference
-    steady = first.heading if first and first.elements else _VOLATILE.split(result.message)[0]
-    fields = {
-        "scenarios": [result.scenario],
-        "modes": [result.mode],
-        **({"variations": [result.variation]} if result.variation else {}),
-        "devices": [device],
-        "torch": f"=={release}.*",
-        "outcome": str(result.outcome),
-        "match": re.sub(r"([][\\.^$*+?{}|()])", r"\\\1", steady[:160].strip()),
-        "reason": "Say why this fails, and link the upstream report with an 'issue' key.",
-    }
-    return "\n".join(["[[xfail]]", *(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in fields.items())])

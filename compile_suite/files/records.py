@@ -30,7 +30,7 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     if dataclasses.is_dataclass(kind):
         return _record_reader(kind)
     if container is list:
-        return functools.partial(_read_list, _reader(arguments[0]))
+        return lambda value: _read_list(_reader(arguments[0]), value)  # late, since a record may hold its own kind
     if container is dict:
         return lambda value: {key: _reader(arguments[1])(item) for key, item in _expect(value, dict).items()}
     if type(None) in arguments:

@@ -39,6 +39,7 @@ class Results:
     cells: list[Result] = field(default_factory=list)
     complete: bool = True
     shard: Shard | None = None
+    core_operators: dict[str, dict[str, str]] = field(default_factory=dict)  # as ``Core`` in reporting/coverage.py
     replay: dict[str, Any] = field(default_factory=dict)  # the calls that became no cell
 
 

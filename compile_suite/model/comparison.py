@@ -16,6 +16,7 @@ class Rules:
     rtol: float | None = None
     atol: float | None = None
     strict: bool = False
+    exact_strides: tuple[str, ...] = ()  # the beginnings of the paths whose strides must agree, even if not strict
     metadata_only: bool = False
     unrepeatable: frozenset[str] = frozenset()
     narrow: bool = False  # whether the program rounds to 16 bits anywhere

@@ -32,6 +32,7 @@ class Mode:
     builds_kernels: bool = False  # so it needs a toolchain, and torch's bisector can take it apart
     own_generator: Mode | None = None  # the same, but drawing random numbers as it does for users
     as_written: bool = False  # it adds no torch.compile, and runs those of the program
+    options: tuple[str, ...] = ()  # for the user's backend, as KEY=VALUE
     lazy_imports: tuple[str, ...] = ()  # what its first use would import
 
     @property

@@ -14,4 +14,5 @@ class Origin:
     timeout: float = 0
     outputs: dict[str, list[str]] = field(default_factory=dict)  # the paths that each backward began at
     dropped: list[str] = field(default_factory=list)  # the extra steps that eager cannot make
+    imports: list[str] = field(default_factory=list)  # which may register the backend or the device
     draw_seed: int | None = None  # set where it failed on the compiler's own random generator

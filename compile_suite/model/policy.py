@@ -8,4 +8,5 @@ from enum import Enum, auto
 class Policy(Enum):
     BASELINE = auto()  # its record, exactly
     RATCHET = auto()  # its record, if it has one; compiling more is fine
+    GAPS = auto()  # the record of what its operator leaves uncompiled; a clean pass needs none
     MUST_PASS = auto()  # no record and no xfail: only a pass is green

@@ -82,6 +82,9 @@ class Evidence:
     forward_graphs: int = 0
     backward_graphs: int = 0
     extern_ops: list[str] = field(default_factory=list)
+    forward_ops: list[str] = field(default_factory=list)  # the ATen overloads that AOTAutograd handed to the backend
+    backward_ops: list[str] = field(default_factory=list)
+    uses_inductor: bool = False
 
 
 @dataclass(kw_only=True)
@@ -101,6 +104,7 @@ class Cell:
     mode: str
     device: str
     variation: str = ""
+    backend_options: list[str] = field(default_factory=list)  # as KEY=VALUE
     family: str = ""
     source: str = "scenario"  # a name in the table of sources
     rerun: str = ""
@@ -136,10 +140,15 @@ class Result(Evidence, Cell):
     unchecked: list[str] = field(default_factory=list)  # the notes that say what a green does not cover
     uncheckable: bool = False  # invalid for what the program is, and not for a failure of the harness or machine
     beneath: dict[str, Outcome] = field(default_factory=dict)  # of a failure: lower layers, up to the first that fails
+    inherits: dict[str, str] = field(default_factory=dict)  # the mode and message of torch's layer that fails alike
     replaced_settings: list[str] = field(default_factory=list)  # of the program's own calls of torch.compile
     calls: int = 0  # how many calls of a region were compared
     backwards: int = 0  # and how many backward passes that the harness itself began
     sample: Sample | None = None  # where the calls were recorded
+    samples: int = 0  # in a conformance cell, how many were compared
+    samples_left: int = 0  # how many were not, since their shared graph fails as others do alone
+    sample_name: str = ""  # and in each of its failures, which one that is
+    failures: list[Result] = field(default_factory=list)  # each failing sample, as it ran alone
     traceback: str = ""
     observed: list[str] = field(default_factory=list)
     missed_ops: list[str] = field(default_factory=list)
@@ -161,6 +170,20 @@ class Result(Evidence, Cell):
         """The known limits of torch that a variation met, if nothing else is wrong."""
         met = {difference.limit for difference in self.differences if difference.red}
         return sorted(met) if self.variation and self.outcome.fails and all(met) else []
+
+    @property
+    def parts(self) -> list[Result]:
+        """What must each be explained: its failing samples, or else itself."""
+        return self.failures or [self]
+
+    def fails_within(self, other: Result) -> bool:
+        """Whether the other fails in the same way, and in every place that this one does."""
+
+        def places(result: Result) -> set[Signature]:
+            return {found.signature for found in result.differences if found.red}
+
+        alike = (self.outcome, self.signature, self.missed_ops) == (other.outcome, other.signature, other.missed_ops)
+        return alike and places(self) <= places(other)
 
     def leave_unchecked(self, *notes: str) -> None:
         self.notes += notes

@@ -5,8 +5,10 @@ Only a child process calls the functions that make adapters, so a client can rea
 
 from __future__ import annotations
 
+import difflib
 import functools
 import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from compile_suite.model.errors import Refusal, unknown
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from compile_suite.modes.adapter import Adapter
 
 _BACKEND = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_REGISTERED = re.compile(r"\w[\w.-]*")
 
 
 def _eager(setup: Setup) -> Adapter:
@@ -31,10 +34,11 @@ def _fake(setup: Setup) -> Adapter:
     return Fake()
 
 
-def _dynamo(setup: Setup, backend: str = "") -> Adapter:
-    from compile_suite.dynamo.adapter import Dynamo, load_backend
+def _dynamo(setup: Setup, backend: str = "", options: tuple[str, ...] = ()) -> Adapter:
+    from compile_suite.dynamo.adapter import Dynamo
+    from compile_suite.dynamo.backends import load_backend
 
-    return Dynamo(load_backend(backend) if backend else None)
+    return Dynamo(load_backend(backend, options) if backend else None, options=options)
 
 
 def _aot(setup: Setup) -> Adapter:
@@ -63,7 +67,7 @@ _TABLE = (
     EAGER := Mode("eager", _eager, compiles=False, backend=""),
     DYNAMO := Mode("dynamo", _dynamo, backend="eager", lazy_imports=_LAZY_IN_DYNAMO),
     AOT := Mode("aot", _aot, DYNAMO, backend="aot_eager"),
-    Mode(
+    INDUCTOR := Mode(
         "inductor",
         _inductor,
         AOT,
@@ -81,21 +85,32 @@ OWN = Mode("own", _own, DYNAMO, backend="own", built_in=False, as_written=True)
 _NAMED = {**MODES, OWN.name: OWN}
 
 
-def mode_named(name: str) -> Mode:
+def mode_named(name: str, options: tuple[str, ...] = ()) -> Mode:
     """For a name in a results file. Whatever is not in the table is somebody's backend."""
-    backend = functools.partial(_dynamo, backend=name)
-    return _NAMED.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False)
+    backend = functools.partial(_dynamo, backend=name, options=options)
+    return _NAMED.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False, options=options)
 
 
-def parse_mode(name: str) -> Mode:
-    """For a name that a user typed."""
-    if name not in _NAMED and not _BACKEND.fullmatch(name):
+@functools.cache
+def parse_mode(name: str, options: tuple[str, ...] = ()) -> Mode:
+    """For a name that a user typed. Only torch knows which are registered, so here a slip of ours alone is refused."""
+    close = difflib.get_close_matches(name.lower(), _NAMED, cutoff=0.75)
+    is_slip = bool(close) and not {*re.split(r"[\W_]", name)} & {*close} and abs(len(name) - len(close[0])) < 2
+    if name not in _NAMED and not _BACKEND.fullmatch(name) and (is_slip or not _REGISTERED.fullmatch(name)):
         raise Refusal(unknown("mode", name, [*_NAMED, "MODULE:FUNCTION"]))
-    return mode_named(name)
+    return mode_named(name, options)
 
 
-def parse_modes(text: str) -> tuple[Mode, ...]:
-    return tuple(map(parse_mode, sorted(split_list(text, "mode"), key=mode_order)))
+def parse_modes(text: str | None, default: Iterable[Mode] = (), options: Sequence[str] = ()) -> tuple[Mode, ...]:
+    """``options`` go to each backend of the user's among them."""
+    names = [mode.name for mode in default] if text is None else sorted(split_list(text, "mode"), key=mode_order)
+    modes = tuple(parse_mode(name, tuple(options)) for name in names)
+    for option in options:
+        if not re.match(r"[\w.-]+=", option):
+            raise Refusal(f"a backend's option is KEY=VALUE, not {option!r}")
+    if options and not any(mode.options for mode in modes):
+        raise Refusal("a backend's options need a backend of your own: give its name or MODULE:FUNCTION as the mode")
+    return modes
 
 
 def mode_order(name: str) -> tuple[int, str]:

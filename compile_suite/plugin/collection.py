@@ -5,44 +5,22 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from compile_suite.authoring import TIERS, Options, options_of
-from compile_suite.model import Mode, patterns
+from compile_suite.authoring import TIERS, options_of
+from compile_suite.model import patterns
 from compile_suite.model.errors import unknown
-from compile_suite.model.variation import cell_id, column_name, columns
+from compile_suite.model.variation import column_name, columns
+from compile_suite.plugin.conformance import REFUSALS
 from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
+from compile_suite.plugin.planned import PLANNED, Place, Planned, marks_of
 from compile_suite.plugin.selection import SELECTION, Selection, deals, no_match, unmatched
 from compile_suite.plugin.settings import CATALOG, Settings
 
 SENT = "compile_suite_selection"  # in a worker's output
-
-
-@dataclass(frozen=True)
-class Place:
-    """The value of the ``run`` parameter in pytest's process."""
-
-    device: str
-    mode: Mode
-    variation: str = ""
-
-    def __str__(self) -> str:
-        return cell_id(self.device, self.mode.name, self.variation)
-
-
-@dataclass(frozen=True)
-class Planned:
-    scenario: str
-    family: str
-    place: Place
-    options: Options
-    built_in: bool
-
-
-PLANNED = pytest.StashKey[Planned]()
 
 
 class Collection:
@@ -64,14 +42,14 @@ class Collection:
             ]
             chosen = columns(modes, self._settings.variations)
             places = [Place(device, mode, variation) for device in self._settings.devices for variation, mode in chosen]
-            cells = [pytest.param(place, id=str(place), marks=_marks(place.mode)) for place in places]
+            cells = [pytest.param(place, id=str(place), marks=marks_of(place.mode)) for place in places]
             metafunc.parametrize("run", cells or [None])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        selection = config.stash[SELECTION] = Selection()
+        selection = config.stash[SELECTION] = Selection(config.stash.get(REFUSALS, []))
         items[:] = without_stand_ins(items)
         names = {item: name for item in items if (name := self._name(item))}
         _keep(config, items, [item for item in items if self._plan(item, names.get(item, ""))])
@@ -124,6 +102,8 @@ class Collection:
 
     def _name(self, item: pytest.Item) -> str:
         """Empty for an item that is no scenario."""
+        if PLANNED in item.stash:
+            return item.stash[PLANNED].scenario
         if isinstance(item, Unrunnable):
             names, variant = item.names, ""
         elif isinstance(item, pytest.Function) and options_of(item.function):
@@ -140,6 +120,8 @@ class Collection:
         if not name:
             return not settings.only
         chosen = not settings.scenarios or any(patterns.matches(pattern, name) for pattern in settings.scenarios)
+        if PLANNED in item.stash:
+            return chosen and item.stash[PLANNED].options.tier in settings.tiers
         if not isinstance(item, pytest.Function) or not (options := options_of(item.function)):
             return chosen
         place = item.callspec.params["run"]
@@ -174,10 +156,6 @@ def _torch_version() -> str:
 def attribute_names(item: pytest.Function) -> tuple[str, ...]:
     """The way from the module to the scenario."""
     return (*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.originalname)
-
-
-def _marks(mode: Mode) -> list[pytest.MarkDecorator]:
-    return [pytest.mark.compile_cell, *([getattr(pytest.mark, mode.name)] if mode.built_in else [])]
 
 
 def _unit(item: pytest.Item) -> str:

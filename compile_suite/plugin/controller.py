@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class Controller:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.results: list[Result] = []
+        self.core: dict[str, dict[str, str]] = {}
         self.replay: dict[str, Any] = {}
         self.replay_columns: list[Column] = []
         self._config, self._settings = config, settings
@@ -62,6 +63,8 @@ class Controller:
         from compile_suite.plugin.reports import rewrite
 
         result = result_from_json(text)
+        if core := vars(report).pop("compile_core", None):
+            self.core[result.torch] = core
         marked = getattr(report, "compile_marked", False)  # by pytest.mark.xfail
         if marked and report.skipped and hasattr(report, "wasxfail") and result.outcome is not Outcome.SKIP:
             result.ok, result.xfail = True, {"reason": report.wasxfail or "pytest.mark.xfail", "issue": ""}
@@ -106,7 +109,9 @@ class Controller:
         if self._settings.json:
             from compile_suite.files.results import Results, write_results
 
-            results = Results(cells=self.results, complete=complete, shard=self._shard(), replay=self.replay)
+            results = Results(
+                cells=self.results, complete=complete, shard=self._shard(), core_operators=self.core, replay=self.replay
+            )
             write_results(self._settings.json, results)
 
     def _shard(self) -> Shard | None:
@@ -175,7 +180,7 @@ class Controller:
 
         versions = ", ".join(sorted({f"torch {result.torch} on {result.device}" for result in self.results}))
         terminalreporter.section(f"compile-suite: {versions}")
-        terminalreporter.line(summary(self.results))
+        terminalreporter.line(summary(self.results, core=self.core))
         if self._accepted is not None:
             terminalreporter.line(
                 f"\naccepted: {plural(len(self._accepted), 'file')} changed in {self._settings.baselines}"

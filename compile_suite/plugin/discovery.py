@@ -15,6 +15,8 @@ import pytest
 
 from compile_suite.authoring import Declaration, declarations_in, declarations_of, options_of
 from compile_suite.files.places import user_paths
+from compile_suite.plugin import conformance
+from compile_suite.plugin.conformance import ConformanceFile
 from compile_suite.plugin.scanning import Scanner, plainly_defines_scenario
 from compile_suite.plugin.settings import CATALOG, Settings
 
@@ -64,7 +66,7 @@ def in_catalog(path: Path) -> bool:
 
 class Discovery:
     def __init__(self, settings: Settings) -> None:
-        self._only = settings.only
+        self._settings = settings
         self._scanner = Scanner([settings.root, settings.root / "src", *map(Path, user_paths(sys.path))])
 
     @pytest.hookimpl(wrapper=True)
@@ -76,8 +78,14 @@ class Discovery:
         if CATALOG.name in file_path.parts and in_catalog(file_path):
             # The same id wherever the package is installed, as remote workers need.
             nodeid = file_path.resolve().relative_to(CATALOG.parents[1]).as_posix()
+            if file_path.resolve().parent == CATALOG and file_path.name in conformance.FILES:
+                return [ConformanceFile.from_parent(parent, path=file_path, nodeid=nodeid, settings=self._settings)]
             return collected if private else [pytest.Module.from_parent(parent, path=file_path, nodeid=nodeid)]
-        if self._only and not any(map(_is_test_module, collected)) and self._scanner.defines_scenario(file_path):
+        if (
+            self._settings.only
+            and not any(map(_is_test_module, collected))
+            and self._scanner.defines_scenario(file_path)
+        ):
             return [*collected, (PrivateModule if private else pytest.Module).from_parent(parent, path=file_path)]
         return collected
 

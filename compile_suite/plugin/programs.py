@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import inspect
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
 import pytest
 
 from compile_suite.model import Refusal
-from compile_suite.plugin.collection import PLANNED, attribute_names
+from compile_suite.plugin.collection import attribute_names
+from compile_suite.plugin.planned import PLANNED
 from compile_suite.plugin.settings import Settings
+from compile_suite.sources.conformance.program import Conformance
 from compile_suite.sources.scenario import Scenario
 
 _BOUND_TO_PYTEST = {"capfd", "capfdbinary", "caplog", "capsys", "capsysbinary", "recwarn", "request", "pytestconfig"}
 
 
-def scenario_of(item: pytest.Function, settings: Settings, path: tuple[str, ...]) -> Scenario:
-    """Without its arguments, which exist only once its fixtures are set up."""
+def source_of_item(item: pytest.Function, settings: Settings, path: tuple[str, ...]) -> Scenario | Conformance:
+    """Without a scenario's arguments, which exist only once its fixtures are set up."""
     planned = item.stash[PLANNED]
+    if planned.subject:
+        return Conformance(
+            scenario=planned.scenario,
+            family=planned.family,
+            variation=planned.place.variation,
+            subject=planned.subject,
+            flags=settings.rerun_flags,
+        )
     plugins = [] if planned.built_in else item.config.pluginmanager.get_plugins()
     files = [(p.__name__, p.__file__) for p in plugins if inspect.ismodule(p) and getattr(p, "__file__", None)]
     conftests = [
@@ -40,7 +51,11 @@ def scenario_of(item: pytest.Function, settings: Settings, path: tuple[str, ...]
     )
 
 
-def pickled_arguments(item: pytest.Function) -> bytes:
+def with_arguments(source: Scenario | Conformance, item: pytest.Function) -> Scenario | Conformance:
+    return replace(source, arguments=_pickled_arguments(item)) if isinstance(source, Scenario) else source
+
+
+def _pickled_arguments(item: pytest.Function) -> bytes:
     names = inspect.signature(item.function).parameters
     arguments = {name: item.funcargs[name] for name in names if name != "run" and name in item.funcargs}
     if bound := sorted(_BOUND_TO_PYTEST & {*arguments}):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from compile_suite.expectations.xfails import suggested_entry
+from compile_suite.expectations.suggestions import suggested_entry
 from compile_suite.model import Outcome, Result
 from compile_suite.reporting.terminal import explain
 from compile_suite.reporting.text import printable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from compile_suite.files.places import output_file, project_root
 from compile_suite.model import Mode, Refusal, options
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import parse_devices, split_list
+from compile_suite.model.samples import CONFORMANCE_TIERS, OPS
 from compile_suite.model.variation import VARIATIONS, parse_variations
 from compile_suite.modes import MODES, parse_modes
 
@@ -25,13 +27,15 @@ MARKERS = (
 )
 
 _VALUES = {
-    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake (the default); own, MODULE:FUNCTION"),
+    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake (the default); own, or a backend"),
     "vary": ("NAMES", f"add cells that use each program in another way: {', '.join(VARIATIONS)}"),
     "device": ("DEVICES", "comma-separated (default: cpu)"),
     "json": ("FILE", "write the results here"),
     "timeout": ("SECONDS", f"the deadline of each run of a cell (default: {options.DEFAULT_TIMEOUT:g})"),
     "baselines": ("DIR", "baselines and xfails, laid over the built-in ones (default: baselines in the project)"),
-    "tier": ("TIERS", "comma-separated: default, full (which includes default), large"),
+    "tier": ("TIERS", "comma-separated: default, full (with default), large, ops, ops-full, modules"),
+    "op": ("PATTERNS", "comma-separated: only these operators and modules"),
+    "dtype": ("DTYPES", "comma-separated: the dtypes of operators and modules"),
     "shard": ("I/N", "run the I-th of N equal parts"),
     "replay": ("PACKAGE", "record the tests' calls into this package, and replay them compiled"),
     "replay-calls": ("N", "calls to keep for each callable (default: 4 to 16, by what they reach)"),
@@ -40,6 +44,7 @@ _VALUES = {
 _LISTS = {
     "scenario": ("PATTERN", "run only scenarios of this name, in any tier; * and ? are wildcards"),
     "replay-exclude": ("PATTERN", "do not replay callables, classes or modules of this name"),
+    "backend-option": ("KEY=VALUE", "an option for your backend, as in torch.compile(options=...)"),
     "import": ("MODULE", "import this first, as an out-of-tree device may need"),
 }
 _FLAGS = {
@@ -69,6 +74,8 @@ class Settings:
     root: Path
     baselines: Path
     tiers: tuple[str, ...]
+    operators: tuple[str, ...]
+    dtypes: tuple[str, ...]
     shard: tuple[int, int] | None
     replay: str
     replay_calls: int | None
@@ -88,15 +95,13 @@ class Settings:
             config.args[:] = ["compile_suite.scenarios"]
             given.pyargs, given.importmode = True, "importlib"
         root = project_root(directory, [] if given.pyargs else config.args)
-        tiers = split_list(given.compile_tier or ",".join(TIERS if given.compile_scenario else TIERS[:1]), "tier")
-        for tier in tiers:
-            if tier not in TIERS:
-                raise Refusal(unknown("tier", tier, TIERS))
+        tiers = _tiers(given)
         repeated = [("baselines", given.compile_baselines), ("timeout", given.compile_timeout)]
         repeated += [("import", module) for module in given.compile_import]
         calls = given.compile_replay_calls
         repeated += [("replay-calls", calls), ("replay-bytes", given.compile_replay_bytes)]
-        modes = tuple(MODES.values()) if given.compile_mode is None else parse_modes(given.compile_mode)
+        modes = parse_modes(given.compile_mode, MODES.values(), given.compile_backend_option)
+        dtypes = () if given.compile_dtype is None else split_list(given.compile_dtype, "dtype")
         return cls(
             modes=modes,
             variations=parse_variations(given.compile_vary, modes),
@@ -106,6 +111,8 @@ class Settings:
             root=root,
             baselines=directory / (given.compile_baselines or root / "baselines"),
             tiers=(*tiers, "default") if "full" in tiers else tiers,
+            operators=() if given.compile_op is None else split_list(given.compile_op, "operator"),
+            dtypes=tuple(name.removeprefix("torch.") for name in dtypes),
             shard=options.parse_shard(given.compile_shard) if given.compile_shard else None,
             replay=given.compile_replay or "",
             replay_calls=None if calls is None else options.parse_count(calls, "--compile-replay-calls"),
@@ -120,3 +127,20 @@ class Settings:
             only=given.compile_only,
             rerun_flags=tuple(f"{name}={value}" for name, value in repeated if value),
         )
+
+
+def _tiers(given: argparse.Namespace) -> tuple[str, ...]:
+    """A conformance tier takes long, so a pattern reaches into one only if it begins with its name."""
+    narrows = given.compile_op is not None or given.compile_dtype is not None
+    if given.compile_tier:
+        tiers = split_list(given.compile_tier, "tier")
+    elif given.compile_scenario:
+        tiers = (*TIERS, *({*CONFORMANCE_TIERS} & {pattern.partition("/")[0] for pattern in given.compile_scenario}))
+    else:
+        tiers = (OPS,) if narrows else TIERS[:1]
+    for tier in tiers:
+        if tier not in (*TIERS, *CONFORMANCE_TIERS):
+            raise Refusal(unknown("tier", tier, (*TIERS, *CONFORMANCE_TIERS)))
+    if narrows and not {*tiers} & {*CONFORMANCE_TIERS}:
+        raise Refusal(f"operators and dtypes can be chosen only in the tiers {', '.join(CONFORMANCE_TIERS)}")
+    return tiers

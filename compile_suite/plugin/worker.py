@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from compile_suite.model import Mode, Outcome, Policy, Refusal, Result
-from compile_suite.plugin.collection import PLANNED
+from compile_suite.plugin.planned import PLANNED
 from compile_suite.plugin.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Worker:
         self._judge: Judge | None = None
         self._needs: set[tuple[str, Mode]] = set()
         self._result: Result | None = None  # of the cell that has run and is not yet reported
+        self._sent_core = False
         self._path: tuple[str, ...] = ()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -41,7 +42,7 @@ class Worker:
 
             # Now, so that no test's changes to the environment reach the processes that cells start from.
             self._path, settings = tuple(sys.path), self._settings
-            self._launcher = Launcher(("pytest", *settings.imports), settings.cold, settings.in_process)
+            self._launcher = Launcher(settings.imports, settings.cold, settings.in_process, ahead=("pytest",))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -62,17 +63,16 @@ class Worker:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if PLANNED not in pyfuncitem.stash:
             return None
-        from compile_suite.plugin.programs import pickled_arguments, scenario_of
+        from compile_suite.plugin.programs import source_of_item, with_arguments
 
         assert self._engine
-        place, scenario = pyfuncitem.stash[PLANNED].place, scenario_of(pyfuncitem, self._settings, self._path)
-        cell = scenario.cell(place.mode, place.device)
+        place, source = pyfuncitem.stash[PLANNED].place, source_of_item(pyfuncitem, self._settings, self._path)
         try:
-            self._result = self._engine.run(cell, replace(scenario, arguments=pickled_arguments(pyfuncitem)))
+            self._result = with_arguments(source, pyfuncitem).check(self._engine, place.mode, place.device)
             print(self._engine.output, end="")
         except Refusal as refusal:
-            self._result = self._engine.unrun(cell, Outcome.INVALID, str(refusal))
-        self._end_test(pyfuncitem, replace(self._result), scenario.policy, self._engine.exception)
+            self._result = self._engine.unrun(source.cell(place.mode, place.device), Outcome.INVALID, str(refusal))
+        self._end_test(pyfuncitem, replace(self._result), source.policy, self._engine.exception)
         return True
 
     def _end_test(self, item: pytest.Item, result: Result, policy: Policy, raised: BaseException | None) -> None:
@@ -106,15 +106,24 @@ class Worker:
 
             result, self._result = self._result or self._unrun(item, call, report.skipped), None
             report.compile_result = result_to_json(result)  # a string, since xdist sends only exact builtin types
+            if item.stash[PLANNED].subject and not self._sent_core:
+                report.compile_core, self._sent_core = self._core_operators(), True
             report.compile_marked = item.get_closest_marker("xfail") is not None
         return report
 
+    def _core_operators(self) -> dict[str, str]:
+        """From this worker's torch, which the controller's need not be."""
+        from compile_suite.sources.conformance.program import core_operators
+
+        assert self._launcher
+        return self._launcher.ask(core_operators())
+
     def _unrun(self, item: pytest.Item, call: pytest.CallInfo[None], skipped: bool) -> Result:
-        from compile_suite.plugin.programs import scenario_of
+        from compile_suite.plugin.programs import source_of_item
 
         assert self._engine and isinstance(item, pytest.Function)
         place = item.stash[PLANNED].place
-        cell = scenario_of(item, self._settings, self._path).cell(place.mode, place.device)
+        cell = source_of_item(item, self._settings, self._path).cell(place.mode, place.device)
         why = str(call.excinfo.value) or call.excinfo.typename if call.excinfo else ""
         return self._engine.unrun(cell, Outcome.SKIP if skipped else Outcome.INVALID, why)
 

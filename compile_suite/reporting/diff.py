@@ -52,6 +52,13 @@ def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
     return found
 
 
+def _more_failing_samples(old: Result, new: Result) -> list[Result]:
+    """Where OLD did not run all samples alone, only another way of failing is news."""
+    names, signatures = {it.sample_name for it in old.failures}, {it.signature for it in old.failures}
+    more = [it for it in new.failures if it.sample_name not in names]
+    return [it for it in more if not (old.samples_left and it.signature in signatures)]
+
+
 def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
     was_run = old is not None and old.outcome is not Outcome.SKIP
     if new is None or new.outcome is Outcome.SKIP:
@@ -66,6 +73,8 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
             return "missing", f"{step}: {new.message}"  # nothing was compared, so the failure may have grown
         if old.limits and new.outcome.fails and not new.limits:
             return "newly broken", f"{step}: {new.message}"
+        if more := _more_failing_samples(old, new):
+            return "newly broken", f"{step}: {more[0].message}"
         moved = old.signature and new.signature and old.signature != new.signature
         return ("fails differently", f"{step}: {new.message}") if moved or old.outcome != new.outcome else None
     if not old.outcome.agrees:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from compile_suite.model import Result
 from compile_suite.modes.ordering import column_order, first_failing_modes
+from compile_suite.reporting.coverage import AGREED, STATES, coverages
 from compile_suite.reporting.library import GROUPS, blockers, calls_checked, standings, unreached
 from compile_suite.reporting.merge import Merged
-from compile_suite.reporting.text import family_of, status
+from compile_suite.reporting.text import family_of, plural, status
 
 _PAGE = Path(__file__).with_name("page")
 
 
 def _details(cell: Result) -> dict[str, Any]:
+    checked = plural(cell.samples, "sample") if cell.samples else calls_checked(cell)
     details = {
         "status": status(cell),
         "outcome": str(cell.outcome),
         "message": cell.message,
         "verdict": "" if cell.xfail else cell.verdict,
         "graphs": cell.graphs,
-        "checked": calls_checked(cell) and f"{calls_checked(cell)}, {'with' if cell.backwards else 'no'} backward",
+        "checked": checked and f"{checked}, {'with' if cell.backwards else 'no'} backward",
         "differences": [str(found) for found in cell.differences if found.red],
+        "samples": [f"{'' if it.xfail else 'red, '}{it.outcome}: {it.message}" for it in cell.failures],
         "notes": [str(found) for found in cell.differences if not found.red] + cell.notes,
         "breaks": [str(found) for found in cell.breaks],
         "recompiles": cell.recompiles,
@@ -51,6 +55,18 @@ def _lists(merged: Merged) -> list[tuple[str, list[tuple[str, str]]]]:
     return [(title, entries) for title, entries in lists.items() if entries]
 
 
+def _operators(merged: Merged) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    for coverage in coverages(merged.cells, merged.core):
+        for state in STATES:
+            entries = []
+            for name in coverage.operators(state):
+                detail = "" if state == AGREED else ", ".join(coverage.cells_of(name)) or coverage.why_not(name)
+                entries.append((name + " (core)" * (name in coverage.core) + (detail and f": {detail}"), ""))
+            core = len(coverage.operators(state, core_only=True))
+            if entries:
+                yield f"{coverage.column}: ATen operators {state} ({core} of {len(coverage.core)} core)", entries
+
+
 def render_html(merged: Merged) -> str:
     def order(cell: Result) -> tuple[object, ...]:
         return (cell.device, [part.zfill(8) for part in cell.torch.split(".")], column_order(cell))
@@ -64,7 +80,7 @@ def render_html(merged: Merged) -> str:
         rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.column]] = details
     data = {
         "gaps": merged.gaps,
-        "lists": _lists(merged),
+        "lists": [*_lists(merged), *_operators(merged)],
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
         "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
+from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
 from compile_suite.reporting.text import family_table, headline, markdown, plural, totals
@@ -39,6 +40,23 @@ def _library(cells: list[Result]) -> list[str]:
     return lines
 
 
+def _operators(found: list[Coverage]) -> list[str]:
+    """The totals, and each operator that did not agree in some column. The rest is one folded list."""
+    totals = [[it.column, *(str(len(it.operators(state, core_only=True))) for state in STATES)] for it in found]
+    lines = ["", "### ATen operators", *_table(["core set", *STATES], totals)]
+    rows = [
+        [name, "yes" if name in it.core else "no", it.column, state, ", ".join(it.cells_of(name)) or it.why_not(name)]
+        for state in STATES[1:]
+        for it in found
+        for name in it.operators(state)
+    ]
+    lines += _table(["operator", "core", "column", "state", "cells, or why"], rows) if rows else []
+    for it in found:
+        agreed = markdown(", ".join(it.operators(AGREED)))
+        lines += ["", f"<details><summary>Agreed in {markdown(it.column)}</summary>", "", agreed, "", "</details>"]
+    return lines
+
+
 def render_markdown(merged: Merged) -> str:
     cells = merged.cells
     red = [cell for cell in cells if not cell.ok]
@@ -51,6 +69,8 @@ def render_markdown(merged: Merged) -> str:
         lines += _table(header, rows)
     if any(run.replay for run in merged.runs):
         lines += _library(cells)
+    if found := coverages(cells, merged.core):
+        lines += _operators(found)
     if red:
         first = first_failing_modes(cells)
         rows = [[c.scenario, c.column, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]

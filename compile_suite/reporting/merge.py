@@ -19,6 +19,10 @@ class Merged:
     runs: list[Results] = field(default_factory=list)  # one for each file
 
     @property
+    def core(self) -> dict[str, dict[str, str]]:
+        return {torch: operators for run in self.runs for torch, operators in run.core_operators.items()}
+
+    @property
     def green(self) -> bool:
         return bool(self.cells) and not self.gaps and all(cell.ok for cell in self.cells)
 

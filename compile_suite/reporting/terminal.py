@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import textwrap
 from collections import defaultdict
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from compile_suite.model import Outcome, Result
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
+from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
 from compile_suite.reporting.library import calls_checked
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
@@ -18,9 +20,21 @@ _TORCH_FRAMES = re.compile(r'(?:  File "[^"]*/torch/.*\n(?:    .*\n)*){2,}(?=  F
 
 def differences(result: Result) -> Iterator[str]:
     for difference in result.differences:
-        if str(difference) != result.message:
+        if not result.message.endswith(str(difference)):
             yield f"{'also' if difference.red else 'note'}: {difference}"
+    for failure in _distinct(result)[1:]:
+        yield f"also: {failure.outcome}: {failure.message}"
+    if len(result.failures) > 1:
+        yield f"failing samples: {'; '.join(failure.sample_name for failure in result.failures)}"
     yield from (f"note: {note}" for note in result.notes)
+
+
+def _distinct(result: Result) -> list[Result]:
+    """The first of its samples to fail in each way."""
+    firsts: dict[object, Result] = {}
+    for failure in result.failures:
+        firsts.setdefault((failure.signature, failure.xfail.get("reason")), failure)
+    return [*firsts.values()]
 
 
 def compilation(result: Result) -> Iterator[str]:
@@ -41,18 +55,64 @@ def explain(result: Result) -> str:
 
 def red_cells(results: Sequence[Result]) -> Iterator[str]:
     first = first_failing_modes(results)
-    for result in in_order(result for result in results if not result.ok):
+    red, suspected = in_order(result for result in results if not result.ok), _suspected(results)
+    sharing = defaultdict(list)
+    for result in red:
+        sharing[result.column, result.environment, suspected.get(id(result)) or id(result)].append(result)
+    for result, *others in sharing.values():
         layer = first.get(result.row)
         yield f"RED {result.scenario} [{result.column}, {result.environment}]" + (
             f", first failing mode: {layer}" if layer else ""
         )
         yield f"    {headline(result)}"
+        yield from (f"    also: {it.outcome}: {it.message}" for it in _distinct(result)[1:] if not it.ok)
+        if operators := suspected.get(id(result)):
+            yield f"    points to: {', and to '.join(map(named, operators))}"
+        if others:
+            yield f"    so {'does 1 more cell' if len(others) == 1 else f'do {len(others)} more cells'}: " + ", ".join(
+                other.scenario for other in others
+            )
         if result.rerun:
             yield f"    rerun: {result.rerun}"
 
 
-def summary(results: Sequence[Result], with_table: bool = True) -> str:
+def _suspected(results: Sequence[Result]) -> dict[int, tuple[tuple[str, ...], ...]]:
+    """For each cell with red samples, by its identity, the operators that those point to."""
+    columns = defaultdict(list)
+    for result in results:
+        columns[result.column, result.environment].append(result)
+    blame = {
+        id(part): names for cells in columns.values() for names, parts in suspects(cells).items() for part in parts
+    }
+    return {
+        id(result): tuple(sorted({blame[id(part)] for part in result.failures if not part.ok} - {()}))
+        for result in results
+        if result.failures
+    }
+
+
+def _core_operators(results: Sequence[Result], core: Core) -> list[str]:
+    lines = []
+    found = coverages(results, core)
+    for coverage in found:
+        lines.append(f"  {coverage.column}: {coverage.total()}")
+    rests = {
+        (state, coverage.why_not(name), name)
+        for coverage in found
+        for state in (ESCAPED, NEVER_TRIED)
+        if len(coverage.operators(NEVER_TRIED)) <= 2 * _MOST_NOTES  # the page has a longer list
+        for name in coverage.operators(state, core_only=True)
+    }
+    for (state, why), group in itertools.groupby(sorted(rests), key=lambda rest: rest[:2]):
+        lines.append(f"  {state}, since {why}: {', '.join(named([name]) for _, _, name in group)}")
+    return ["", "core ATen operators:", *lines] if lines else []
+
+
+def summary(results: Sequence[Result], with_table: bool = True, core: Core | None = None) -> str:
     lines = aligned(family_table(results)) if with_table else []
+    lines += _core_operators(results, core or {})
+    if unreviewed := sum(result.xfail.get("reviewed") == "no" for result in results):
+        lines += ["", f"not yet reviewed: the xfail entries of {plural(unreviewed, 'cell')}"]
     remarks = in_order(r for r in results if r.ok and r.verdict and not r.xfail)
     if remarks:
         lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]

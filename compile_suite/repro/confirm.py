@@ -68,7 +68,8 @@ def write_repro(result: Result, first_mode: str, folder: Path, bisect: bool) -> 
         text = script_for(result, origin)
     except Refusal as refusal:
         return Repro(result, False, f"no script: {refusal}")
-    script = folder / f"{safe_name(f'{result.scenario} {result.environment} {result.column}/')}.py"
+    name = " ".join(filter(None, [result.scenario, result.sample_name]))
+    script = folder / f"{safe_name(f'{name} {result.environment} {result.column}/')}.py"
     write_atomically(script, text)
     timeout = 2 * origin.timeout + 60
     ran = _run(script, timeout)

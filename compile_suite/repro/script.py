@@ -36,6 +36,8 @@ def _case(result: Result, origin: Origin) -> dict[str, Any]:
     first = result.first_difference
     return {
         "backend": mode_named(result.mode).backend,
+        "options": result.backend_options,
+        "imports": origin.imports,
         "device": result.device,
         "variation": result.variation,
         "kind": str(first.kind) if first else "",

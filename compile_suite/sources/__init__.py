@@ -6,6 +6,7 @@ from typing import Any
 
 from compile_suite.model import Cell, Refusal
 from compile_suite.sources.check import CheckTarget
+from compile_suite.sources.conformance.program import Conformance
 from compile_suite.sources.replay.program import RecordedCalls
 from compile_suite.sources.scenario import Scenario
 from compile_suite.sources.script.program import ScriptCalls
@@ -16,6 +17,7 @@ _TABLE: tuple[type[Source[Any]], ...] = (
     CheckTarget,
     RecordedCalls,
     ScriptCalls,
+    Conformance,
 )
 SOURCES = {source.name: source for source in _TABLE}
 

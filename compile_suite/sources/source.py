@@ -50,7 +50,8 @@ class Source(Program, Generic[ItsOrigin]):
 
     def choosing(self, mode: Mode) -> list[str]:
         """The options of a rerun command that choose the column, as NAME=VALUE."""
-        return [f"mode={mode.name}", *[f"vary={self.variation}"] * bool(self.variation)]
+        options = [f"backend-option={option}" for option in mode.options]
+        return [f"mode={mode.name}", *options, *[f"vary={self.variation}"] * bool(self.variation)]
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         """Raises ``Refusal`` if the program cannot be loaded."""
@@ -62,6 +63,7 @@ class Source(Program, Generic[ItsOrigin]):
             mode=mode.name,
             device=device,
             variation=self.variation,
+            backend_options=list(mode.options),
             family=self.family,
             source=self.name,
             rerun=shlex.join(self.rerun(mode, device)),

@@ -19,10 +19,10 @@ MOST_OUTPUTS = 8  # that are differentiated alone
 
 
 def backpropagate(outputs: Outputs, retain_graph: bool = False) -> None:
-    torch.autograd.backward(*_with_cotangents(outputs), retain_graph=retain_graph)
+    torch.autograd.backward(*with_cotangents(outputs), retain_graph=retain_graph)
 
 
-def _with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+def with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """Each cotangent is seeded by its output's path. A uniform one hides many errors."""
     tensors, cotangents = [], []
     for path, output in outputs.items():
@@ -72,7 +72,7 @@ def _twice(outputs: Outputs) -> None:
 
 
 def _between(path: str, outputs: Outputs) -> dict[str, Any]:
-    tensors, cotangents = _with_cotangents({path: outputs[path]})
+    tensors, cotangents = with_cotangents({path: outputs[path]})
     others = {other: output for other, output in outputs.items() if other != path}
     gradients = torch.autograd.grad(tensors, [*others.values()], cotangents, retain_graph=True, allow_unused=True)
     return {"between": dict(zip(others, gradients, strict=True))}
@@ -80,7 +80,7 @@ def _between(path: str, outputs: Outputs) -> dict[str, Any]:
 
 def _through_gradients(outputs: Outputs) -> None:
     """A penalty on the gradients, as in training on forces."""
-    tensors, cotangents = _with_cotangents(outputs)
+    tensors, cotangents = with_cotangents(outputs)
     leaves = _leaves_of(tensors)
     gradients = torch.autograd.grad(tensors, leaves, cotangents, create_graph=True, allow_unused=True)
     attached = [gradient.to_dense() for gradient in gradients if gradient is not None and gradient.requires_grad]

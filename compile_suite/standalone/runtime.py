@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import faulthandler
 import gc
+import importlib
 import json
 import os
 import pickle
@@ -47,7 +48,7 @@ class ScriptDriver(Driver):
         if self.backend in (None, "", "own"):
             return function
         function, own = without_own_compile(function)
-        settings, _ = for_backend(self.backend, merged_settings(own, options))
+        settings, _ = for_backend(self.backend, merged_settings(own, options), self.case["options"])
         return torch.compile(function, backend=self.backend, **settings)
 
     def make(self, call: Call) -> tuple[Any, Any]:
@@ -141,11 +142,13 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
     parser.add_argument("--fill", metavar="CACHES", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     del sys.argv[1:]
+    sys.path.append(os.getcwd())
+    for module in case["imports"]:
+        importlib.import_module(module)
     if arguments.eager:
         with truly_eager():
             arguments.eager.write_bytes(pickle.dumps(observe(case, program, None)))
         return 0
-    sys.path.append(os.getcwd())
     backend = pkgutil.resolve_name(case["backend"]) if ":" in case["backend"] else case["backend"]
     if arguments.fill:
         with compiler_settings(aligns_draws=case["draw_seed"] is None), caching_in(arguments.fill):

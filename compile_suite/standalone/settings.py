@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import inspect
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -97,8 +98,14 @@ def merged_settings(own: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any
     return merged
 
 
-def for_backend(backend: Any, settings: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The settings without those for Inductor that this backend has no parameter for, and the names of those."""
+def for_backend(backend: Any, settings: dict[str, Any], given: Sequence[str] = ()) -> tuple[dict[str, Any], list[str]]:
+    """The settings without those for Inductor that this backend has no parameter for, and the names of those.
+
+    ``given`` are the backend's own options, as KEY=VALUE.
+    """
+    if given:
+        options = {**(settings.get("options") or {}), **dict(map(_option, given))}
+        return {**settings, "mode": None, "options": options}, ["mode"] * bool(settings.get("mode"))
     options = settings.get("options") or {}
     passed = {"mode": settings.get("mode"), "options": {*options} - {*_FOR_DYNAMO}}
     passed = {name: value for name, value in passed.items() if value and value != "default"}
@@ -109,6 +116,14 @@ def for_backend(backend: Any, settings: dict[str, Any]) -> tuple[dict[str, Any],
         return settings, []
     kept = {name: options[name] for name in _FOR_DYNAMO if name in options}
     return {**settings, "mode": None, "options": kept or None}, list(passed)
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return name, value
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 import pytest
 from harness import result
 
-from compile_suite.expectations.baseline_file import body_of, key_of
+from compile_suite.expectations.baseline_file import Records, body_of, key_of
 from compile_suite.expectations.verdict import verdict
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import GraphBreak
@@ -13,7 +13,8 @@ BREAK = GraphBreak(id="gb0001", reason="", function="f", file="f.py", line=1)
 
 def judged(cell, *recorded, xfail=None, accepting=False):
     policy = source_of(cell).policy
-    return verdict(cell, policy, {key_of(record): body_of(record, policy) for record in recorded}, xfail, accepting)
+    records = Records({key_of(record, policy): body_of(record, policy) for record in recorded})
+    return verdict(cell, policy, records, xfail, accepting)
 
 
 @pytest.mark.parametrize(

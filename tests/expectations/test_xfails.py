@@ -2,7 +2,8 @@ import pytest
 from harness import result
 
 from compile_suite.expectations.lint import stale_entries
-from compile_suite.expectations.xfails import read_xfails, suggested_entry
+from compile_suite.expectations.suggestions import suggested_entry
+from compile_suite.expectations.xfails import read_xfails
 from compile_suite.model import Difference, Kind, Refusal
 
 ENTRY = """\

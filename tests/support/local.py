@@ -33,6 +33,7 @@ class LocalRunner:
     """It notes the mode of each run. ``losses`` names the modes whose process is to be lost, and how."""
 
     torch_version = str(torch.__version__)
+    imports = ()
     isolates = True
 
     def __init__(self, folder):

@@ -60,7 +60,7 @@ function drawLists() {
 }
 
 function searchable(row) {
-  const parts = Object.values(row.cells).flatMap((c) => [c.outcome, c.message, c.xfail, c.breaks, c.escaped]);
+  const parts = Object.values(row.cells).flatMap((c) => [c.outcome, c.message, c.xfail, c.breaks, c.escaped, c.samples]);
   return (row.text ??= [row.family, row.name, ...parts].join(" ").toLowerCase());
 }
 
@@ -115,6 +115,7 @@ function showDetails(button, row, column, cell) {
   if (cell.first) add(panel, "p", `First failing mode: ${cell.first}.`);
   const sections = {
     "What happened": cell.differences ?? cell.message,
+    "Failing samples": cell.samples,
     Checked: cell.checked,
     Verdict: cell.verdict,
     "Known failure": cell.xfail,

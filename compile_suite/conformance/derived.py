@@ -1,0 +1,93 @@
+"""Further calls that are made from a given one: other layouts, values and sizes, in-place and ``out=`` forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from compile_suite.conformance.candidate import Candidate, as_leaf
+from compile_suite.conformance.trial import Trial, attempt, differentiated, undifferentiated
+
+# An odd number of them, so that a kernel meets some in its vector loop and some in its tail.
+_SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 3.0, 1e-4, 30.0, -30.0, 100.0, -100.0)
+_NONFINITE = (math.inf, -math.inf, math.nan, 2.0)
+
+
+def _reversed(tensor: torch.Tensor) -> torch.Tensor:
+    order = [*reversed(range(tensor.dim()))]
+    return tensor.permute(order).contiguous().permute(order)
+
+
+def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
+    """The gaps hold other values of the same tensor, so that reading them is wrong and not fatal."""
+    return torch.stack([tensor.flatten().roll(1).view(tensor.shape), tensor], -1)[..., 1]
+
+
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() in (4, 5) else tensor
+
+
+def other_layouts(trial: Trial) -> Iterator[Trial]:
+    """The same values in other places in memory. An operator that sees the difference, as ``as_strided``, gets none."""
+    base = trial.candidate
+    if any(it.layout != torch.strided for it in base.tensors):
+        return
+    for layout in (_reversed, _with_gaps, _channels_last):
+        moved = base.mapped(lambda it, layout=layout: as_leaf(layout(it.detach()), it.requires_grad))  # type: ignore[misc]
+        if moved.name != base.name and (tried := attempt(moved, backward=True)) and tried.equals(trial):
+            yield tried
+
+
+def special_values(base: Candidate, operands: int) -> Iterator[Trial]:
+    """For an elementwise operator, each special value or pair of them. For a reduction, rows that hold some.
+
+    They are not differentiated, since a gradient at a kink or a pole is a convention.
+    """
+    given = base.args[:operands]
+    if not all(isinstance(it, torch.Tensor) and it.is_floating_point() for it in given):
+        return
+    values = torch.tensor(_SPECIAL + _NONFINITE, dtype=given[0].dtype)
+    if operands == 2:
+        tensors = [it.contiguous() for it in torch.meshgrid(values, values, indexing="ij")]
+    else:
+        tensors = [torch.stack([values, values.nan_to_num(1, 1, 1), values.nan_to_num(1, math.inf, 1)])]
+    special = replace(base, args=(*tensors, *base.args[operands:]), remark="with special values")
+    with_number = [replace(special, args=(tensors[0][:, 0].clone(), 1.5, *base.args[2:]))] * (operands == 2)
+    yield from filter(None, (attempt(undifferentiated(it), backward=True) for it in (special, *with_number)))
+
+
+def with_a_number(base: Candidate) -> Iterator[Trial]:
+    """A Python number as one operand leads to another overload."""
+    first, second, *rest = base.args
+    number = 2.5 if base.tensors[0].is_floating_point() else 3
+    for operands in ((first, number), (number, second)):
+        yield from filter(None, [differentiated(replace(base, args=(*operands, *rest)))])
+
+
+def longer(base: Candidate) -> Iterator[Trial]:
+    """The database's reductions are shorter than one vector register."""
+    first = base.args[0]
+    values = torch.testing.make_tensor((5, 133), dtype=first.dtype, device="cpu", low=0, high=2)
+    yield from filter(None, [differentiated(replace(base, args=(values, *base.args[1:])))])
+
+
+def in_place_forms(base: Candidate, function: str) -> Iterator[Trial]:
+    """On the caller's tensor, whose change is compared, and on a copy, which can be differentiated."""
+    writing = replace(base, head=f"{base.head}_", function=function)
+    if tried := attempt(undifferentiated(writing), backward=True):
+        yield tried
+        tried = differentiated(replace(writing, function=f"on_a_copy({function})", remark="on a copy"))
+        if tried and tried.differentiated:
+            yield tried
+
+
+def out_form(base: Candidate) -> Iterator[Trial]:
+    plain = undifferentiated(base)
+    if tried := attempt(plain):
+        out = tree_map_only(torch.Tensor, torch.ones_like, tried.result)
+        out = tuple(out) if isinstance(out, tuple) else out
+        yield from filter(None, [attempt(replace(plain, kwargs={**plain.kwargs, "out": out}), backward=True)])

@@ -1,0 +1,147 @@
+"""The samples of an operator in torch's ``op_db``."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from compile_suite.conformance import derived, schema
+from compile_suite.conformance.candidate import Candidate, as_leaf
+from compile_suite.conformance.choice import (
+    DECISIVE,
+    Features,
+    by_promise,
+    covering,
+    given_features,
+    option_feature,
+    richness,
+    substance,
+    tried_features,
+)
+from compile_suite.conformance.trial import Trial, attempt, differentiated, undifferentiated
+from compile_suite.standalone.samples import described_operators, function_of
+
+_MOST_CHOSEN = 12
+_MOST_TRIED = 32
+_MOST_BASES = 6  # on which one new value of an option is tried
+_UNDEFINED = re.compile(r"(new_)?empty\w*")
+_OPERANDS = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2, "ReductionOpInfo": 1}
+
+
+class Operator:
+    """Without ``varies`` it makes no call with options that the database does not give."""
+
+    def __init__(self, name: str, dtype: torch.dtype, varies: bool) -> None:
+        self._entry, self._dtype, self._varies = described_operators()[name], dtype, varies
+        self._head = self._entry.name.removeprefix("nn.functional.")
+        self._function = self._source("op", f"torch.{self._entry.name}")
+        self._signatures = schema.signatures_of(self._entry.name, self._entry.aten_name)
+
+    def chosen(self) -> list[Trial]:
+        given = self._given()
+        return self._choose(given, self._variations(given))
+
+    def everything(self) -> list[Trial]:
+        given = self._given()
+        variations = self._variations(given)
+        chosen = self._choose(given, variations)
+        trials = [*filter(None, map(differentiated, given + variations))]
+        names = {it.candidate.name for it in trials}
+        trials += [it for it in chosen if it.candidate.name not in names]
+        in_place = self._source("inplace_variant", f"torch.Tensor.{self._entry.name}_")
+        for base in (it.candidate for it in chosen):
+            trials += derived.in_place_forms(base, in_place) if self._entry.inplace_variant else ()
+            trials += derived.out_form(base) if self._entry.supports_out else ()
+        return trials
+
+    def refused(self) -> list[Candidate]:
+        """The calls that torch says must raise, and that do."""
+        candidates = [self._candidate(it.sample_input) for it in self._entry.error_inputs("cpu")]
+        return [it for it in candidates if not attempt(it)]
+
+    def _source(self, attribute: str, public: str) -> str:
+        with contextlib.suppress(AttributeError, SyntaxError):
+            if function_of(public) is getattr(self._entry, attribute):
+                return public
+        return f"described({self._entry.full_name!r}).{attribute}"
+
+    def _given(self) -> list[Candidate]:
+        differentiable = self._entry.supports_autograd and (self._dtype.is_floating_point or self._dtype.is_complex)
+        return by_promise([*map(self._candidate, self._entry.sample_inputs("cpu", self._dtype, differentiable))])
+
+    def _candidate(self, sample: Any) -> Candidate:
+        kwargs = {name: False if name == "requires_grad" else value for name, value in sample.kwargs.items()}
+        call = Candidate(
+            self._head, self._function, (sample.input, *sample.args), kwargs, sample.output_process_fn_grad
+        )
+        undefined = bool(_UNDEFINED.fullmatch(self._entry.name))
+        call = call.mapped(lambda it: as_leaf(it, it.requires_grad), undefined=undefined)
+        return schema.with_options(call, schema.bind(call, self._signatures))
+
+    def _variations(self, given: Sequence[Candidate]) -> list[Candidate]:
+        """For each untried value of an option, a call that eager accepts; if possible, one whose result it changes."""
+        having = defaultdict(list)
+        for candidate in given if self._varies else ():
+            for parameter in (signature := schema.bind(candidate, self._signatures)):
+                having[parameter.name].append((candidate, signature, parameter))
+        variations = []
+        for name, calls in having.items():
+            bases = calls[:: max(1, len(calls) // (2 * _MOST_BASES))][:_MOST_BASES]
+            for value in schema.untried(calls[0][2], [candidate.options[name] for candidate, _, _ in calls]):
+                accepted = []
+                for base, signature, _ in bases:
+                    if after := _forward(varied := schema.changed(base, signature, name, value)):
+                        accepted.append(varied)
+                        if (before := _forward(base)) and not after.equals(before):
+                            accepted = [varied]
+                            break
+                variations += accepted[:1]
+        return variations
+
+    def _choose(self, given: list[Candidate], variations: list[Candidate]) -> list[Trial]:
+        listed = covering(given, given_features, _MOST_TRIED)
+        others = [it for it in given if it not in listed and substance(it)]
+        spare = others[:: max(1, len(others) // _MOST_TRIED)][: _MOST_TRIED - len(listed)]
+        trials = [*filter(None, map(differentiated, by_promise(listed + spare) + variations))]
+        chosen = covering(trials, self._features, _MOST_CHOSEN)
+        return [*chosen, *self._derived(chosen, trials)]
+
+    def _features(self, trial: Trial) -> Features:
+        candidate, features = trial.candidate, tried_features(trial)
+        signature = schema.bind(candidate, self._signatures)
+        for name, _, default, _ in signature if self._varies and substance(candidate) else ():
+            value = candidate.options[name]
+            if not schema.may_vary(name):
+                continue
+            if isinstance(value, bool):
+                other = not value
+            elif default is not schema.REQUIRED and value is not default and repr(value) != repr(default):
+                other = default
+            else:
+                continue
+            without = _forward(schema.changed(candidate, signature, name, other))
+            if without and not without.equals(trial):
+                features["decisive", option_feature(candidate, name)] = DECISIVE
+        return features
+
+    def _derived(self, chosen: list[Trial], trials: list[Trial]) -> Iterator[Trial]:
+        for trial in sorted(chosen, key=lambda it: richness(it.candidate), reverse=True)[:3]:
+            if layouts := [*derived.other_layouts(trial)]:
+                yield from layouts
+                break
+        kind = type(self._entry).__name__
+        plain = [it.candidate for it in trials if len(it.candidate.tensors) == _OPERANDS.get(kind)]
+        along_rows = [it for it in plain if it.options.get("dim") == -1]
+        for base in (along_rows or plain)[:1]:
+            yield from derived.special_values(base, _OPERANDS[kind])
+            yield from derived.with_a_number(base) if kind == "BinaryUfuncInfo" else ()
+            yield from derived.longer(base) if kind == "ReductionOpInfo" else ()
+
+
+def _forward(candidate: Candidate) -> Trial | None:
+    return attempt(undifferentiated(candidate))

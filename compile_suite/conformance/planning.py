@@ -1,0 +1,91 @@
+"""From a row of the matrix to its samples."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from compile_suite.conformance.candidate import Candidate
+from compile_suite.conformance.modules import chosen_calls, described_modules
+from compile_suite.conformance.operators import Operator
+from compile_suite.conformance.trial import Trial, differentiated
+from compile_suite.conformance.written import written_call
+from compile_suite.model import Refusal
+from compile_suite.model.samples import DRAWS, ERRORS, MODULES, OPS, Packed, Subject
+from compile_suite.standalone.run import seed_everything
+from compile_suite.standalone.samples import described_operators
+
+
+def load_database(family: str) -> None:
+    if family == MODULES:
+        described_modules()
+    else:
+        described_operators()
+
+
+def plan(subject: Subject, varies: bool) -> list[Packed]:
+    """Samples are made on the CPU from a fixed seed, so that every device and mode gets the same."""
+    seed_everything()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [*_numbered(_samples(subject, getattr(torch, subject.dtype), varies))]
+
+
+def _samples(subject: Subject, dtype: torch.dtype, varies: bool) -> list[Packed]:
+    if subject.aspect == DRAWS:
+        laws = (text.partition("  # ") for text in subject.written)
+        return [replace(_pack(written_call(call, dtype)), support=support) for call, _, support in laws]
+    if subject.aspect == ERRORS:
+        return [*map(_pack, Operator(subject.name, dtype, varies).refused())]
+    if subject.written:
+        return [sample for text in subject.written for sample in _written(text, dtype)]
+    if subject.family == MODULES:
+        return [*map(_pack_tried, chosen_calls(subject.name, dtype))]
+    operator = Operator(subject.name, dtype, varies)
+    trials = operator.chosen() if subject.family == OPS else operator.everything()
+    settings = _settings({it for trial in trials for it in trial.operators})
+    return [_pack_tried(trial, settings) for trial in trials if _can_be_stored(trial.candidate)]
+
+
+def _written(text: str, dtype: torch.dtype) -> Iterator[Packed]:
+    call, _, settings = text.partition("  # ")
+    if trial := differentiated(written_call(call, dtype)):
+        yield _pack_tried(trial, tuple(settings.split()))
+    elif dtype == torch.float32:
+        raise Refusal(f"eager refuses the catalog's call {call}")
+
+
+def _settings(operators: set[Any]) -> tuple[str, ...]:
+    sized_by_data = any(torch.Tag.dynamic_output_shape in it.tags and "aten.index" not in str(it) for it in operators)
+    reads_a_number = operators == {torch.ops.aten._local_scalar_dense.default}
+    return ("data-dependent",) if sized_by_data or reads_a_number else ()
+
+
+def _pack(candidate: Candidate) -> Packed:
+    return Packed(candidate.name, candidate.function, candidate.data())
+
+
+def _can_be_stored(candidate: Candidate) -> bool:
+    """Pickle cannot take the enumerations that torch defines in C++."""
+    return not any(type(type(it)).__name__ == "pybind11_type" for it in tree_leaves((candidate.args, candidate.kwargs)))
+
+
+def _pack_tried(trial: Trial, settings: tuple[str, ...] = ()) -> Packed:
+    settings += ("undefined",) * trial.candidate.undefined
+    contiguous = all(it.layout == torch.strided and it.is_contiguous() for it in trial.candidate.tensors)
+    operators = tuple(sorted(str(it) for it in trial.operators if it.namespace == "aten"))
+    return replace(_pack(trial.candidate), settings=settings, operators=operators, contiguous=contiguous)
+
+
+def _numbered(samples: Iterable[Packed]) -> Iterator[Packed]:
+    """Samples that differ only in their values would share a name."""
+    seen: Counter[str] = Counter()
+    for sample in samples:
+        seen[sample.name] += 1
+        yield sample if seen[sample.name] == 1 else replace(sample, name=f"{sample.name} #{seen[sample.name]}")

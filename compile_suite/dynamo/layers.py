@@ -1,0 +1,44 @@
+"""Which of torch's layers a backend goes on to use, and which ATen operators those hand it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.utils import compilation_time_metrics
+from torch._functorch import aot_autograd
+
+from compile_suite.model import Evidence
+
+_INDUCTOR_PHASE = "compile_fx_inner"
+
+
+@contextlib.contextmanager
+def noting_layers(evidence: Evidence) -> Iterator[None]:
+    compile_graph = aot_autograd.aot_stage2_compile
+
+    def note_and_compile(state: Any, captured: Any, *args: Any, **kwargs: Any) -> Any:
+        _note_operators(evidence, captured.graph_module)
+        return compile_graph(state, captured, *args, **kwargs)
+
+    compilation_time_metrics.pop(_INDUCTOR_PHASE, None)
+    with mock.patch.object(aot_autograd, "aot_stage2_compile", note_and_compile):
+        try:
+            yield
+        finally:
+            evidence.uses_inductor = _INDUCTOR_PHASE in compilation_time_metrics
+
+
+def _note_operators(evidence: Evidence, joint: torch.fx.GraphModule) -> None:
+    """An operator that the backend's own table decomposes has reached it too."""
+    forward, backward = {*evidence.forward_ops}, {*evidence.backward_ops}
+    graphs = [module.graph for module in joint.modules() if isinstance(module, torch.fx.GraphModule)]
+    for node in (node for graph in graphs for node in graph.nodes):
+        found = backward if node.meta.get("partitioner_tag") == "is_backward" else forward
+        for operator in (node.target, node.meta.get("original_aten")):
+            if isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten":
+                found.add(str(operator))
+    evidence.forward_ops, evidence.backward_ops = sorted(forward), sorted(backward)

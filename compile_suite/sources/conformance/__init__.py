@@ -1,0 +1,1 @@
+"""The conformance tiers: an operator or a module, checked on its samples."""

@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+from compile_suite.conformance.planning import plan
+from compile_suite.model.samples import DRAWS, ERRORS, MODULES, NETWORKS, OPS, OPS_FULL, Subject
+from compile_suite.plugin.subjects import subjects
+from compile_suite.standalone.samples import unpack
+
+
+def samples(name, family=OPS, dtype="float32", aspect=""):
+    return plan(Subject(family, name, dtype, aspect), varies=True)
+
+
+def calls(*subject):
+    return [unpack(sample.function, sample.data, torch.device("cpu"))[1:] for sample in samples(*subject)]
+
+
+@pytest.mark.parametrize(
+    ("operator", "words"),
+    [
+        ("topk", "largest=False"),
+        ("cumsum", ", -1"),
+        ("nn.functional.cross_entropy", "label_smoothing=0.2"),
+        ("fmod", ", 2.5)"),
+        ("sum", "float32[5,133]"),
+        ("floor", "with special values"),
+    ],
+)
+def test_samples_go_past_the_database(operator, words):
+    assert any(words in sample.name for sample in samples(operator))
+
+
+def test_few_samples_differ_in_rank_strides_and_emptiness():
+    firsts = [args[0] for args, _ in calls("softmax")]
+    assert len(firsts) <= 15
+    assert {tensor.dim() for tensor in firsts} == {0, 1, 2, 3}
+    assert any(not tensor.numel() for tensor in firsts)
+    strides = {tensor.stride()[-1] for tensor in firsts if not tensor.is_contiguous()}
+    assert len(strides) == 2 and 1 not in strides
+    assert all(tensor.requires_grad for tensor in firsts)
+
+
+def test_only_what_eager_can_differentiate_wants_a_gradient():
+    args, _ = next(call for call in calls("nn.functional.batch_norm") if call[0][1] is not None and call[0][0].numel())
+    assert args[0].requires_grad and not args[1].requires_grad  # the running mean has none
+
+
+def test_the_choice_repeats_and_names_each_sample_once():
+    first, second = (samples("nn.functional.avg_pool2d") for _ in range(2))
+    assert [it.name for it in first] == [it.name for it in second]
+    assert len({it.name for it in first}) == len(first)
+    assert all(torch.equal(one[0][0], other[0][0]) for one, other in zip(calls("sin"), calls("sin"), strict=True))
+
+
+def test_reading_the_database_leaves_torchs_flags_free():
+    samples("abs")
+    assert not torch.backends.flags_frozen()
+
+
+def test_the_full_tier_has_every_sample_and_the_other_forms():
+    chosen, everything = ({sample.name for sample in samples("add", family)} for family in (OPS, OPS_FULL))
+    assert chosen < everything
+    for words in ("add_(", "on a copy", "out="):
+        assert any(words in name for name in everything)
+    assert all("int8" in sample.name for sample in samples("add", OPS_FULL, "int8"))
+
+
+def test_error_inputs_raise_in_eager():
+    refused = samples("cat", OPS_FULL, aspect=ERRORS)
+    assert refused
+    for sample in refused:
+        function, args, kwargs = unpack(sample.function, sample.data, torch.device("cpu"))
+        with pytest.raises((RuntimeError, ValueError, IndexError, TypeError)):
+            function(*args, **kwargs)
+
+
+def test_a_module_is_checked_in_train_and_in_eval_with_statistics_that_matter():
+    modules = [args[0] for args, _ in calls("nn.BatchNorm2d", MODULES)]
+    for training in (True, False):
+        tracking = [it for it in modules if it.training is training and it.running_mean is not None and it.affine]
+        assert tracking and all(it.running_mean.all() and it.bias.all() for it in tracking)
+
+
+def test_every_call_that_the_catalog_writes_becomes_a_sample():
+    written = [row for family in (NETWORKS, OPS_FULL) for row in subjects(family, False) if row.written]
+    assert any(row.aspect == DRAWS for row in written)
+    for row in written:
+        assert len(plan(row, varies=True)) == len(row.written), row.scenario
