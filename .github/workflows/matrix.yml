@@ -21,6 +21,7 @@ jobs:
           python-version: "3.11"
       - run: pip install tox
       - run: tox -e lint,tests,slow
+      - run: tox -e cpu-inductor -- --tier=ops,modules --mode=aot,inductor --shard=1/70
 
   catalog:
     runs-on: ubuntu-latest

@@ -85,9 +85,14 @@ def in_place_forms(base: Candidate, function: str) -> Iterator[Trial]:
             yield tried
 
 
+def _contiguous_ones(like: torch.Tensor) -> torch.Tensor:
+    """Dynamo breaks the graph at any other ``out=``."""
+    return torch.ones(like.shape, dtype=like.dtype)
+
+
 def out_form(base: Candidate) -> Iterator[Trial]:
     plain = undifferentiated(base)
     if tried := attempt(plain):
-        out = tree_map_only(torch.Tensor, torch.ones_like, tried.result)
+        out = tree_map_only(torch.Tensor, _contiguous_ones, tried.result)
         out = tuple(out) if isinstance(out, tuple) else out
         yield from filter(None, [attempt(replace(plain, kwargs={**plain.kwargs, "out": out}), backward=True)])

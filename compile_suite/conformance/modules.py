@@ -31,7 +31,9 @@ def chosen_calls(name: str, dtype: torch.dtype) -> list[Trial]:
 
     def features(trial: Trial) -> Features:
         found, training = tried_features(trial), trial.candidate.options["training"]
-        if entry.train_and_eval_differ and substance(trial.candidate):
+        if not substance(trial.candidate):
+            return found
+        if entry.train_and_eval_differ:
             found = {(training, feature): weight for feature, weight in found.items()}
         return found | {("training", training): DECISIVE * 100}
 

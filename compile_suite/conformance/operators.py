@@ -30,6 +30,8 @@ _MOST_CHOSEN = 12
 _MOST_TRIED = 32
 _MOST_BASES = 6  # on which one new value of an option is tried
 _UNDEFINED = re.compile(r"(new_)?empty\w*")
+# C++ leaves the cast of an infinity to an integer undefined, and at NaN these polynomials read an unset variable.
+_NO_SPECIAL_VALUES = re.compile(r"byte|char|short|int|long|special\.\w+_polynomial_\w+")
 _OPERANDS = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2, "ReductionOpInfo": 1}
 
 
@@ -138,7 +140,8 @@ class Operator:
         plain = [it.candidate for it in trials if len(it.candidate.tensors) == _OPERANDS.get(kind)]
         along_rows = [it for it in plain if it.options.get("dim") == -1]
         for base in (along_rows or plain)[:1]:
-            yield from derived.special_values(base, _OPERANDS[kind])
+            if not _NO_SPECIAL_VALUES.fullmatch(self._entry.name):
+                yield from derived.special_values(base, _OPERANDS[kind])
             yield from derived.with_a_number(base) if kind == "BinaryUfuncInfo" else ()
             yield from derived.longer(base) if kind == "ReductionOpInfo" else ()
 

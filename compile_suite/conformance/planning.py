@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch._dynamo.funcname_cache import get_funcname
 from torch.utils._pytree import tree_leaves
 
 from compile_suite.conformance.candidate import Candidate
@@ -23,10 +25,13 @@ from compile_suite.standalone.samples import described_operators
 
 
 def load_database(family: str) -> None:
+    """Dynamo tokenises each file that it traces code of, which for the database takes longer than most cells do."""
     if family == MODULES:
-        described_modules()
+        functions = [entry.module_cls.forward for entry in described_modules().values()]
     else:
-        described_operators()
+        functions = [entry.op for entry in described_operators().values()]
+    for file in {it.__code__.co_filename for it in (*functions, torch.nn.functional.relu) if inspect.isfunction(it)}:
+        get_funcname(file, 1)
 
 
 def plan(subject: Subject, varies: bool) -> list[Packed]:

@@ -94,11 +94,14 @@ def mode_named(name: str, options: tuple[str, ...] = ()) -> Mode:
 @functools.cache
 def parse_mode(name: str, options: tuple[str, ...] = ()) -> Mode:
     """For a name that a user typed. Only torch knows which are registered, so here a slip of ours alone is refused."""
-    close = difflib.get_close_matches(name.lower(), _NAMED, cutoff=0.75)
-    is_slip = bool(close) and not {*re.split(r"[\W_]", name)} & {*close} and abs(len(name) - len(close[0])) < 2
-    if name not in _NAMED and not _BACKEND.fullmatch(name) and (is_slip or not _REGISTERED.fullmatch(name)):
+    if not _BACKEND.fullmatch(name) and (not _REGISTERED.fullmatch(name) or any(_is_slip(name, it) for it in _NAMED)):
         raise Refusal(unknown("mode", name, [*_NAMED, "MODULE:FUNCTION"]))
     return mode_named(name, options)
+
+
+def _is_slip(name: str, ours: str) -> bool:
+    is_close = sorted(name.lower()) == sorted(ours) or difflib.SequenceMatcher(None, name.lower(), ours).ratio() >= 0.8
+    return is_close and ours not in name
 
 
 def parse_modes(text: str | None, default: Iterable[Mode] = (), options: Sequence[str] = ()) -> tuple[Mode, ...]:

@@ -33,6 +33,7 @@ def catalog_page(entries: list[Entry]) -> str:
         "<!-- Generated: compile-suite list --markdown > docs/catalog.md -->",
         "",
         f"Variants by tier, on torch 2.13: {_tiers(entries)}. `--tier full` includes the default tier.",
+        "The tiers `ops`, `ops-full` and `modules` come from torch, and [have their own page](conformance.md).",
     ]
     for family, members in itertools.groupby(sorted(entries), key=lambda entry: entry.family):
         lines += ["", f"## {family}", "", "| Scenario | Variants | What it checks |", "|---|---|---|"]

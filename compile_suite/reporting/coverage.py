@@ -14,6 +14,7 @@ from compile_suite.modes.ordering import column_order
 Core = Mapping[str, Mapping[str, str]]  # for each torch version, its core operators and what keeps each from a graph
 
 AGREED, DIFFERED, ESCAPED, NEVER_TRIED = STATES = ("agreed", "differed", "escaped", "never tried")
+_SAVES_A_RESULT = "aten.detach.default"  # autograd puts it beside each operator whose backward reads the result
 
 
 @dataclass
@@ -97,7 +98,8 @@ def _involved(failure: Result) -> list[str]:
     """Where the results are right and only the gradients wrong, the backward graph is the one to look at."""
     in_backward = failure.signature and failure.signature.where.endswith("backward")
     names = (failure.backward_ops if in_backward else []) or failure.forward_ops
-    return [name for name in names if "." in name]
+    computing = [name for name in names if "." in name and name != _SAVES_A_RESULT]
+    return computing or [name for name in names if name == _SAVES_A_RESULT]
 
 
 def named(operators: Sequence[str]) -> str:

@@ -49,7 +49,7 @@ def test_the_choice_repeats_and_names_each_sample_once():
     first, second = (samples("nn.functional.avg_pool2d") for _ in range(2))
     assert [it.name for it in first] == [it.name for it in second]
     assert len({it.name for it in first}) == len(first)
-    assert all(torch.equal(one[0][0], other[0][0]) for one, other in zip(calls("sin"), calls("sin"), strict=True))
+    torch.testing.assert_close(calls("sin"), calls("sin"), rtol=0, atol=0, equal_nan=True)
 
 
 def test_reading_the_database_leaves_torchs_flags_free():
@@ -65,6 +65,7 @@ def test_the_full_tier_has_every_sample_and_the_other_forms():
     assert all("int8" in sample.name for sample in samples("add", OPS_FULL, "int8"))
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_error_inputs_raise_in_eager():
     refused = samples("cat", OPS_FULL, aspect=ERRORS)
     assert refused
@@ -78,7 +79,7 @@ def test_a_module_is_checked_in_train_and_in_eval_with_statistics_that_matter():
     modules = [args[0] for args, _ in calls("nn.BatchNorm2d", MODULES)]
     for training in (True, False):
         tracking = [it for it in modules if it.training is training and it.running_mean is not None and it.affine]
-        assert tracking and all(it.running_mean.all() and it.bias.all() for it in tracking)
+        assert tracking and all(it.running_mean.all() and (it.weight != 1).all() for it in tracking)
 
 
 def test_every_call_that_the_catalog_writes_becomes_a_sample():

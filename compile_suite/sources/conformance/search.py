@@ -15,6 +15,7 @@ from compile_suite.model.samples import Packed
 Samples = tuple[Packed, ...]
 
 _MOST_IN_A_GRAPH = 16
+_HEAVY = 24  # operators in a sample, as in a transformer; so many of those would not meet one deadline
 _MOST_ALIKE = 4  # samples that are shown to fail in one way
 _MOST_TIMEOUTS = 2
 _POSITION = re.compile(r"(?:out|args)\[(\d+)\]")
@@ -37,8 +38,10 @@ class Search:
         self._ways: Counter[object] = Counter()
 
     def through(self, samples: Sequence[Packed], alone: bool) -> Result:
-        size = 1 if alone else _MOST_IN_A_GRAPH
-        for _, alike in itertools.groupby(samples, key=lambda sample: sample.settings):
+        for _, grouped in itertools.groupby(samples, key=lambda sample: sample.settings):
+            alike = iter(listed := [*grouped])
+            is_heavy = sum(len(it.operators) for it in listed) > _HEAVY * len(listed)
+            size = 1 if alone else _MOST_IN_A_GRAPH // 4 if is_heavy else _MOST_IN_A_GRAPH
             while group := tuple(itertools.islice(alike, size)):
                 self._check(group)
         return self._concluded()
