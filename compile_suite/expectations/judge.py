@@ -54,7 +54,7 @@ class Judge:
         if result.failures:
             found = verdict_on_samples(result, covering, explaining)
             for part, entry in zip(result.failures, explaining, strict=True):
-                part.ok, part.xfail = bool(entry or part.limits), _note(entry.reason if entry else "", [entry])
+                part.ok, part.xfail = bool(entry), _note(entry.reason if entry else "", [entry])
         else:
             xfail = explaining[0] or next(iter(covering), None)
             judged = _as_inherited(result) if explaining[0] and explaining[0] not in covering else result

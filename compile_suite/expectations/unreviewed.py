@@ -38,7 +38,7 @@ def update_unreviewed(folder: Path, cells: Sequence[Result], adds: bool) -> Chan
         if (cell.outcome.agrees or cell.outcome.fails) and not cell.samples_left:
             refuted.update(own.covering(cell))
         for part in cell.parts:
-            if not (part.outcome.fails or part.missed_ops) or explanation(part, others):
+            if not (part.outcome.fails or part.missed_ops) or part.limits or explanation(part, others):
                 continue
             if entry := explanation(part, own):
                 needed.add(entry)

@@ -61,17 +61,15 @@ def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | Non
 
 
 def verdict_on_samples(result: Result, covering: Sequence[Xfail], explaining: Sequence[Xfail | None]) -> Verdict:
-    """Each failing sample needs an entry, and each entry a failing sample. A known limit of torch needs none."""
-    unexplained = [part for part, entry in zip(result.failures, explaining, strict=True) if not (entry or part.limits)]
+    """Each failing sample needs an entry, and each entry a failing sample."""
+    unexplained = [part for part, entry in zip(result.failures, explaining, strict=True) if not entry]
     if len(unexplained) == len(result.failures):
         return Verdict(False, _another_reason(covering[0]) if covering else "")
     if unexplained:
         return Verdict(False, f"some of its failures are known, but not that of {unexplained[0].message}")
     if not result.samples_left and (idle := [entry for entry in covering if entry not in explaining]):
         return Verdict(False, _unexpected_pass(idle[0]))
-    reasons = [entry.reason for entry in explaining if entry]
-    reasons += [f"a known limit of torch: {limit}" for part in result.failures for limit in part.limits]
-    known = " ".join(dict.fromkeys(reasons))
+    known = " ".join(dict.fromkeys(entry.reason for entry in explaining if entry))
     return Verdict(True, f"known failure: {known}", known=known)
 
 
@@ -102,6 +100,8 @@ def _against_gaps(result: Result, records: Records, accepting: bool) -> Verdict:
 def _at_limit(result: Result, policy: Policy, records: Records, accepting: bool) -> Verdict:
     """Like a fallback, it is no wrong answer, and is green where it is no news."""
     reason = f"a known limit of torch: {', '.join(result.limits)}"
+    if policy is Policy.GAPS:  # every operator meets the same ones
+        return Verdict(True, reason, known=reason)
     nearest = _nearest(key_of(result), records)
     recorded = nearest and all(f"limit: {limit}" in records[nearest] for limit in result.limits)
     if accepting or recorded or (policy is Policy.RATCHET and (not nearest or tests_explain(result, records[nearest]))):

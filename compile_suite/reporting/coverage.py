@@ -57,7 +57,7 @@ def _coverage(column: str, cells: list[Result], core: Mapping[str, str]) -> Cove
     escaped = {name.replace("::", ".") for cell in cells for name in cell.escaped_ops if name.startswith("aten::")}
     states = {name: ESCAPED if name.rpartition(".")[0] in escaped else NEVER_TRIED for name in core}
     states |= dict.fromkeys(
-        {name for cell in cells if cell.outcome.agrees or cell.failures for name in _reached(cell)}, AGREED
+        {name for cell in cells if cell.outcome.agrees or cell.samples for name in _reached(cell)}, AGREED
     )
     states |= dict.fromkeys(escaped - {name.rpartition(".")[0] for name in states}, ESCAPED)
     failing = suspects(cells)
@@ -77,7 +77,7 @@ def suspects(cells: Sequence[Result]) -> dict[tuple[str, ...], list[Result]]:
     one that explains more cells is taken, and then the one that the sample is named after.
     """
     failing = Counter(name for cell in cells for name in {name for it in cell.failures for name in _involved(it)})
-    standing = Counter(name for cell in cells if cell.outcome.agrees or cell.failures for name in _reached(cell))
+    standing = Counter(name for cell in cells if cell.outcome.agrees or cell.samples for name in _reached(cell))
     found = defaultdict(list)
     for failure in (failure for cell in cells for failure in cell.failures):
         called = failure.sample_name.partition("(")[0].lower()

@@ -89,7 +89,8 @@ class Conformance(Source[SampleOrigin]):
             samples, unchecked = _planned(engine, Conformance(scenario="", family="", subject=self.subject))
         except Lost as lost:
             return engine.unrun(cell, Outcome.INVALID, f"its samples cannot be made: {lost}")
-        result = Search(engine.unrun(cell, Outcome.PASS, ""), run).through(samples, alone=bool(self.subject.aspect))
+        alone = bool(self.subject.aspect) or self.variation == "backward"  # which sets outputs against each other
+        result = Search(engine.unrun(cell, Outcome.PASS, ""), run).through(samples, alone)
         if kind is _Refused and result.outcome.agrees:  # torch leaves it to eager to raise
             result.outcome, result.message, result.escaped_ops = Outcome.PASS, "", []
         result.leave_unchecked(*unchecked)

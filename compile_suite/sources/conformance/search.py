@@ -35,6 +35,7 @@ class Search:
         self._result, self._run = result, run
         self._fallbacks: list[str] = []
         self._invalid: Result | None = None
+        self._at_limit: Result | None = None  # a run that differs only by a known limit of torch
         self._ways: Counter[object] = Counter()
 
     def through(self, samples: Sequence[Packed], alone: bool) -> Result:
@@ -54,15 +55,19 @@ class Search:
         if ran.breaks and len(samples) > 1:  # one sample's graph break sends the others back to eager too
             for sample in samples:
                 self._check((sample,))
-        elif ran.outcome.agrees:
+        elif ran.outcome.agrees or ran.limits:
             self._count(samples, ran)
+            self._at_limit = ran if ran.limits else self._at_limit
         elif len(samples) == 1:
             self._note_alone(samples[0], ran)
         else:
-            before = (len(self._result.failures), self._result.samples_left)
+            before = self._findings()
             self._follow(samples, ran)
-            if ran.outcome.fails and before == (len(self._result.failures), self._result.samples_left):
+            if ran.outcome.fails and before == self._findings():
                 self._note(f"no sample fails alone, but a graph that {len(samples)} of them share does: {ran.message}")
+
+    def _findings(self) -> tuple[int, int, int]:
+        return (len(self._result.failures), self._result.samples_left, len(self._result.unchecked))
 
     def _follow(self, samples: Samples, ran: Result) -> None:
         red = [(_POSITION.match(found.path), found) for found in ran.differences if found.red]
@@ -116,7 +121,7 @@ class Search:
             self._note(
                 f"not run alone: {result.samples_left} more of its samples, whose shared graph fails in a known way"
             )
-        if shown := self._invalid or next(iter(result.failures), None):
+        if shown := self._invalid or next(iter(result.failures), self._at_limit):
             result.failures = [] if self._invalid else result.failures  # no xfail may excuse a failure of the harness
             for name in ("outcome", "message", "signature", "call", "differences", "beneath", "traceback", "origin"):
                 setattr(result, name, getattr(shown, name))
