@@ -5,6 +5,7 @@ A fault counts only if the report points to its very operator, and to no other b
 
 from __future__ import annotations
 
+import argparse
 import os
 import subprocess
 import sys
@@ -38,12 +39,16 @@ def score(path: Path) -> int:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--json", type=lambda name: Path(name).resolve(), help="keep the results here")
+    given, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
+        results = given.json or Path(folder, "results.json")
         command = [sys.executable, "-m", "compile_suite", "run", "--tier=ops", "--mode=planted:backend", "-n", "auto"]
         environment = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parent), "EXPECTTEST_ACCEPT": "0"}
-        command += ["--json=results.json", *sys.argv[1:]]
+        command += [f"--json={results}", *others]
         run = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=False)
-        return score(Path(folder, "results.json")) if run.returncode in (0, 1) else run.returncode
+        return score(results) if run.returncode in (0, 1) else run.returncode
 
 
 if __name__ == "__main__":

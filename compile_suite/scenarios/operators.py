@@ -1,6 +1,6 @@
 """What the tiers ``ops`` and ``ops-full`` add to torch's ``op_db``. The notation is that of ``networks.py``."""
 
-# Overloads that no sample of the database leads to. After "#" comes how a call is compiled.
+# Overloads and cases that no sample of the database leads to. After "#" comes how a call is compiled.
 CALLS: dict[str, tuple[str, ...]] = {
     "aten.div.Scalar_mode": (
         "aten.div.Scalar_mode(x(4, 19), 0.75, rounding_mode='floor')",
@@ -9,7 +9,9 @@ CALLS: dict[str, tuple[str, ...]] = {
     ),
     "aten.randperm": ("torch.randperm(19, device='cpu')", "torch.randperm(0, device='cpu')"),
     # Its backward asks for the sizes, the strides and the offset of a view.
-    "aten.sym_storage_offset": ("(lambda a: a.sin()[2:, 1:].as_strided((2, 2), (1, 1), 70))(x(4, 5, 6))  # dynamic",),
+    "aten.sym_storage_offset": ("(lambda a: a.sin()[2:, 1:].as_strided((2, 2), (6, 1), 70))(x(4, 5, 6))  # dynamic",),
+    # Elements of this view overlap, so their gradients must be summed.
+    "aten.as_strided": ("(lambda a: a.sin().as_strided((2, 2), (1, 1), 3))(x(8))",),
 }
 
 # Random operators, each with the condition that a draw must meet. There are enough to show a chance of 1 in 20,000.
