@@ -22,6 +22,7 @@ SAMPLE = [
 MAY_BE_INVALID = {"same_error_in_both_modes": "need an even number", "empty_scratch_space": "uninitialised memory"}
 
 
+@pytest.mark.slow
 def test_correct_programs_raise_no_alarm(project):
     programs = sorted((CASES / "correct").glob("*.py"))
     ran = project.command("check", *(f"{program}:build" for program in programs))

@@ -10,6 +10,7 @@ def pointed_to(ran):
     return sorted(re.findall(r"points to: (.*)", ran.output))
 
 
+@pytest.mark.slow
 def test_the_default_tier_names_four_wrong_operators(project):
     ran = project.command("run", "--scenario=networks/*", "--mode=vendor:four_wrong", *QUIETLY)
     assert ran.status == 1

@@ -31,6 +31,7 @@ def machine_code(library):
     return [re.sub(r"-?0x\w+\(%rip\)|\s*#.*|\w+ (?=<)", "", line) for line in lines]  # addresses are the linker's
 
 
+@pytest.mark.slow
 def test_the_kernel_cache_saves_compiles_and_hides_nothing(project):
     first = len(check(project, 3))
     assert first > 1

@@ -120,6 +120,7 @@ def test_shards_together_are_the_whole(accepted, first_run):
     assert ran.status == 1 and "shard 2/2 is missing" in ran.output
 
 
+@pytest.mark.slow
 def test_a_remote_worker_needs_no_baselines_and_writes_none(accepted, first_run, tmp_path):
     remote = Project(tmp_path / "remote")
     remote.scenarios(SCENARIOS)
@@ -139,6 +140,7 @@ def test_a_remote_worker_needs_no_baselines_and_writes_none(accepted, first_run,
     assert (accepted.baselines(), remote.baselines()) == (before, {})
 
 
+@pytest.mark.slow
 def test_compare_runs_both_sides_without_baselines(project):
     project.scenarios("""
         @scenario

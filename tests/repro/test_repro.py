@@ -34,6 +34,7 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
 
 
+@pytest.mark.slow
 def test_a_script_sets_attributes_through_a_region(project):
     project.scenarios("""
         @scenario
