@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from compile_suite.conformance.candidate import Candidate, as_leaf
 from compile_suite.conformance.trial import Trial, attempt, differentiated, undifferentiated
+from compile_suite.eager.passive import tensors_in
 
 # An odd number of them, so that a kernel meets some in its vector loop and some in its tail.
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 3.0, 1e-4, 30.0, -30.0, 100.0, -100.0)
@@ -39,6 +40,21 @@ def other_layouts(trial: Trial) -> Iterator[Trial]:
     for layout in (_reversed, _with_gaps, _channels_last):
         moved = base.mapped(lambda it, layout=layout: as_leaf(layout(it.detach()), it.requires_grad))  # type: ignore[misc]
         if moved.name != base.name and (tried := attempt(moved, backward=True)) and tried.equals(trial):
+            yield tried
+
+
+def other_values(base: Candidate) -> Iterator[Trial]:
+    """Values that have lost their pattern, such as a unit diagonal, and then large ones and small ones."""
+    for scale, word in ((1, "other"), (30, "large"), (1e-3, "small")):
+
+        def stirred(tensor: torch.Tensor, scale: float = scale) -> torch.Tensor:
+            if tensor.layout != torch.strided or not tensor.is_floating_point():
+                return tensor
+            factors = scale * (1 + torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0)) / 2)
+            return as_leaf((tensor.detach().double() * factors).to(tensor.dtype), tensor.requires_grad)
+
+        tried = attempt(base.mapped(stirred, remark=f"with {word} values"), backward=True)
+        if tried and all(it.double().isfinite().all() for it in tensors_in((tried.values, tried.gradients))):
             yield tried
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -74,7 +75,12 @@ class Operator:
 
     def _given(self) -> list[Candidate]:
         differentiable = self._entry.supports_autograd and (self._dtype.is_floating_point or self._dtype.is_complex)
-        return by_promise([*map(self._candidate, self._entry.sample_inputs("cpu", self._dtype, differentiable))])
+        given = [*map(self._candidate, self._entry.sample_inputs("cpu", self._dtype, differentiable))]
+        if differentiable:  # the database then withholds samples whose gradient is not the numerical one
+            plain = [*map(self._candidate, self._entry.sample_inputs("cpu", self._dtype, False))]
+            names = {it.name for it in given}
+            given += [it for it in plain if it.name not in names] if len(plain) > len(given) else []
+        return by_promise(given)
 
     def _candidate(self, sample: Any) -> Candidate:
         kwargs = {name: False if name == "requires_grad" else value for name, value in sample.kwargs.items()}
@@ -94,7 +100,9 @@ class Operator:
         variations = []
         for name, calls in having.items():
             bases = calls[:: max(1, len(calls) // (2 * _MOST_BASES))][:_MOST_BASES]
-            for value in schema.untried(calls[0][2], [candidate.options[name] for candidate, _, _ in calls]):
+            # A value that was given only with a scalar or an empty tensor has not been tried.
+            tried = [it for it, _, _ in calls if substance(it)] or [it for it, _, _ in calls]
+            for value in schema.untried(calls[0][2], [it.options[name] for it in tried]):
                 accepted = []
                 for base, signature, _ in bases:
                     if after := _forward(varied := schema.changed(base, signature, name, value)):
@@ -110,26 +118,50 @@ class Operator:
         others = [it for it in given if it not in listed and substance(it)]
         spare = others[:: max(1, len(others) // _MOST_TRIED)][: _MOST_TRIED - len(listed)]
         trials = [*filter(None, map(differentiated, by_promise(listed + spare) + variations))]
-        chosen = covering(trials, self._features, _MOST_CHOSEN)
-        return [*chosen, *self._derived(chosen, trials)]
+        features = {trial: tried_features(trial) | self._decisive(trial) for trial in trials}
+        telling = [*self._telling(trials, {it for found in features.values() for it in found})]
+        chosen = covering(trials, features.__getitem__, _MOST_CHOSEN)
+        further = {it.candidate.name: it for it in (*telling, *self._derived(chosen, trials))}
+        return [*chosen, *further.values()]
 
-    def _features(self, trial: Trial) -> Features:
-        candidate, features = trial.candidate, tried_features(trial)
+    def _ignoring(self, candidate: Candidate) -> Iterator[tuple[str, Candidate]]:
+        """For each of its options, the call that a backend makes if it ignores that one."""
         signature = schema.bind(candidate, self._signatures)
         for name, _, default, _ in signature if self._varies and substance(candidate) else ():
             value = candidate.options[name]
             if not schema.may_vary(name):
                 continue
             if isinstance(value, bool):
-                other = not value
+                yield name, schema.changed(candidate, signature, name, not value)
             elif default is not schema.REQUIRED and value is not default and repr(value) != repr(default):
-                other = default
-            else:
-                continue
-            without = _forward(schema.changed(candidate, signature, name, other))
-            if without and not without.equals(trial):
-                features["decisive", option_feature(candidate, name)] = DECISIVE
+                yield name, schema.changed(candidate, signature, name, default)
+
+    def _decisive(self, trial: Trial) -> Features:
+        """The options that change its result, and those that change only its gradients."""
+        features: Features = {}
+        for name, without in self._ignoring(trial.candidate):
+            if (other := _forward(without)) and not other.equals(trial):
+                features["result", option_feature(trial.candidate, name)] = DECISIVE
+            elif trial.differentiated and (other := attempt(without, True)) and not other.has_gradients_of(trial):
+                features["gradients", option_feature(trial.candidate, name)] = DECISIVE
         return features
+
+    def _telling(self, trials: list[Trial], shown: set[Hashable]) -> Iterator[Trial]:
+        """An option can be given and change nothing, as ``posinf`` where all is finite. Other values may show it."""
+        sought = set(shown)
+        for trial in sorted(trials, key=lambda it: richness(it.candidate), reverse=True):
+            base = trial.candidate
+            if idle := {("result", option_feature(base, name)) for name, _ in self._ignoring(base)} - sought:
+                sought |= idle
+                for other in itertools.chain(derived.other_values(base), self._special_values(base)):
+                    if showing := idle & self._decisive(other).keys():
+                        idle -= showing
+                        yield other
+
+    def _special_values(self, base: Candidate) -> Iterator[Trial]:
+        operands = _OPERANDS.get(type(self._entry).__name__)
+        if len(base.tensors) == operands and not _NO_SPECIAL_VALUES.fullmatch(self._entry.name):
+            yield from derived.special_values(base, operands)
 
     def _derived(self, chosen: list[Trial], trials: list[Trial]) -> Iterator[Trial]:
         for trial in sorted(chosen, key=lambda it: richness(it.candidate), reverse=True)[:3]:
@@ -140,8 +172,7 @@ class Operator:
         plain = [it.candidate for it in trials if len(it.candidate.tensors) == _OPERANDS.get(kind)]
         along_rows = [it for it in plain if it.options.get("dim") == -1]
         for base in (along_rows or plain)[:1]:
-            if not _NO_SPECIAL_VALUES.fullmatch(self._entry.name):
-                yield from derived.special_values(base, _OPERANDS[kind])
+            yield from self._special_values(base)
             yield from derived.with_a_number(base) if kind == "BinaryUfuncInfo" else ()
             yield from derived.longer(base) if kind == "ReductionOpInfo" else ()
 

@@ -25,13 +25,21 @@ class Trial:
     values: list[Any]  # its results, and then its arguments as it left them
     operators: frozenset[Any]
     differentiated: bool
+    gradients: list[Any]
 
     def equals(self, other: Trial) -> bool:
-        try:
-            torch.testing.assert_close(self.values, other.values, equal_nan=True)
-        except (AssertionError, TypeError, ValueError, RuntimeError):
-            return False
-        return True
+        return _are_close(self.values, other.values)
+
+    def has_gradients_of(self, other: Trial) -> bool:
+        return _are_close(self.gradients, other.gradients)
+
+
+def _are_close(some: list[Any], others: list[Any]) -> bool:
+    try:
+        torch.testing.assert_close(some, others, equal_nan=True)
+    except (AssertionError, TypeError, ValueError, RuntimeError):
+        return False
+    return True
 
 
 class _Operators(PassiveMode):
@@ -51,12 +59,13 @@ def attempt(candidate: Candidate, backward: bool = False) -> Trial | None:
         result, differentiates = _call(given, backward)
         parts = [it.zero_() if candidate.undefined else it for it in tensors_in(result)]
         values = [materialized(it).to_dense() for it in (*parts, *given.tensors)]
+        gradients = [materialized(it.grad).to_dense() for it in given.tensors if it.is_leaf and it.grad is not None]
     except Exception:
         return None
     if backward:  # in a call of its own, since under a dispatch mode ATen skips some of its checks
         with contextlib.suppress(Exception):
             _call(candidate.copied(), backward, log)
-    return Trial(candidate, result, values + [result] * (not parts), frozenset(log.seen), differentiates)
+    return Trial(candidate, result, values + [result] * (not parts), frozenset(log.seen), differentiates, gradients)
 
 
 def _call(given: Candidate, backward: bool, log: Any = _UNLOGGED) -> tuple[Any, bool]:

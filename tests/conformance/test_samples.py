@@ -87,3 +87,26 @@ def test_every_call_that_the_catalog_writes_becomes_a_sample():
     assert any(row.aspect == DRAWS for row in written)
     for row in written:
         assert len(plan(row, varies=True)) == len(row.written), row.scenario
+
+
+@pytest.mark.parametrize(
+    ("operator", "option", "ignored"),
+    [
+        ("nan_to_num", "posinf", None),
+        ("linalg.solve_triangular", "unitriangular", False),
+        ("nn.functional.cosine_similarity", "eps", 1e-8),
+    ],
+)
+def test_an_option_that_is_idle_on_the_databases_values_gets_others(operator, option, ignored):
+    def changes_the_result(function, args, kwargs):
+        given, without = function(*args, **kwargs), function(*args, **{**kwargs, option: ignored})
+        return not torch.allclose(given, without, equal_nan=True)
+
+    assert any(changes_the_result(*unpack(it.function, it.data, torch.device("cpu"))) for it in samples(operator))
+
+
+def test_a_sample_is_kept_for_an_option_that_changes_only_gradients():
+    padded = [
+        (args[1], kwargs["padding_idx"]) for args, kwargs in calls("nn.functional.embedding") if "padding_idx" in kwargs
+    ]
+    assert any((indices == padding).any() for indices, padding in padded)
