@@ -18,7 +18,15 @@ from compile_suite.comparison.jitter import amplitude, jitter_, push_
 from compile_suite.comparison.operators import cancelled_size, is_inexact, name_of, rounding_dtype
 from compile_suite.comparison.widening import Shadows, home, widened
 from compile_suite.eager.adapter import Eager
-from compile_suite.eager.passive import PassiveMode, Rewind, always_draws, has_subclass, tensors_in, written_by
+from compile_suite.eager.passive import (
+    PassiveMode,
+    Rewind,
+    always_draws,
+    has_subclass,
+    in_backward,
+    tensors_in,
+    written_by,
+)
 from compile_suite.eager.steps import Steps, chooses
 from compile_suite.eager.tensors import has_values, storage_of, unobserved
 from compile_suite.model.traits import Traits
@@ -40,7 +48,8 @@ class _ShadowMode(PassiveMode):
             return NotImplemented
         inputs = tensors_in((args, kwargs))
         is_view = is_plain and (func.is_view or torch.Tag.inplace_view in func.tags)
-        if is_view or not (self.in_region or any(map(self.shadows.has, inputs))):
+        # The backward of a linear region reads only its cotangents, which have no shadows.
+        if is_view or not (self.in_region or in_backward() or any(map(self.shadows.has, inputs))):
             return func(*args, **kwargs)
         written = written_by(func, args, kwargs) if is_plain else []
         with contextlib.suppress(RuntimeError):

@@ -7,7 +7,15 @@ from typing import Any
 
 import torch
 
-from compile_suite.eager.passive import PassiveMode, Rewind, always_draws, has_subclass, tensors_in, written_by
+from compile_suite.eager.passive import (
+    PassiveMode,
+    Rewind,
+    always_draws,
+    has_subclass,
+    in_backward,
+    tensors_in,
+    written_by,
+)
 from compile_suite.eager.tensors import storage_of
 
 _ESCAPES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
@@ -42,8 +50,8 @@ class Draws(PassiveMode):
         reached = any(self.reach(tensor) for tensor in inputs if tensor.numel())
         if reached or (drew and self.in_region):
             self._mark(tensors_in(result) + written_by(func, args, kwargs))
-        in_backward = torch._C._current_graph_task_id() != -1  # its draws move those that the program makes later
-        self.escaped |= (reached and _escapes(func, inputs)) or (drew and in_backward and not self.in_region)
+        # The draws of a backward move those that the program makes later.
+        self.escaped |= (reached and _escapes(func, inputs)) or (drew and in_backward() and not self.in_region)
         return result
 
     def _mark(self, tensors: list[torch.Tensor]) -> None:

@@ -58,6 +58,10 @@ def written_by(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     return tensors_in([values.get(name) for name in dict.fromkeys(names)])
 
 
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def always_draws(func: Any) -> bool:
     """Attention and recurrent operators are tagged as random too, but draw only with dropout."""
     seeded = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())

@@ -64,3 +64,18 @@ def test_a_tie_excuses_only_the_tied_elements(judge, index, is_red, form):
 
     found = judge(lambda x: form((x * 1.1).exp().argmax()), lambda _: form(torch.tensor(index)), tied)
     assert bool(found.red) == is_red
+
+
+@pytest.mark.parametrize(("factor", "is_red"), [(1, False), (1.1, True)])
+def test_a_backward_that_reads_nothing_of_its_forward_has_noise_too(judge, factor, is_red):
+    def differences(x):
+        return x[1:] / 2.1 - x[:-1] / 2.1
+
+    def gradient(out, x):
+        return torch.autograd.grad(out, x, torch.randn(out.shape).bfloat16())
+
+    def leaf():
+        return [torch.randn(999).bfloat16().requires_grad_()]
+
+    found = judge(differences, lambda x: (differences(x.float()) * factor).bfloat16(), leaf, then=gradient)
+    assert bool(found.red) == is_red
