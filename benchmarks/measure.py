@@ -17,6 +17,7 @@ class Measured(NamedTuple):
     seconds: float
     peak_mib: float
     output: str
+    cpu_seconds: float
 
 
 def measure(
@@ -24,7 +25,7 @@ def measure(
 ) -> Measured:
     """Memory is the proportional set size of the whole process tree, so that shared pages count once."""
     with tempfile.TemporaryFile("w+") as log:
-        started, peak = time.perf_counter(), 0
+        started, peak, cpu = time.perf_counter(), 0, _cpu_of_children()
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
         process = psutil.Popen(command, cwd=directory, env=environment, stdout=log, stderr=subprocess.STDOUT)
         while memory and process.poll() is None:
@@ -37,4 +38,9 @@ def measure(
         output = log.read()
     if status not in (None, exited):
         raise SystemExit(f"{' '.join(command)} exited with {exited}:\n{output[-3000:]}")
-    return Measured(seconds, peak / 2**20, output)
+    return Measured(seconds, peak / 2**20, output, _cpu_of_children() - cpu)
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

@@ -71,9 +71,18 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", "check", "check one model or function, with no test file")
     check.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="it returns (callable, args)")
-    checking(check)
-    check.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
-    check.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
+    shrink = command("shrink", "shrink", "find the line of each failure, a short script for it, and a way round it")
+    shrink.add_argument("targets", nargs="+", metavar="TARGET_OR_RESULTS", help="FILE.py:FUNCTION, or a results file")
+    shrink.add_argument("--out", metavar="DIR", type=Path, default=Path("shrunk"), help="(default: shrunk)")
+    shrink.add_argument("--minutes", metavar="M", help="the time for all failures (default: 10 for each)")
+    shrink.add_argument("--bisect", action="store_true", help="name the part of Inductor that is at fault")
+    shrink.add_argument(
+        "--scenario", metavar="PATTERN", action="append", default=[], help="only these of a results file"
+    )
+    for sub in (check, shrink):
+        checking(sub)
+        sub.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
+        sub.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
 
     text = "check a script that already calls torch.compile, unchanged"
     script = command("script", "script", text, "[OPTIONS] FILE.py [ITS ARGUMENTS]")

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterable
 
 from compile_suite.cli.checking import Checking
 from compile_suite.sources.check import CheckTarget
 
 
-def check_command(arguments: argparse.Namespace) -> int:
-    checking = Checking(arguments)
+def check_targets(arguments: argparse.Namespace, checking: Checking, typed: Iterable[str]) -> list[CheckTarget]:
     keywords = tuple(name for name in ("dynamic", "fullgraph") if getattr(arguments, name))
     flags = (*(f"--{name}" for name in keywords), *checking.flags)
-    targets = [
-        CheckTarget(scenario=typed, options=checking.options, keywords=keywords, flags=flags)
-        for typed in dict.fromkeys(arguments.targets)
+    return [
+        CheckTarget(scenario=target, options=checking.options, keywords=keywords, flags=flags)
+        for target in dict.fromkeys(typed)
     ]
+
+
+def check_command(arguments: argparse.Namespace) -> int:
+    checking = Checking(arguments)
+    targets = check_targets(arguments, checking, arguments.targets)
     return checking.run([(target, device) for target in targets for device in checking.devices])

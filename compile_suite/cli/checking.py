@@ -22,9 +22,11 @@ from compile_suite.files.places import output_file
 from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Policy, Refusal, Result, options
 from compile_suite.model.variation import columns, parse_variations
-from compile_suite.modes import DEFAULT_MODES, OWN, parse_modes
+from compile_suite.modes import DEFAULT_MODES, OWN, mode_named, parse_modes
+from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.terminal import check_report
 from compile_suite.reporting.text import plural, printable
+from compile_suite.sources import source_of
 from compile_suite.sources.source import Source
 
 Task = tuple[Source[Any], str]  # with its device
@@ -34,11 +36,11 @@ class Checking:
     """Making one refuses bad options, before anything has run."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
-        self._variations = parse_variations(arguments.vary, self._modes)
-        self._timeout = options.parse_timeout(arguments.timeout)
+        self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
+        self.variations = parse_variations(arguments.vary, self.modes)
+        self.timeout = options.parse_timeout(arguments.timeout)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
-        self._workers = options.parse_count(arguments.workers or str(cores), "--workers")
+        self.workers = options.parse_count(arguments.workers or str(cores), "--workers")
         self._imports, self._cold = tuple(arguments.imports), arguments.cold
         self.devices = options.parse_devices(arguments.device or "cpu")
         rtol, atol = (options.parse_tolerance(getattr(arguments, name), f"--{name}") for name in ("rtol", "atol"))
@@ -50,6 +52,7 @@ class Checking:
             *(f"--import={module}" for module in arguments.imports),
         )
         self._json = output_file(arguments.json) if arguments.json else None
+        self._json_as_typed = arguments.json or ""
         self._results = Results(complete=False)
         self._save()  # an earlier run's file must not pass for this run's
 
@@ -57,8 +60,8 @@ class Checking:
         """Returns the exit status."""
         cells, refused = self._results.cells, 0
         with contextlib.closing(Launcher(self._imports, self._cold)) as launcher:
-            launcher.prepare((device, mode) for _, device in tasks for mode in self._modes)
-            answers = in_parallel(launcher, self._timeout, self._workers, tasks, self._cells)
+            launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
+            answers = in_parallel(launcher, self.timeout, self.workers, tasks, self._cells)
             for done, (results, why) in enumerate(answers, 1):
                 for result in results:
                     result.ok = verdict(result, Policy.MUST_PASS, Records(), None, accepting=False).ok
@@ -76,17 +79,25 @@ class Checking:
             skipped = sum(cell.outcome is Outcome.SKIP for cell in cells)
             aside = f", and {skipped} skipped" if skipped else ""
             print(f"torch {launcher.torch_version}: {passed} of {plural(len(cells) - skipped, 'cell')} pass{aside}")
+        for command in self._shrink_commands(cells):
+            print(printable(f"to find the line: {command}"))
         return 2 if refused else 0 if all(cell.ok for cell in cells) else 1
+
+    def _shrink_commands(self, cells: Sequence[Result]) -> list[str]:
+        failing = in_order(cell for cell in cells if cell.outcome.fails and "eager" not in cell.beneath)
+        firsts = {(cell.scenario, cell.device): cell for cell in reversed(failing) if mode_named(cell.mode).compiles}
+        commands = (source_of(cell).shrink_command(cell, self._json_as_typed) for cell in reversed(firsts.values()))
+        return [*dict.fromkeys(commands)]
 
     def _cells(self, engine: Engine, task: Task) -> tuple[list[Result], str]:
         source, device = task
-        chosen = columns(self._modes, self._variations)
+        chosen = columns(self.modes, self.variations)
         varied = [(replace(source, variation=variation), mode) for variation, mode in chosen]
         try:
-            results = [program.check(engine, mode, device) for program, mode in varied[: len(self._modes)]]
-            if OWN not in self._modes and any(result.replaced_settings for result in results):
+            results = [program.check(engine, mode, device) for program, mode in varied[: len(self.modes)]]
+            if OWN not in self.modes and any(result.replaced_settings for result in results):
                 results.append(source.check(engine, OWN, device))
-            return results + [program.check(engine, mode, device) for program, mode in varied[len(self._modes) :]], ""
+            return results + [program.check(engine, mode, device) for program, mode in varied[len(self.modes) :]], ""
         except Refusal as refusal:  # the other programs still run
             cells = [program.cell(mode, device) for program, mode in varied]
             return [engine.unrun(cell, Outcome.INVALID, str(refusal)) for cell in cells], str(refusal)

@@ -79,9 +79,8 @@ class _Comparer:
         expected, raised = eager and eager.raised, mode and mode.raised
         if mode and raised and not expected:
             kind = Kind.BACKWARD_ERROR if mode.backward else Kind.ERROR
-            self._add(
-                kind, mode, "", f"eager returns, {name} raises {raised}", error_type=raised.name, limit=raised.limit
-            )
+            detail = f"eager returns, {name} raises {raised}"
+            self._add(kind, mode, "", detail, error_type=raised.name, raised_in=raised.site, limit=raised.limit)
         elif eager and expected and not raised:
             self._add(Kind.SWALLOWED_ERROR, eager, "", f"eager raises {expected}; {name} returns")
         elif not eager or not mode or eager.label != mode.label:
@@ -89,7 +88,7 @@ class _Comparer:
             self._add(Kind.SEQUENCE, first, "", f"eager goes on to {first.label}, {name} to {second.label}")
         elif expected and raised and raised.by_compiler and not expected.by_compiler:
             detail = f"eager raises {expected}; {name} fails with {raised}"
-            self._add(Kind.COMPILER_FAILURE, mode, "", detail, error_type=raised.name)
+            self._add(Kind.COMPILER_FAILURE, mode, "", detail, error_type=raised.name, raised_in=raised.site)
         elif expected and raised and expected.types[0] not in raised.types:
             detail = f"eager raises {expected}; {name} raises {raised}"
             self._add(Kind.ERROR_TYPE, mode, "", detail, error_type=raised.name)

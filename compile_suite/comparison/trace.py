@@ -78,6 +78,7 @@ class Raised:
     traceback: str
     by_compiler: bool
     limit: str = ""  # the known limit of torch that it comes from
+    site: str = ""  # where the compiler failed
 
     @property
     def name(self) -> str:

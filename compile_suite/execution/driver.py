@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import traceback
 from collections.abc import Callable
@@ -96,4 +97,14 @@ def _describe(error: BaseException) -> Raised:
     message = f"the program calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else " ".join(lines[:6])
     types = [f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__]
     message = _GENERATED.sub("<generated>", message)[:800]
-    return Raised(types, message, "".join(text.format()), is_compiler_failure(error), limit_behind(error))
+    by_compiler = is_compiler_failure(error)
+    site = _site(error) if by_compiler else ""
+    return Raised(types, message, "".join(text.format()), by_compiler, limit_behind(error), site)
+
+
+def _site(error: BaseException) -> str:
+    """Torch wraps all failures of a backend in one class, so the place of the first error tells them apart."""
+    while inner := getattr(error, "inner_exception", None):
+        error = inner
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    return "".join(f"{os.path.basename(frame.filename)}:{frame.name}" for frame in frames)

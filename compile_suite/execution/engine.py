@@ -28,7 +28,7 @@ from compile_suite.execution.jobs import Program, Recording, graph_caches_of
 from compile_suite.execution.reference import Reference
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.messages import Reply, Request
-from compile_suite.isolation.process import Lost, read_output
+from compile_suite.isolation.process import Died, Lost, TimedOut, read_output
 from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
 from compile_suite.modes import AOT, EAGER, INDUCTOR, mode_named
 
@@ -69,6 +69,24 @@ class Engine:
             return self._runner.ask(program, question, stem, self._timeout)
         finally:
             shutil.rmtree(stem.parent, ignore_errors=True)
+
+    def run_as(self, cell: Cell, program: Program, mode: Mode) -> Result:
+        """In a mode that no table has, and in no layer beneath it."""
+        return self._measure(cell, mode, self._reference_for(program, cell.device))
+
+    def watch(self, program: Program, device: str, mode: Mode) -> None:
+        """Run the program for what the mode's adapter writes down, and compare nothing. The run may die."""
+        reference, stem = self._reference_for(program, device), self._runner.new_stem()
+        try:
+            with contextlib.suppress(Died, TimedOut):
+                reference.run(mode, stem)
+        finally:
+            shutil.rmtree(stem.parent, ignore_errors=True)
+
+    def close(self) -> None:
+        if self._reference:
+            self._reference.close()
+        self._reference, self._measured = None, {}
 
     def unrun(self, cell: Cell, outcome: Outcome, message: str) -> Result:
         return Result(**vars(cell), torch=self._runner.torch_version, outcome=outcome, message=message)
@@ -171,9 +189,7 @@ class Engine:
     def _reference_for(self, program: Program, device: str) -> Reference:
         if self._reference and self._reference.serves(program, device):
             return self._reference
-        if self._reference:
-            self._reference.close()
-        self._reference, self._measured = None, {}
+        self.close()
         reference = Reference(self._runner, program, device, program.options.timeout or self._timeout)
         reference.make()
         self._reference = reference
@@ -182,6 +198,7 @@ class Engine:
     def _note_origin(self, result: Result, reference: Reference) -> None:
         """Only a failure gets a repro script, and leaving the rest without keeps results files small."""
         if result.outcome.fails and not result.origin:
+            options = reference.program.options
             origin = replace(
                 reference.program.origin(),
                 timeout=reference.timeout,
@@ -189,6 +206,9 @@ class Engine:
                 dropped=sorted(reference.dropped),
                 imports=list(self._runner.imports),
                 draw_seed=reference.draw_seed,
+                rtol=options.rtol,
+                atol=options.atol,
+                strict=options.strict,
             )
             result.origin = asdict(origin)
 

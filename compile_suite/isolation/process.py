@@ -17,6 +17,7 @@ import psutil
 
 from compile_suite.isolation import channel, server
 from compile_suite.isolation.messages import Ask, Fork, Raised, Reap, Refused, Reply, Request, Returned
+from compile_suite.isolation.patience import check_patience
 from compile_suite.isolation.stacks import without_harness
 from compile_suite.model.errors import Refusal
 
@@ -109,7 +110,9 @@ class Process:
         deadline = time.monotonic() + timeout
         poller = select.poll()
         poller.register(self._connection, select.POLLIN)
+        check_patience()
         while not poller.poll(200):
+            check_patience()
             if self._has_died():  # a child of its own may still hold the socket open
                 raise EOFError
             if time.monotonic() > deadline:

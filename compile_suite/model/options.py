@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 
@@ -24,6 +25,13 @@ def parse_timeout(text: str | None) -> float:
     if not 0 < seconds < math.inf:
         raise Refusal(f"the timeout must be a positive number of seconds, not {text!r}")
     return seconds
+
+
+def parse_minutes(text: str | None) -> float:
+    """Zero if none are given."""
+    if text is not None and not 0 < _number(text) < math.inf:
+        raise Refusal(f"--minutes must be a positive number, not {text!r}")
+    return float(text or 0)
 
 
 def parse_count(text: str, what: str) -> int:
@@ -63,3 +71,12 @@ def split_list(text: str, what: str) -> tuple[str, ...]:
 
 def parse_devices(text: str) -> tuple[str, ...]:
     return tuple(map(check_device, split_list(text, "device")))
+
+
+def backend_option(text: str) -> tuple[str, object]:
+    """As in standalone/settings.py, which may import nothing of ours."""
+    name, _, value = text.partition("=")
+    try:
+        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return name, value

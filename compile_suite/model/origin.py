@@ -16,3 +16,6 @@ class Origin:
     dropped: list[str] = field(default_factory=list)  # the extra steps that eager cannot make
     imports: list[str] = field(default_factory=list)  # which may register the backend or the device
     draw_seed: int | None = None  # set where it failed on the compiler's own random generator
+    rtol: float | None = None
+    atol: float | None = None
+    strict: bool = False

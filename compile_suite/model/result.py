@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compile_suite.model.outcome import Kind, Outcome
+from compile_suite.model.shrunk import Shrunk
 from compile_suite.model.signature import Signature
 from compile_suite.model.variation import column_name
 
@@ -31,6 +32,7 @@ class Difference:
     call: int = 0  # the number of the region's call, where the observation belongs to one
     root: str = ""  # the name that the path starts from, such as "out"
     error_type: str = ""  # the class that the mode raised
+    raised_in: str = ""  # and where, if the compiler failed, as FILE:FUNCTION
     elements: int = 0  # how many numbers differ
     gap: float | None = None  # by how much the worst of them does, if that is finite
     related: list[Place] = field(default_factory=list)  # what it is, or shares storage with, in either run
@@ -153,6 +155,7 @@ class Result(Evidence, Cell):
     observed: list[str] = field(default_factory=list)
     missed_ops: list[str] = field(default_factory=list)
     xfail: dict[str, str] = field(default_factory=dict)
+    shrunk: Shrunk | None = None
     seconds: float = 0.0
 
     @property

@@ -12,6 +12,7 @@ from compile_suite.modes.ordering import column_order, first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, coverages
 from compile_suite.reporting.library import GROUPS, blockers, calls_checked, standings, unreached
 from compile_suite.reporting.merge import Merged
+from compile_suite.reporting.shrunk import shrunk_lines
 from compile_suite.reporting.text import family_of, plural, status
 
 _PAGE = Path(__file__).with_name("page")
@@ -27,6 +28,7 @@ def _details(cell: Result) -> dict[str, Any]:
         "graphs": cell.graphs,
         "checked": checked and f"{checked}, {'with' if cell.backwards else 'no'} backward",
         "differences": [str(found) for found in cell.differences if found.red],
+        "shrunk": "\n".join(line for part in cell.parts if part.shrunk for line in shrunk_lines(part.shrunk)),
         "samples": [f"{'' if it.xfail else 'red, '}{it.outcome}: {it.message}" for it in cell.failures],
         "notes": [str(found) for found in cell.differences if not found.red] + cell.notes,
         "breaks": [str(found) for found in cell.breaks],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from pathlib import Path
 
@@ -15,9 +16,14 @@ def _excerpt(output: str) -> str:
     return output[dump.start() :][:2000] if dump else output[-2000:]
 
 
-def draft(result: Result, first_mode: str, script: Path, remark: str, output: str, culprit: str) -> str:
+def draft(
+    result: Result, first_mode: str, script: Path, remark: str, output: str, culprit: str, source: str = ""
+) -> str:
+    """``source`` is that of a script which is short enough to stand in the report."""
     facts = {
         "torch": result.torch,
+        "Python": platform.python_version(),
+        "Platform": platform.platform(),
         "Device": result.device,
         "Mode": result.mode,
         "Variation": result.variation,
@@ -31,8 +37,10 @@ def draft(result: Result, first_mode: str, script: Path, remark: str, output: st
             *(f"- {name}: {markdown(value)}" for name, value in facts.items() if value),
             "\n## Expected\n\nThe compiled program behaves as the eager one does.\n\n## Seen\n",
             fenced("\n".join([result.message, *(str(d) for d in result.differences[1:] if d.red)])),
-            f"\n## To reproduce\n\nRun {markdown(script.name)}. {markdown(remark.capitalize())}. It prints:\n",
-            fenced(_excerpt(output)),
+            "\n## To reproduce\n",
+            *([fenced(source, "python"), ""] if source else []),
+            f"Run {markdown(script.name)}. {markdown(remark.capitalize())}.",
+            *(["It prints:\n", fenced(_excerpt(output))] if output else []),
             "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
         ]
     )

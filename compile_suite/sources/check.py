@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compile_suite.isolation.messages import Request, request
-from compile_suite.model import Mode, Origin, Policy, Refusal
+from compile_suite.model import Cell, Mode, Origin, Policy, Refusal
 from compile_suite.sources.importing import import_file, refusing
 from compile_suite.sources.source import Source, Written
 
@@ -42,10 +42,7 @@ class _Address(NamedTuple):
     place: str  # a file or a module
     is_file: bool
     function: str
-
-    @property
-    def folder(self) -> str:
-        return os.path.dirname(self.place) if self.is_file else os.getcwd()
+    folder: str  # where its imports are found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,12 +91,19 @@ class CheckTarget(Source[CheckOrigin]):
             )
 
     def origin(self) -> CheckOrigin:
-        address = self._address()
-        return CheckOrigin(**address._asdict(), folder=address.folder, options=dict.fromkeys(self.keywords, True))
+        return CheckOrigin(**self._address()._asdict(), options=dict.fromkeys(self.keywords, True))
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: CheckOrigin) -> CheckTarget:
+        return cls(scenario=f"{origin.place}:{origin.function}", directory=origin.folder, keywords=(*origin.options,))
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = [f"--{flag}" for flag in (*self.choosing(mode), f"device={device}")]
         return ["compile-suite", "check", self.scenario, *flags, *self.flags]
+
+    @classmethod
+    def shrink_command(cls, cell: Cell, results: str) -> str:
+        return f"compile-suite shrink {cell.rerun.removeprefix('compile-suite check ')} --out shrunk"
 
     @classmethod
     def write_out(cls, origin: CheckOrigin) -> Written:
@@ -115,11 +119,11 @@ def _parse(typed: str, directory: str) -> _Address:
     if not place or not re.fullmatch(r"\w+(\.\w+)*", function):
         raise Refusal("a target is FILE.py:FUNCTION or package.module:FUNCTION")
     if not place.endswith(".py") and re.fullmatch(r"\w+(\.\w+)*", place):
-        return _Address(place, False, function)
+        return _Address(place, False, function, directory)
     file = os.path.abspath(os.path.join(directory, place))
     if not os.path.isfile(file):
         raise Refusal(f"{place} is a folder" if os.path.isdir(file) else f"no such file: {place}")
-    return _Address(file, True, function)
+    return _Address(file, True, function, os.path.dirname(file))
 
 
 def _load(address: _Address) -> None:
@@ -127,9 +131,9 @@ def _load(address: _Address) -> None:
 
 
 def _builder(address: _Address) -> Any:
-    place, is_file, function = address
-    if sys.path[0] != address.folder:
-        sys.path.insert(0, address.folder)
+    place, is_file, function, folder = address
+    if sys.path[0] != folder:
+        sys.path.insert(0, folder)
     sys.argv[:] = [place]
     with refusing(f"importing {place}"):
         found: Any = import_file(_module_name(place), place) if is_file else importlib.import_module(place)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib
 import inspect
 import math
 import pickle
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
-from compile_suite.model import Mode, Origin, Policy, Refusal
+from compile_suite.model import Cell, Mode, Origin, Policy, Refusal
 from compile_suite.model.variation import cell_id
 from compile_suite.sources.extract import binds, catalog_file, extract
 from compile_suite.sources.importing import import_file, refusing
@@ -57,12 +58,15 @@ class Scenario(Source[ScenarioOrigin]):
         for name in self.names:
             function = getattr(function, name)
             function = function() if inspect.isclass(function) else function
-        returned = function(run=Run(driver), **pickle.loads(self.arguments))
+        returned = function(run=Run(driver), **self._arguments())
         if _is_deferred(returned, function):
             if inspect.iscoroutine(returned):
                 returned.close()  # or Python warns that it was never awaited
             raise Invalid(f"{self.names[-1]} is or returns a generator or coroutine, so calling it ran nothing")
         return returned
+
+    def _arguments(self) -> dict[str, Any]:
+        return pickle.loads(self.arguments)
 
     def origin(self) -> ScenarioOrigin:
         module, file = self.modules[-1]
@@ -92,19 +96,49 @@ class Scenario(Source[ScenarioOrigin]):
 
     @classmethod
     def write_out(cls, origin: ScenarioOrigin) -> Written:
-        if not origin.names:
-            raise Refusal("the results file does not say where this cell came from")
-        if unwritable := [name for name, source in origin.arguments.items() if source is None]:
-            raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
+        file = _file_of(origin)
         arguments = "".join(f", {name}={source}" for name, source in origin.arguments.items())
         call = "().".join(origin.names) + f'(run=HARNESS["Run"](driver){arguments})'
         wanted = {node.id for node in ast.walk(ast.parse(call)) if isinstance(node, ast.Name)} - {"driver", "HARNESS"}
-        file = Path(origin.file) if origin.file else catalog_file(origin.module)
         if not binds(file, origin.names[0]):
             raise Refusal(f"no statement of {file} defines {origin.names[0]!r} by that name; use the rerun command")
         code = extract(file, wanted, origin.module.rpartition(".")[0])
         path = f"sys.path[:0] = {origin.path!r}\n\n" if origin.path else ""
         return Written(f"{path}{code}\n\n\ndef repro_program(driver):\n    return {call}")
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: ScenarioOrigin) -> Scenario:
+        return _Stored(
+            scenario=cell.scenario,
+            family=cell.family,
+            path=(*origin.path, *sys.path),
+            modules=((origin.module, str(_file_of(origin))),),
+            names=tuple(origin.names),
+            stored=origin,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stored(Scenario):
+    """From a results file, which has the arguments as source."""
+
+    stored: ScenarioOrigin
+
+    def _arguments(self) -> dict[str, Any]:
+        names = {**vars(sys.modules[self.stored.module]), "torch": sys.modules["torch"], "importlib": importlib}
+        return {name: eval(str(source), names) for name, source in self.stored.arguments.items()}
+
+    def origin(self) -> ScenarioOrigin:
+        return self.stored
+
+
+def _file_of(origin: ScenarioOrigin) -> Path:
+    """Refuses an origin from which the call cannot be made again."""
+    if not origin.names:
+        raise Refusal("the results file does not say where this cell came from")
+    if unwritable := [name for name, source in origin.arguments.items() if source is None]:
+        raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
+    return Path(origin.file) if origin.file else catalog_file(origin.module)
 
 
 def _is_deferred(returned: object, function: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
-from compile_suite.model import Cell, Mode, Origin, Policy, Result
+from compile_suite.model import Cell, Mode, Origin, Policy, Refusal, Result
 
 ItsOrigin = TypeVar("ItsOrigin", bound=Origin)
 
@@ -47,6 +47,18 @@ class Source(Program, Generic[ItsOrigin]):
     @abc.abstractmethod
     def write_out(cls, origin: ItsOrigin) -> Written:
         """Raises ``Refusal`` where the program has no written form."""
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: ItsOrigin) -> Source[ItsOrigin]:
+        """The program of a stored failure, without its options and variation. Raises ``Refusal`` if there is none."""
+        raise Refusal(f"a program from {cls.name!r} cannot be run from a results file")
+
+    @classmethod
+    def shrink_command(cls, cell: Cell, results: str) -> str:
+        """What to type to shrink a failing cell, given the name of its results file if it has one."""
+        if not results:
+            return "run it again with --json results.json, and then compile-suite shrink results.json --out shrunk"
+        return shlex.join(["compile-suite", "shrink", results, "--out", "shrunk"])
 
     def choosing(self, mode: Mode) -> list[str]:
         """The options of a rerun command that choose the column, as NAME=VALUE."""

@@ -67,6 +67,7 @@ class Call(NamedTuple):
     options: dict[str, Any]
     args: Any
     kwargs: dict[str, Any]
+    number: int = 0
 
     def make(self) -> Any:
         return self.compiled(*self.args, **self.kwargs)
@@ -140,7 +141,7 @@ class Driver(abc.ABC):
             everything = reachable(call.function, call.args, call.kwargs) if self.variation == "backward" else dict
             try:
                 with self._inside(), torch.inference_mode() if self.variation == "inference" else _AS_IT_IS:
-                    result, shown = self.make(call)
+                    result, shown = self.make(call._replace(number=step.call))
             except (Exception, SystemExit) as error:
                 self._failed_call = step.call
                 self.raised(step, error, global_state(self.device))

@@ -183,14 +183,14 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
 
     with compiler_settings(aligns_draws=case["draw_seed"] is None):
         if arguments.bisect:
-            report(culprit=_bisect(compiled_agrees))
+            report(culprit=bisect(compiled_agrees))
             return 0
         agrees = compiled_agrees()
     print(f"torch {torch.__version__}:", "compiled agrees with eager" if agrees else "compiled differs from eager")
     return 0 if agrees else 1
 
 
-def _bisect(agrees: Callable[[], bool]) -> str:
+def bisect(agrees: Callable[[], bool]) -> str:
     from torch._inductor.compiler_bisector import CompilerBisector
 
     found = CompilerBisector.do_bisect(agrees)

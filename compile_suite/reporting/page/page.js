@@ -115,6 +115,7 @@ function showDetails(button, row, column, cell) {
   if (cell.first) add(panel, "p", `First failing mode: ${cell.first}.`);
   const sections = {
     "What happened": cell.differences ?? cell.message,
+    "Shrunk to": cell.shrunk,
     "Failing samples": cell.samples,
     Checked: cell.checked,
     Verdict: cell.verdict,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from compile_suite.execution.engine import Engine
 from compile_suite.isolation.messages import Request, request
 from compile_suite.isolation.process import Broken, Lost
-from compile_suite.model import Mode, Origin, Outcome, Policy, Result
-from compile_suite.model.samples import ERRORS, Packed, Subject
+from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Result
+from compile_suite.model.samples import ERRORS, NETWORKS, Packed, Subject
 from compile_suite.sources.conformance.search import Search
 from compile_suite.sources.source import Source, Written
 
@@ -33,6 +33,7 @@ class SampleOrigin(Origin):
     data: str  # in base64
     settings: list[str]
     support: str
+    contiguous: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,13 @@ class Conformance(Source[SampleOrigin]):
     def origin(self) -> SampleOrigin:
         first = self.samples[0]  # only a sample that fails alone is reported
         data = base64.b64encode(first.data).decode()
-        return SampleOrigin(function=first.function, data=data, settings=[*first.settings], support=first.support)
+        return SampleOrigin(
+            function=first.function,
+            data=data,
+            settings=[*first.settings],
+            support=first.support,
+            contiguous=first.contiguous,
+        )
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = (f"scenario={self.scenario}", *self.choosing(mode), f"device={device}", *self.flags)
@@ -77,6 +84,14 @@ class Conformance(Source[SampleOrigin]):
         draws = f'HARNESS["check_draws"](driver, function, data, {origin.support!r})'
         values = f'HARNESS["check_samples"](driver, [(function, data)], {origin.settings!r})'
         return Written(_SCRIPT.format(call=draws if origin.support else values, **vars(origin)), ("samples",))
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: SampleOrigin) -> Conformance:
+        data, settings = base64.b64decode(origin.data), tuple(origin.settings)
+        sample = Packed("", origin.function, data, settings, contiguous=origin.contiguous, support=origin.support)
+        subject = Subject(cell.family, "", "", written=(origin.function,) * (cell.family == NETWORKS))
+        kind = _Refused if cell.variant.endswith(ERRORS) else Conformance
+        return kind(scenario=cell.scenario, family=cell.family, subject=subject, samples=(sample,))
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         started, cell = time.monotonic(), self.cell(mode, device)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
-from compile_suite.model import Mode, Origin, Policy
+from compile_suite.model import Cell, Mode, Origin, Policy
 from compile_suite.sources.importing import refusing, restoring
-from compile_suite.sources.replay.calls import Call
+from compile_suite.sources.replay.calls import Call, Target
 from compile_suite.sources.source import Source, Written
 
 if TYPE_CHECKING:
@@ -41,6 +41,16 @@ class ReplayOrigin(Origin):
     targets: list[list[str]] = field(default_factory=list)  # each one's module and names, where they differ
     differentiated: list[int] = field(default_factory=list)
     loops: list[list[int]] = field(default_factory=list)  # indices of calls, which come after all the others
+
+    @property
+    def each_target(self) -> list[Target]:
+        stored = self.targets or [[self.module, *self.names]] * len(self.calls)
+        return [Target("".join(target[:1]), tuple(target[1:])) for target in stored]
+
+    @property
+    def count(self) -> int:
+        """How many of the calls are in no loop."""
+        return min((index for loop in self.loops for index in loop), default=len(self.calls))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,10 +108,24 @@ class RecordedCalls(Source[ReplayOrigin]):
 
     @classmethod
     def write_out(cls, origin: ReplayOrigin) -> Written:
-        stored = origin.targets or [[origin.module, *origin.names]] * len(origin.calls)
-        targets = [("".join(target[:1]), tuple(target[1:])) for target in stored]
-        count = min((index for loop in origin.loops for index in loop), default=len(origin.calls))
-        return Written(_SCRIPT.format(**vars(origin) | {"targets": targets, "count": count}), ("copies", "replay"))
+        more = {"targets": [*map(tuple, origin.each_target)], "count": origin.count}
+        return Written(_SCRIPT.format(**vars(origin) | more), ("copies", "replay"))
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: ReplayOrigin) -> RecordedCalls:
+        calls = [
+            Call("", 0, target, cell.device, payload=base64.b64decode(payload))
+            for target, payload in zip(origin.each_target, origin.calls, strict=True)
+        ]
+        return cls(
+            scenario=cell.scenario,
+            family=cell.family,
+            package=origin.module or cell.scenario.partition(".")[0],
+            path=(*origin.path, *sys.path),
+            calls=tuple(calls[: origin.count]),
+            differentiated=tuple(origin.differentiated),
+            loops=tuple(tuple(calls[index] for index in loop) for loop in origin.loops),
+        )
 
 
 def _load(path: tuple[str, ...], package: str) -> None:

@@ -7,14 +7,14 @@ import contextlib
 import importlib
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compile_suite.execution.engine import Engine
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
-from compile_suite.model import Mode, Origin, Outcome, Policy, Refusal, Result
+from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Refusal, Result
 from compile_suite.model.result import Sample
 from compile_suite.sources.importing import restoring
 from compile_suite.sources.script.manifest import KeptCall
@@ -40,6 +40,7 @@ class ScriptOrigin(Origin):
     path: list[str]
     numbers: list[int]
     calls: list[str]  # their copies, in base 64; none if they are too large
+    modules: list[str] = field(default_factory=list)  # that the copies name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,10 @@ class ScriptCalls(Source[ScriptOrigin]):
     def body(self, driver: RecordingDriver) -> None:
         from compile_suite.standalone.script import replay_script
 
-        replay_script(driver, [(call.number, call.file) for call in self.calls if call.file], restoring)
+        replay_script(driver, self._copies(), restoring)
+
+    def _copies(self) -> list[tuple[int, bytes | str]]:
+        return [(call.number, call.file) for call in self.calls if call.file]
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         """With no baseline to record a gap in, a call that could not be copied is red."""
@@ -79,16 +83,48 @@ class ScriptCalls(Source[ScriptOrigin]):
         calls = [call for call in self.calls if call.file]
         stored = calls if sum(os.path.getsize(call.file) for call in calls) <= _MOST_STORED else []
         copies = [base64.b64encode(Path(call.file).read_bytes()).decode() for call in stored]
-        return ScriptOrigin(path=user_paths(list(self.path)), numbers=[call.number for call in calls], calls=copies)
+        numbers = [call.number for call in calls]
+        return ScriptOrigin(path=user_paths([*self.path]), numbers=numbers, calls=copies, modules=[*self.modules])
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         return ["compile-suite", "script", *(f"--{flag}" for flag in self.choosing(mode)), *self.flags, *self.command]
 
     @classmethod
     def write_out(cls, origin: ScriptOrigin) -> Written:
-        if not origin.calls:
-            raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so the results file does not hold them")
+        _require_calls(origin)
         return Written(_SCRIPT.format(**vars(origin)), ("copies", "writes", "script"))
+
+    @classmethod
+    def restored(cls, cell: Cell, origin: ScriptOrigin) -> ScriptCalls:
+        _require_calls(origin)
+        return _Stored(
+            scenario=cell.scenario,
+            family=cell.family,
+            command=(cell.family,),
+            path=(*origin.path, *sys.path),
+            modules=tuple(origin.modules),
+            calls=(),
+            seen=len(origin.calls),
+            stored=origin,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Stored(ScriptCalls):
+    """From a results file, which holds the copies itself."""
+
+    stored: ScriptOrigin
+
+    def _copies(self) -> list[tuple[int, bytes | str]]:
+        return [*zip(self.stored.numbers, map(base64.b64decode, self.stored.calls), strict=True)]
+
+    def origin(self) -> ScriptOrigin:
+        return self.stored
+
+
+def _require_calls(origin: ScriptOrigin) -> None:
+    if not origin.calls:
+        raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so the results file does not hold them")
 
 
 def _load(path: tuple[str, ...], modules: tuple[str, ...], command: tuple[str, ...]) -> None:

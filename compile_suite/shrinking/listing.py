@@ -1,0 +1,137 @@
+"""A listing: a program as a row of steps, which can be printed as ordinary Python and made smaller. No torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path
+
+from compile_suite.model.shrunk import Line
+
+_USE = re.compile(r"\$(\w+)")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator. In ``code``, ``$name`` stands for an input or for the result of an earlier step."""
+
+    name: str
+    code: str
+    operator: str = field(compare=False)
+    assigns: bool = True  # otherwise the code is a statement
+    blocks: tuple[str, ...] = ()  # the context managers around it, the outermost first
+    imports: tuple[str, ...] = ()
+    stack: tuple[Line, ...] = ()  # the user's lines, the innermost first
+    modules: tuple[str, ...] = ()  # the paths of the modules that run it, the innermost first
+
+    @cached_property
+    def uses(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_USE.findall(self.code)))
+
+    @property
+    def text(self) -> str:
+        return f"{self.name} = " * self.assigns + _USE.sub(r"\1", self.code)
+
+    @property
+    def line(self) -> Line | None:
+        return self.stack[0] if self.stack else None
+
+    def using(self, old: str, new: str) -> Step:
+        return replace(self, code=_USE.sub(lambda use: f"${new}" if use[1] == old else use[0], self.code))
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One call of a listing."""
+
+    number: int  # of the original call that it stands for
+    files: tuple[Path, ...] = field(compare=False)  # each holds some inputs, by name
+    blocks: tuple[str, ...] = ()
+
+
+class Sizes(Enum):
+    STATIC = auto()
+    MARKED = auto()  # the dimensions that were symbolic in the original graph
+    DYNAMIC = auto()  # all of them, and Python's numbers too
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Whatever the steps use and do not make is an input, so any choice of steps is a listing again."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+    calls: tuple[Invocation, ...] = ()
+    backward: bool = False
+    sizes: Sizes = Sizes.STATIC
+    symbolic: dict[str, tuple[int, ...]] = field(default_factory=dict, compare=False)  # the dimensions, by name
+    keywords: tuple[tuple[str, str], ...] = ()  # for torch.compile, as source
+    settings: tuple[str, ...] = ()  # statements that set torch up
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [step.name for step in self.steps]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        made = {*self.names}
+        used = dict.fromkeys([*(name for step in self.steps for name in step.uses), *self.outputs])
+        return [name for name in used if name not in made]
+
+    def keeping(self, names: Collection[str], outputs: Iterable[str] | None = None) -> Listing:
+        """Only these steps. Unless told otherwise, it returns what was returned or what the others used."""
+        kept = tuple(step for step in self.steps if step.name in names)
+        if outputs is None:
+            outputs = [*self.outputs, *(name for step in self.steps if step.name not in names for name in step.uses)]
+        wanted = {*outputs}
+        returned = [name for name in self.inputs if name in self.outputs and any(name in it.uses for it in kept)]
+        returned = [name for name in (*returned, *(step.name for step in kept if step.assigns)) if name in wanted]
+        return replace(self, steps=kept, outputs=tuple(returned))
+
+    def exposed(self) -> Listing:
+        """It returns the result of every step."""
+        return replace(self, outputs=tuple(step.name for step in self.steps if step.assigns))
+
+    def bypassing(self, name: str, stand_in: str) -> Listing:
+        """Without one step, whose users take another value."""
+        steps = tuple(step.using(name, stand_in) for step in self.steps if step.name != name)
+        outputs = dict.fromkeys(stand_in if output == name else output for output in self.outputs)
+        return replace(self, steps=steps, outputs=tuple(outputs))
+
+    def imports(self) -> list[str]:
+        return sorted({module for step in self.steps for module in step.imports})
+
+    def function(self, remarks: Sequence[str] = ()) -> list[str]:
+        """The lines of ``def program``, with a comment for each step that has a remark."""
+        texts = [step.text for step in self.steps]
+        for index, remark in enumerate(remarks):
+            texts[index] += f"  # {remark}" * bool(remark)
+        body = [*within([(step.blocks, text) for step, text in zip(self.steps, texts, strict=True)])]
+        body.append(f"return ({', '.join(self.outputs)}{',' * (len(self.outputs) == 1)})")
+        return [f"def program({', '.join(self.inputs)}):", *indented(body)]
+
+    def marks(self) -> list[str]:
+        """The statements that make the dimensions of the inputs symbolic."""
+        marked = [name for name in self.inputs if self.symbolic.get(name)] if self.sizes is Sizes.MARKED else []
+        return [f"torch._dynamo.maybe_mark_dynamic({name}, {[*self.symbolic[name]]})" for name in marked]
+
+    def all_keywords(self) -> dict[str, str]:
+        return dict(self.keywords) | ({"dynamic": "True"} if self.sizes is Sizes.DYNAMIC else {})
+
+
+def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
+    return ["    " * depth + line if line else line for line in lines]
+
+
+def within(statements: Iterable[tuple[tuple[str, ...], str]]) -> Iterator[str]:
+    """Statements under their context managers. Neighbours share a block."""
+    entered: tuple[str, ...] = ()
+    for blocks, text in statements:
+        for depth, block in enumerate(blocks):
+            if blocks[: depth + 1] != entered[: depth + 1]:
+                yield from indented([f"with {block}:"], depth)
+        yield from indented([text], len(blocks))
+        entered = blocks

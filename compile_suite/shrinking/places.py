@@ -1,0 +1,51 @@
+"""Which lines are the user's, and what the modules of a call are named."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+from collections.abc import Iterable
+
+import torch
+
+from compile_suite.isolation.stacks import is_harness
+from compile_suite.model.shrunk import Line
+from compile_suite.standalone.reach import Reach
+from compile_suite.standalone.run import Call
+from compile_suite.standalone.settings import without_own_compile
+
+_TORCH, _PYTHON = (os.path.dirname(str(module.__file__)) + os.sep for module in (torch, inspect))
+
+
+def is_users(file: str) -> bool:
+    """A library counts, since its maintainer may be the user."""
+    standard = file.startswith(_PYTHON) and "-packages" not in file
+    return not (standard or file.startswith(("<", _TORCH)) or is_harness(file))
+
+
+def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
+    return tuple(
+        Line(file=file, number=number, function=_as_written(function), text=linecache.getline(file, number).strip())
+        for file, number, function in frames
+        if is_users(file)
+    )
+
+
+def _as_written(function: str) -> str:
+    """After a graph break, Dynamo runs the rest of a function under another name."""
+    while function.startswith("torch_dynamo_resume_in_"):
+        function = function.removeprefix("torch_dynamo_resume_in_").rpartition("_at_")[0]
+    return function
+
+
+def modules_of(call: Call) -> dict[str, torch.nn.Module]:
+    """By their paths, such as ``Model.blocks.3``, which are the same in every run."""
+    function, _ = without_own_compile(call.function)
+    found: dict[str, torch.nn.Module] = {}
+    seen: set[torch.nn.Module] = set()
+    for root in Reach(function, (*call.args, *call.kwargs.values())).objects:
+        if isinstance(root, torch.nn.Module) and root not in seen:
+            name = type(root).__name__
+            found.update(root.named_modules(seen, f"{name}#{len(found)}" if name in found else name))
+    return found

@@ -1,0 +1,193 @@
+"""From a failure to its line, its script and a way round it: the stages, and their shares of the time. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.jobs import Program
+from compile_suite.execution.runner import Runner
+from compile_suite.files.text import write_atomically
+from compile_suite.isolation.patience import Abandoned, until
+from compile_suite.model import Cell, Result
+from compile_suite.model.shrunk import Line, Operator, Shrunk
+from compile_suite.modes import mode_named
+from compile_suite.reporting.text import plural
+from compile_suite.repro.confirm import Ran, bisected, run_script, script_path, shows_failure
+from compile_suite.repro.draft import draft
+from compile_suite.repro.script import origin_of
+from compile_suite.shrinking.reducer import Reducer
+from compile_suite.shrinking.script import write_script
+from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
+from compile_suite.shrinking.trials import Trial, Trials
+from compile_suite.shrinking.whole import Whole
+
+_REDUCING = 0.7  # of the time; the rest is for running the script and for the way round
+_ATTEMPT = ("-m", "compile_suite.standalone.attempt")
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all the failures of one command share."""
+
+    runner: Runner
+    engine: Engine  # it ran the failure last, so it has its reference
+    workers: int
+    folder: Path
+    bisects: bool
+    progress: Callable[[str], None]
+
+
+class Shrinker:
+    """``shrunk`` holds the best result so far, and has it on disk, however ``run`` ends."""
+
+    def __init__(self, bench: Bench, program: Program, failure: Result, seconds: float) -> None:
+        self.shrunk = Shrunk(finished=False)
+        self._bench, self._failure, self._origin = bench, failure, origin_of(failure)
+        self._started, self._seconds = time.monotonic(), seconds
+        cell = replace(Cell(**{name: getattr(failure, name) for name in Cell.__dataclass_fields__}), origin={})
+        self._whole = Whole(bench.engine, bench.runner, program, cell, failure)
+        self._trials = Trials(bench.runner, program, cell, self._origin.timeout, bench.workers)
+        self._reducer: Reducer | None = None
+        self._script = script_path(failure, bench.folder)
+        self._ran = Ran()
+        self._cut_short: list[str] = []
+
+    def run(self) -> None:
+        try:
+            with self._stage("the search", _REDUCING):
+                self._reduce()
+            if self._reducer:
+                self._finish_in_graph(self._reducer)
+            elif not self._cut_short:
+                with self._stage("the search"):
+                    self._narrow()
+            self.shrunk.finished = not self._cut_short
+            self.shrunk.notes += [f"the time ran out during {stage}" for stage in self._cut_short]
+        except KeyboardInterrupt:
+            self.shrunk.notes.append("it was interrupted, and this is the best result so far")
+            raise
+        finally:
+            if self._reducer:
+                self._write(self._reducer)
+            self._trials.close()
+            self.shrunk.candidates = self._trials.count + self._whole.count
+            self.shrunk.seconds = round(time.monotonic() - self._started, 1)
+
+    @contextlib.contextmanager
+    def _stage(self, name: str, share: float = 1) -> Iterator[None]:
+        try:
+            with until(lambda: time.monotonic() > self._started + share * self._seconds):
+                yield
+        except Abandoned:
+            self._cut_short.append(name)
+
+    def _reduce(self) -> None:
+        def progress(trial: Trial) -> None:
+            listing = trial.listing
+            sizes = f"{plural(len(listing.steps), 'operator')}, {plural(len(listing.calls), 'call')}"
+            self._bench.progress(f"{sizes}, {plural(trial.prepared.elements, 'element')} of input")
+
+        symptom = Symptom.of(self._failure)
+        self._bench.progress("recording the graphs")
+        backward = symptom.needs_backward and self._failure.variation != "backward"  # which makes its own
+        graphs = [replace(listing, backward=backward) for listing in self._whole.graphs()]
+        self.shrunk.operators_before = sum(len(listing.steps) for listing in graphs)
+        self._bench.progress(f"trying {plural(len(graphs), 'graph')} alone")
+        others: list[Trial] = []
+
+        def keep(trial: Trial) -> bool:
+            others.extend([trial] if trial.result.differences else [])
+            return bool(trial.result.differences)
+
+        if start := self._trials.first_whole(graphs, symptom, keep) or self._cause_among(others):
+            progress(start)
+            self._reducer = Reducer(self._trials, start, progress)
+            self._reducer.run()
+
+    def _cause_among(self, trials: list[Trial]) -> Trial | None:
+        """A graph may differ in another way, such as a zero's sign, which only the code after it makes the failure.
+
+        It counts as the cause only if the failure goes when that graph's function is not compiled.
+        """
+        for trial in trials:
+            first = trial.result.differences[0]
+            symptom = Symptom.of(trial.result, first)
+            parts = self._whole.parts_around(trial.listing.steps[-1].stack[-1:])[:1]
+            if (first.red or first.kind in ONLY_IF_STRICT) and parts and self._whole.cured_by(parts[0]):
+                found = self._trials.first_whole([trial.listing], symptom, lambda _: None)
+                if found:
+                    self.shrunk.notes.append("no graph fails alone as the program does; this one leads to that failure")
+                    return found
+        return None
+
+    def _finish_in_graph(self, reducer: Reducer) -> None:
+        self._write(reducer)
+        self._bench.progress("running the script, and trying a way round")
+        step = reducer.suspect[0] if reducer.suspect else None
+        ended = threading.Event()
+        with ThreadPoolExecutor(1) as beside:
+            try:
+                with until(ended.is_set):
+                    confirming = beside.submit(contextvars.copy_context().run, self._confirm, reducer.best)
+                with self._stage("the search for a way round"):
+                    parts = self._whole.parts_around(step.stack, step.modules) if step else []
+                    self._offer(self._whole.way_round(parts))
+                confirming.result()
+            finally:
+                ended.set()
+
+    def _confirm(self, best: Trial) -> None:
+        timeout, arguments = 2 * self._origin.timeout + 60, (*_ATTEMPT, str(self._script))
+        with self._stage("the run of the script"):
+            self._ran = run_script(timeout, *arguments)
+            self.shrunk.confirmed = shows_failure(best.symptom.signature, self._ran)
+            if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).builds_kernels:
+                self.shrunk.culprit = bisected(best.result, timeout, *arguments)
+
+    def _narrow(self) -> None:
+        shrunk, whole = self.shrunk, self._whole
+        self._bench.progress("no graph fails alone; dropping calls")
+        shrunk.notes.append("no graph fails alone, so there is no script, and this is as far as it goes")
+        shrunk.calls = whole.fewest_calls()
+        lines, reason = whole.lines_outside_graphs(shrunk.calls)
+        self._point_to(lines, reason)
+        self._bench.progress("looking for the innermost function")
+        around = [part for part in whole.parts_around(lines)[:1] if whole.cured_by(part)]
+        if part := next(iter(around), None) or whole.innermost_part():
+            shrunk.module = whole.module_running(part)
+            if not lines and part.definition:
+                self._point_to([part.definition], "it is the innermost function that must be compiled for the failure")
+        self._offer(whole.way_round([part] if part else []))
+
+    def _offer(self, way_round: str) -> None:
+        self.shrunk.way_round = way_round
+        if not way_round:
+            self.shrunk.notes.append("no way round was found, short of not compiling it")
+
+    def _point_to(self, lines: Sequence[Line], reason: str) -> None:
+        self.shrunk.line, self.shrunk.callers, self.shrunk.reason = next(iter(lines), None), [*lines[1:]], reason
+
+    def _write(self, reducer: Reducer) -> None:
+        best, shrunk = reducer.best, self.shrunk
+        shrunk.operators = [Operator(name=step.operator, line=step.line) for step in best.listing.steps]
+        shrunk.calls = [*dict.fromkeys(call.number for call in best.listing.calls)]
+        shrunk.message = str(best.difference or best.result.message)
+        if reducer.suspect:
+            step, reason = reducer.suspect
+            self._point_to(step.stack, reason)
+            shrunk.module = next(iter(step.modules), "")
+        source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
+        remark = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
+        result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
+        text = draft(
+            result, result.mode, self._script, remark[shrunk.confirmed], self._ran.output, shrunk.culprit, source
+        )
+        write_atomically(self._script.with_suffix(".md"), text)

@@ -1,0 +1,151 @@
+"""Judges candidates with the engine, several at once. No torch."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import itertools
+import shutil
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.jobs import Program
+from compile_suite.execution.runner import Runner
+from compile_suite.isolation.messages import request
+from compile_suite.isolation.patience import until
+from compile_suite.isolation.process import Died, TimedOut
+from compile_suite.model import Cell, Difference, Result
+from compile_suite.shrinking import candidate
+from compile_suite.shrinking.candidate import Candidate, Edit, Prepared
+from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
+
+
+class Proposal(NamedTuple):
+    listing: Listing
+    edit: Edit = Edit()
+
+
+@dataclass(frozen=True)
+class Trial:
+    prepared: Prepared
+    result: Result
+    symptom: Symptom  # that was looked for
+    edits: tuple[Edit, ...]  # all that its inputs have been through
+
+    @property
+    def listing(self) -> Listing:
+        return self.prepared.listing
+
+    @property
+    def fails_alike(self) -> bool:
+        return self.symptom.shows_in(self.result)
+
+    @property
+    def difference(self) -> Difference | None:
+        return next(iter(self.symptom.differences_in(self.result)), None)
+
+
+class Trials:
+    def __init__(self, runner: Runner, program: Program, cell: Cell, timeout: float, workers: int) -> None:
+        self.count = 0
+        self._runner, self._program, self._cell = runner, program, cell
+        self._timeout, self._workers = timeout, workers
+        self._threads = ThreadPoolExecutor(workers)
+        self._rejected: set[tuple[Listing, tuple[Edit, ...], Symptom]] = set()
+        self._folders: list[Path] = []
+
+    def first_whole(
+        self, listings: Iterable[Listing], symptom: Symptom, seen: Callable[[Trial], object]
+    ) -> Trial | None:
+        """The first of these graphs to fail alike. ``seen`` is told of the others before it."""
+        return self._first((self._work(None, Proposal(it), symptom) for it in listings), seen)
+
+    def first(self, parent: Trial, proposals: Iterable[Proposal]) -> Trial | None:
+        """The first to fail alike. Later ones are begun meanwhile, but the answer does not depend on how many."""
+
+        def key(proposal: Proposal) -> tuple[Listing, tuple[Edit, ...], Symptom]:
+            return proposal.listing, _edits(parent, proposal.edit), parent.symptom
+
+        def fresh() -> Iterable[Callable[[], Trial | None]]:
+            for proposal in proposals:
+                changes = proposal != Proposal(parent.listing) and proposal.listing.steps
+                if changes and key(proposal) not in {*self._rejected, *asked}:
+                    asked.append(key(proposal))
+                    yield self._work(parent, proposal, parent.symptom)
+
+        asked: list[tuple[Listing, tuple[Edit, ...], Symptom]] = []
+        before = self.count
+        found = self._first(fresh(), lambda _: None)
+        self._rejected.update(asked[: self.count - before - bool(found)])
+        return found
+
+    def alone(self, parent: Trial, proposal: Proposal) -> Trial | None:
+        """Whatever it shows."""
+        self.count += 1
+        return self._work(parent, proposal, parent.symptom)()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _first(self, works: Iterable[Callable[[], Trial | None]], seen: Callable[[Trial], object]) -> Trial | None:
+        settled, waiting = threading.Event(), iter(works)
+        running: collections.deque[Future[Trial | None]] = collections.deque()
+        try:
+            while True:
+                with until(settled.is_set):
+                    for work in itertools.islice(waiting, self._workers - len(running)):
+                        running.append(self._threads.submit(contextvars.copy_context().run, work))
+                if not running:
+                    return None
+                trial = running.popleft().result()
+                self.count += 1
+                if trial and trial.fails_alike:
+                    return trial
+                if trial and not seen(trial):
+                    shutil.rmtree(trial.listing.calls[0].files[0].parent, ignore_errors=True)
+        finally:
+            settled.set()
+
+    def _work(self, parent: Trial | None, proposal: Proposal, symptom: Symptom) -> Callable[[], Trial | None]:
+        def work() -> Trial | None:
+            self._folders.append(folder := self._runner.new_stem().parent)
+            with contextlib.closing(Engine(self._runner, self._timeout)) as engine:
+                question = request(candidate.prepare, (parent or proposal).listing, *proposal, folder)
+                try:
+                    prepared = engine.ask(self._program, question)
+                except (Died, TimedOut):  # eager's own fault
+                    return None
+                if not prepared or (parent and not _follows(parent, prepared)):
+                    return None
+                result = engine.run(self._cell, self._candidate(prepared.listing, symptom), beneath=False)
+            return Trial(prepared, result, symptom, _edits(parent, proposal.edit))
+
+        return work
+
+    def _candidate(self, listing: Listing, symptom: Symptom) -> Candidate:
+        """The other variations have become part of the listing."""
+        original = self._program
+        options = replace(original.options, ops=(), timeout=None, strict=symptom.kind in ONLY_IF_STRICT)
+        backward = original.variation == "backward" and symptom.needs_backward
+        variation = original.variation if backward or original.variation == "warm" else ""
+        return Candidate(listing=listing, imports=original.loading(), options=options, variation=variation)
+
+
+def _edits(parent: Trial | None, edit: Edit) -> tuple[Edit, ...]:
+    return (*(parent.edits if parent else ()), *([edit] if edit != Edit() else []))
+
+
+def _follows(parent: Trial, prepared: Prepared) -> bool:
+    """Whether eager takes it as it took the parent, and preparing it has not put back what was dropped."""
+    before, after = parent.listing.names, prepared.listing.names
+    grown = len(after) >= len(before) and after != before
+    return {*prepared.errors} <= {"", *parent.prepared.errors} and not grown

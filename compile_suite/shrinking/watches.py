@@ -1,0 +1,147 @@
+"""The runs that watch or alter the original program: their modes, and what they write down. No torch."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from compile_suite.model.mode import Mode, Setup
+from compile_suite.model.shrunk import Line
+from compile_suite.shrinking.listing import Invocation, Listing
+
+if TYPE_CHECKING:
+    from compile_suite.modes.adapter import Adapter
+
+Event = TypeVar("Event")
+
+
+class Reach(Enum):
+    """How far a watching run must go."""
+
+    FORWARD = auto()  # to the end of the failing call
+    BACKWARD = auto()  # to the next call
+    ALL = auto()
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Events are written one by one, so that a run which dies leaves all that came before."""
+
+    folder: Path
+    call: int
+    reach: Reach
+    path: str = ""  # of the state that differs
+
+    def write(self, event: object) -> None:
+        with open(self.folder / "events", "ab") as log:
+            pickle.dump(event, log)
+
+    def read(self, kind: type[Event]) -> Iterator[Event]:
+        with open(self.folder / "events", "a+b") as log:
+            log.seek(0)
+            while log.peek():
+                if isinstance(event := pickle.load(log), kind):
+                    yield event
+
+
+class Traced(NamedTuple):
+    listing: Listing
+
+
+class Recorded(NamedTuple):
+    listing: int  # its place among those traced
+    begins: bool  # otherwise it adds to the execution before
+    call: Invocation
+    names: frozenset[str]
+
+
+class Unsupported(NamedTuple):
+    """Where Dynamo was when it raised."""
+
+    call: int
+    stack: tuple[Line, ...]
+
+
+class Changed(NamedTuple):
+    """A line at which eager changes the watched state."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function, or the ``forward`` of one module, that can be put under ``torch.compiler.disable``."""
+
+    name: str  # the function's, or the module's path
+    definition: Line | None  # none for a module of torch's own
+    last_line: int = 0
+    is_module: bool = False
+
+
+class Weighed(NamedTuple):
+    sizes: dict[Part, int]  # how many lines and modules ran inside each
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """What a compiled run does otherwise than the original. Eager's reference holds for it all the same."""
+
+    disabled: tuple[Part, ...] = ()
+    calls: frozenset[int] | None = None  # only these are compiled
+    settings: tuple[tuple[str, object], ...] = ()  # Inductor's
+
+
+def _capturing(watch: Watch, setup: Setup) -> Adapter:
+    from compile_suite.shrinking.capture import Capturing
+
+    return Capturing(watch)
+
+
+def _surveying(watch: Watch, setup: Setup) -> Adapter:
+    from compile_suite.shrinking.survey import Surveying
+
+    return Surveying(watch)
+
+
+def _altered(mode: Mode, alteration: Alteration, setup: Setup) -> Adapter:
+    from compile_suite.shrinking.altering import Altered
+
+    return Altered(mode.adapter(setup), alteration)
+
+
+def capturing(watch: Watch) -> Mode:
+    return Mode("capture", functools.partial(_capturing, watch))
+
+
+def surveying(watch: Watch) -> Mode:
+    return Mode("survey", functools.partial(_surveying, watch), compiles=False)
+
+
+def altered(mode: Mode, alteration: Alteration) -> Mode:
+    own_generator = mode.own_generator and altered(mode.own_generator, alteration)
+    return replace(mode, adapter=functools.partial(_altered, mode, alteration), own_generator=own_generator)
+
+
+def captured_listings(watch: Watch) -> list[Listing]:
+    """The graphs that ran, in the order of their last executions, each with its calls."""
+    traced = [event.listing for event in watch.read(Traced)]
+    executions: dict[int, list[Recorded]] = {}
+    for event in watch.read(Recorded):
+        if event.begins:
+            executions[event.listing] = [*executions.pop(event.listing, []), event]
+        elif earlier := executions.get(event.listing):
+            call = replace(earlier[-1].call, files=(*earlier[-1].call.files, *event.call.files))
+            earlier[-1] = event._replace(call=call, names=earlier[-1].names | event.names)
+    listings = []
+    for number, events in executions.items():
+        if events := [event for event in events if all(file.exists() for file in event.call.files)]:
+            known = set(frozenset.intersection(*(event.names for event in events)))
+            for step in traced[number].steps:
+                known |= {step.name} if known.issuperset(step.uses) else set()
+            listings.append(replace(traced[number].keeping(known), calls=tuple(event.call for event in events)))
+    return [listing for listing in listings if listing.steps]

@@ -1,0 +1,185 @@
+"""Experiments on the whole program: which calls and which part a failure needs, and what gets round it. No torch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.jobs import Program
+from compile_suite.execution.runner import Runner
+from compile_suite.model import Cell, Kind, Result
+from compile_suite.model.shrunk import Line
+from compile_suite.modes import mode_named
+from compile_suite.shrinking import watches
+from compile_suite.shrinking.listing import Listing, Sizes, Step
+from compile_suite.shrinking.reducer import without_chunks
+from compile_suite.shrinking.symptom import Symptom
+from compile_suite.shrinking.watches import Alteration, Changed, Part, Reach, Unsupported, Watch, Weighed
+
+Item = TypeVar("Item")
+
+_MOST_PARTS = 4  # that are tried around one line, since each costs a run of the whole program
+# Each turns one of Inductor's optimisations off. Those that cost least speed come first.
+_SETTINGS = (
+    ("fx_graph_cache", False),
+    ("joint_graph_constant_folding", False),
+    ("constant_and_index_propagation", False),
+    ("emulate_precision_casts", True),
+    ("fallback_random", True),
+    ("reorder_for_locality", False),
+    ("split_reductions", False),
+    ("layout_optimization", False),
+    ("inplace_buffers", False),
+    ("allow_buffer_reuse", False),
+    ("pattern_matcher", False),
+    ("epilogue_fusion", False),
+    ("max_fusion_size", 1),
+    ("cpp.simdlen", 1),
+)
+
+
+class Whole:
+    """All its runs share the eager reference of the run that failed."""
+
+    def __init__(self, engine: Engine, runner: Runner, program: Program, cell: Cell, failure: Result) -> None:
+        self._engine, self._runner, self._program, self._cell, self._failure = engine, runner, program, cell, failure
+        self._mode, self._symptom = mode_named(cell.mode, tuple(cell.backend_options)), Symptom.of(failure)
+        self._results: dict[Alteration, Result] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._results)
+
+    def graphs(self) -> list[Listing]:
+        """Those of the failing call come first."""
+        listings = watches.captured_listings(self._captured)
+        return sorted(listings, key=lambda listing: listing.calls[-1].number != self._failure.call)
+
+    def fewest_calls(self) -> list[int]:
+        """The calls that must be compiled. The others run in eager, so the program does all that it did."""
+        last = self._failure.call or self._failure.calls
+        calls = list(range(1, last + 1))
+        while True:
+            fewer = (kept for kept in (calls[-1:], *without_chunks(calls)) if kept != calls and last in kept)
+            if not (kept := next((it for it in fewer if self._fails(Alteration(calls=frozenset(it)))), None)):
+                return calls
+            calls = kept
+
+    def innermost_part(self) -> Part | None:
+        """The smallest part that the failure cannot do without: first a function, and then one module that runs it."""
+        ordered = self._parts()
+        functions = [part for part in ordered if not part.is_module or not part.definition]
+        found = _first_needed(functions, lambda parts: not self._fails(Alteration(disabled=tuple(parts))))
+        instances = [it for it in ordered if found and found.definition and it.definition == found.definition]
+        instances = [part for part in instances if part.is_module]
+        if len(instances) > 1:
+            one = _first_needed(instances, lambda parts: not self._fails(Alteration(disabled=tuple(parts))))
+            return one if one and self.cured_by(one) else found
+        return found
+
+    def parts_around(self, lines: Sequence[Line], modules: Sequence[str] = ()) -> list[Part]:
+        def holds(part: Part) -> bool:
+            if part.is_module or not (start := part.definition):
+                return part.name in modules
+            same = (it for it in lines if (it.file, it.function) == (start.file, start.function))
+            return any(start.number <= line.number <= part.last_line for line in same)
+
+        return [part for part in self._parts() if holds(part)]
+
+    def cured_by(self, part: Part) -> bool:
+        return not self._fails(Alteration(disabled=(part,)))
+
+    def module_running(self, part: Part) -> str:
+        instances = [it.name for it in self._parts() if it.is_module and it.definition == part.definition]
+        return part.name if part.is_module else instances[0] if len(instances) == 1 else ""
+
+    def lines_outside_graphs(self, calls: list[int]) -> tuple[tuple[Line, ...], str]:
+        """Where a fault that is in no graph shows, the innermost line first, and why there."""
+        for event in self._captured.read(Unsupported):
+            if event.call == self._failure.call and self._symptom.signature.error_type:
+                return event.stack, "Dynamo was tracing it when it raised"
+        if changes := [event.line for event in self._surveyed.read(Changed)]:
+            return (changes[0],), f"eager changes {self._surveyed.path} there"
+        if len(calls) > 1 and (step := self._stale_step()):
+            return step.stack, f"call {calls[-1]} alone is traced otherwise there, so it reuses a graph that is stale"
+        return (), ""
+
+    def way_round(self, parts: Sequence[Part]) -> str:
+        """What makes the whole program agree with eager while some of it is still compiled."""
+        for part in parts[:_MOST_PARTS]:
+            if self._agrees(Alteration(disabled=(part,))):
+                if part.is_module or not part.definition:
+                    return f"for the module {part.name}, set module.forward = torch.compiler.disable(module.forward)"
+                return f"put @torch.compiler.disable on {part.name}"
+        if self._failure.uses_inductor or self._mode.builds_kernels:
+            setting = _first_needed(_SETTINGS, lambda settings: self._agrees(Alteration(settings=tuple(settings))))
+            if setting and self._agrees(Alteration(settings=(setting,))):
+                return f"set torch._inductor.config.{setting[0]} = {setting[1]}"
+        return ""
+
+    def _stale_step(self) -> Step | None:
+        """The first step that a fresh trace of the failing call has, and the graphs that served it have not."""
+        watch = self._watch()
+        alone = watches.altered(watches.capturing(watch), Alteration(calls=frozenset([self._failure.call])))
+        self._engine.watch(self._program, self._cell.device, alone)
+        used = [listing for listing in self.graphs() if listing.calls[-1].number == self._failure.call]
+        if any(listing.sizes is not Sizes.STATIC for listing in used):  # the fresh one is static, so all would differ
+            return None
+        known = {_essence(step) for listing in used for step in listing.steps}
+        fresh = (step for listing in watches.captured_listings(watch) for step in listing.steps)
+        return next((step for step in fresh if _essence(step) not in known and step.stack), None)
+
+    def _parts(self) -> list[Part]:
+        """The smallest first. The only instance of a module is left to its function, which takes a decorator."""
+        sizes = [*self._surveyed.read(Weighed), Weighed({})][-2:][0].sizes
+        return sorted(sizes, key=lambda part: (sizes[part], part.is_module))
+
+    @functools.cached_property
+    def _captured(self) -> Watch:
+        self._engine.watch(self._program, self._cell.device, watches.capturing(watch := self._watch()))
+        return watch
+
+    @functools.cached_property
+    def _surveyed(self) -> Watch:
+        first = self._failure.first_difference
+        is_state = first and first.root != "out" and first.kind in (Kind.STATE, Kind.PYTHON_STATE, Kind.NONFINITE)
+        watch = self._watch(first.path if first and is_state else "")
+        self._engine.watch(self._program, self._cell.device, watches.surveying(watch))
+        return watch
+
+    def _watch(self, path: str = "") -> Watch:
+        call = self._failure.call
+        reach = Reach.ALL if not call else Reach.BACKWARD if self._symptom.needs_backward else Reach.FORWARD
+        return Watch(self._runner.new_stem().parent, call, reach, path)
+
+    def _run(self, alteration: Alteration) -> Result:
+        if alteration not in self._results:
+            mode = watches.altered(self._mode, alteration)
+            self._results[alteration] = self._engine.run_as(self._cell, self._program, mode)
+        return self._results[alteration]
+
+    def _fails(self, alteration: Alteration) -> bool:
+        return self._symptom.shows_in(self._run(alteration))
+
+    def _agrees(self, alteration: Alteration) -> bool:
+        result = self._run(alteration)
+        return result.outcome.agrees and result.graphs > 0
+
+
+def _essence(step: Step) -> Iterable[object]:
+    """Without the names of its inputs, which depend on what else a graph has."""
+    code = functools.reduce(lambda step, name: step.using(name, "_"), step.uses, step).code
+    return step.line, step.blocks, code
+
+
+def _first_needed(items: Sequence[Item], cures: Callable[[Sequence[Item]], bool]) -> Item | None:
+    """The last of the shortest beginning that cures, by bisection."""
+    if not items or not cures(items):
+        return None
+    too_few, enough = 0, len(items)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if cures(items[:middle]) else (middle, enough)
+    return items[enough - 1]
