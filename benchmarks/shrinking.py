@@ -1,6 +1,6 @@
 """How often ``shrink`` finds the line and a short script for a bug in a model, beside torch's own minifier.
 
-Each model is checked first, as its user would have done, and that check is not timed.
+Every script is run again here under plain Python, which is not timed.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import argparse
 import json
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,7 +21,7 @@ CASES = Path(__file__).parents[1] / "tests" / "cases"
 MODELS = CASES / "buried.py"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 NAMES = [name for name in re.findall(r"^def (\w+)", MODELS.read_text(), re.MULTILINE) if name in EXPECTED]
-FEW_OPERATORS = 5
+FEW_OPERATORS, MOST_LINES = 5, 60
 SUITE = [sys.executable, "-m", "compile_suite"]
 PEER_SECONDS = "300"  # for each of its three steps
 
@@ -45,12 +46,17 @@ def ours(name: str, folder: Path) -> Found:
     flags = [flag for flag in EXPECTED[name]["flags"] if flag != "--dynamic"]  # its model makes two calls instead
     flags += ["--timeout=60"] * ("hang" in EXPECTED[name]["seen"])
     target = [f"{MODELS}:{name}", *flags, f"--mode={EXPECTED[name]['first_failing_mode']['2.13.0']}"]
-    measure([*SUITE, "check", *target], folder, status=1)
     ran = measure([*SUITE, "shrink", *target, "--out=."], folder, status=1)
     (folder / "shrink.log").write_text(ran.output)
     shrunk = next(it["shrunk"] for it in json.loads((folder / "results.json").read_text())["cells"] if it["shrunk"])
     marked = name in (shrunk["line"] or {}).get("text", "").partition("#")[2].split()
-    return Found(marked, len(shrunk["operators"]) if shrunk["confirmed"] else 0, ran.cpu_seconds)
+    is_short = shrunk["confirmed"] and len((folder / shrunk["script"]).read_text().splitlines()) <= MOST_LINES
+    fails = is_short and _fails([sys.executable, shrunk["script"]], folder)
+    return Found(marked, len(shrunk["operators"]) if fails else 0, ran.cpu_seconds)
+
+
+def _fails(command: list[str], folder: Path) -> bool:
+    return subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode != 0
 
 
 def peer(name: str, folder: Path) -> Found:
@@ -63,8 +69,7 @@ def peer(name: str, folder: Path) -> Found:
     for launcher in [*folder.rglob("minifier_launcher.py")][:1]:
         seconds = measure([*python, str(launcher)], folder, status=None).cpu_seconds
     for repro in [*folder.glob("repro.py")]:
-        ran = measure(["sh", "-c", '"$@"; echo "status $?"', "sh", *python, str(repro)], folder)
-        seconds, script = seconds + ran.cpu_seconds, "" if ran.output.endswith("status 0\n") else repro.read_text()
+        script = repro.read_text() if _fails([*python, str(repro)], folder) else ""
     return Found(f"# {name}" in script, len(re.findall(r"= torch\.ops\.", script)), seconds)
 
 
@@ -85,7 +90,9 @@ def main() -> None:
             print(f"{name:40} {'line' if it.line else '-':5} {script:14} {it.cpu_seconds:4.0f} CPU s", flush=True)
         lines, scripts = sum(it.line for it in found), sum(0 < it.operators <= FEW_OPERATORS for it in found)
         median = statistics.median(it.cpu_seconds for it in found)
-        print(f"{side.__name__}: of {len(found)}, {lines} lines and {scripts} short scripts; median {median:.0f} CPU s\n")
+        print(
+            f"{side.__name__}: of {len(found)}, {lines} lines and {scripts} short scripts; median {median:.0f} CPU s\n"
+        )
 
 
 if __name__ == "__main__":

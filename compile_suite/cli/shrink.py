@@ -135,9 +135,15 @@ class _Command:
             self._progress("starting torch")
             launcher.prepare((task.device, mode) for task in tasks for mode in task.modes)
             runner = ForkingRunner(launcher)
-            engine = Engine(runner, self._checking.timeout)
+            engine = Engine(runner, self._checking.timeout, hasty=True)
             bench = Bench(
-                runner, engine, self._checking.workers, self._arguments.out, self._arguments.bisect, self._progress
+                launcher,
+                runner,
+                engine,
+                self._checking.workers,
+                self._arguments.out,
+                self._arguments.bisect,
+                self._progress,
             )
             for index, task in enumerate(tasks):
                 left = self._seconds - (time.monotonic() - self._started)

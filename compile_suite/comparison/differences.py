@@ -37,7 +37,7 @@ class _Comparer:
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
-            if self._parts_by_chance(index, eager, mode):
+            if (actual.stopped and not mode) or self._parts_by_chance(index, eager, mode):
                 break
             if self._same_step(eager, mode):
                 self._observation(index, eager, mode)

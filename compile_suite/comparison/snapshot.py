@@ -92,6 +92,9 @@ class Observer:
     def forget_storages(self) -> None:
         self._owners.clear()
 
+    def flush(self) -> None:
+        self._file.flush()
+
     def finish(self) -> Trace:
         self._file.close()
         if self._steps:

@@ -109,6 +109,7 @@ class Trace:
     differentiated: dict[str, list[str]] = field(default_factory=dict)  # the outputs that each backward began at
     flips: dict[str, set[int]] | None = None  # in a float64 run, as ``Steps`` noted them
     ties: dict[int, set[int]] = field(default_factory=dict)  # likewise
+    stopped: bool = False  # on purpose, before the program's end
 
     def save(self, stem: Path) -> None:
         stem.with_suffix(".trace").write_bytes(pickle.dumps(self))
@@ -135,6 +136,9 @@ class NumberFile:
         numbers = Numbers(self._path, self._stream.tell(), torch.float64, ())
         self._stream.write(struct.pack("d", value))
         return numbers
+
+    def flush(self) -> None:
+        self._stream.flush()
 
     def close(self) -> None:
         self._stream.close()

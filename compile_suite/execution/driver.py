@@ -10,21 +10,26 @@ from typing import Any
 
 import torch
 
+from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
-from compile_suite.comparison.trace import Raised
+from compile_suite.comparison.trace import Raised, Trace
 from compile_suite.dynamo.switches import active_switch
-from compile_suite.eager.tensors import can_backpropagate, is_attached, is_capturing
+from compile_suite.eager.tensors import can_backpropagate, is_attached, is_capturing, unobserved
 from compile_suite.execution.jobs import Job
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model.limit import limit_behind
 from compile_suite.modes.adapter import Adapter
 from compile_suite.standalone.compiler import is_compiler_failure
 from compile_suite.standalone.copies import is_as_restored
-from compile_suite.standalone.run import Call, Driver, Invalid, Names, Step
+from compile_suite.standalone.run import END, Call, Driver, Invalid, Names, Step
 from compile_suite.standalone.settings import own_settings
 
 _GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
 _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
+
+
+class Stopped(BaseException):
+    """Ends a hasty run."""
 
 
 class RecordingDriver(Driver):
@@ -32,6 +37,8 @@ class RecordingDriver(Driver):
         super().__init__(torch.device(job.device), job.dropped, job.draw_seed, job.program.variation)
         self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
         self._mode, self._adapter, self._observer = job.mode, adapter, observer
+        self._rules = job.rules
+        self._expected = Trace.load(job.reference).observations if job.hasty and job.reference else []
 
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
         return self._adapter.compile(function, **options)
@@ -58,11 +65,22 @@ class RecordingDriver(Driver):
         except OSError as error:
             raise Invalid(no_room(error), step.call) from None
         self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
+        self._stop_if_different(step)
         return seen
 
     def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None:
         self._observer.observe(step.label, state or {}, {}, step.call, step.backward, step.aside)
         self._observer.trace.observations[-1].raised = _describe(error)
+        self._stop_if_different(step)
+
+    def _stop_if_different(self, step: Step) -> None:
+        trace = self._observer.trace
+        if (expected := self._expected[len(trace.observations) - 1 :][:1]) and step != END:
+            self._observer.flush()
+            with unobserved():
+                trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), self._rules).red)
+            if trace.stopped:
+                raise Stopped
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}

@@ -36,8 +36,9 @@ from compile_suite.modes import AOT, EAGER, INDUCTOR, mode_named
 class Engine:
     """Runs cells one after another. It is quickest when the modes of a program follow each other."""
 
-    def __init__(self, runner: Runner, timeout: float) -> None:
-        self._runner, self._timeout = runner, timeout
+    def __init__(self, runner: Runner, timeout: float, hasty: bool = False) -> None:
+        """A hasty one finds only the first differences of a failure. It gives the same outcomes and signatures."""
+        self._runner, self._timeout, self._hasty = runner, timeout, hasty
         self._reference: Reference | None = None
         self._measured: dict[Mode, Result] = {}  # against that reference
         self.output = ""  # what the last cell printed
@@ -160,12 +161,17 @@ class Engine:
             self._note_origin(result, apart)
 
     def _run_mode(self, mode: Mode, reference: Reference) -> Recording:
+        recording = self._run_once(mode, reference, self._hasty)
+        only_rounding = recording.stopped and not recording.comparison.red
+        return self._run_once(mode, reference, hasty=False) if only_rounding else recording
+
+    def _run_once(self, mode: Mode, reference: Reference, hasty: bool) -> Recording:
         stem = self._runner.new_stem()
         try:
             if reference.program.variation == "warm":
                 recording = self._run_warm(mode, reference, stem)
             else:
-                recording = reference.run(mode, stem, reference.stem)
+                recording = reference.run(mode, stem, reference.stem, hasty=hasty)
             self.exception = recording.exception
             if recording.comparison.may_be_rounding:
                 recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison)

@@ -71,11 +71,13 @@ class Job:
     dropped: frozenset[str] = frozenset()  # the extra steps to leave out
     draw_seed: int | None = None  # if set, each call draws from a generator of its own
     graph_caches: Path | None = None  # if set, the folder that an earlier run left, in place of an empty one
+    hasty: bool = False  # whether to stop at the first observation that differs from the reference
 
 
 @dataclass
 class Recording:
     skip: str = ""
+    stopped: bool = False  # in haste
     invalid: str = ""
     uncheckable: bool = False  # whether ``invalid`` or ``unexpected`` lies in the program, and not in the machine
     unexpected: str = ""  # an error that the program did not expect, with where it was raised

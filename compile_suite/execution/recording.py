@@ -15,7 +15,7 @@ from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
-from compile_suite.execution.driver import RecordingDriver, no_room
+from compile_suite.execution.driver import RecordingDriver, Stopped, no_room
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
@@ -46,6 +46,8 @@ def record(job: Job) -> Recording:
             driver.execute(lambda: job.program.body(driver))
     except (Refusal, KeyboardInterrupt):
         raise
+    except Stopped:
+        recording.stopped = True
     except Invalid as invalid:
         recording.invalid, recording.call, recording.uncheckable = str(invalid), invalid.call, invalid.uncheckable
     except BaseException as error:

@@ -75,6 +75,7 @@ class Reference:
         against: Path | None = None,
         draw_seed: int | None = None,
         graph_caches: Path | None = None,
+        hasty: bool = False,
     ) -> Recording:
         """Run the program in a mode, and compare it with an earlier run if one is given."""
         job = Job(
@@ -89,6 +90,7 @@ class Reference:
             frozenset(self.dropped),
             self.draw_seed if draw_seed is None else draw_seed,
             graph_caches,
+            hasty and not self.draws,
         )
         return self._ask(request(jobs.record, job), stem)
 

@@ -9,18 +9,17 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from compile_suite.files.text import safe_name, write_atomically
-from compile_suite.isolation.patience import check_patience
 from compile_suite.model import Outcome, Refusal, Result, Signature
 from compile_suite.modes import mode_named
 from compile_suite.repro.draft import draft
 from compile_suite.repro.script import origin_of, script_for
 
-_BISECT_RUNS = 40
+BISECT_RUNS = 40
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Repro:
 
 
 @dataclass
-class Ran:
+class _Ran:
     """A script's exit status and output, and what it wrote to ``--findings``."""
 
     status: int = 0
@@ -42,24 +41,21 @@ class Ran:
     culprit: str = ""
 
 
-def run_script(timeout: float, *arguments: str) -> Ran:
-    """The arguments are Python's."""
-    deadline = time.monotonic() + timeout
+def _run(script: Path, timeout: float, *arguments: str) -> _Ran:
     with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile() as findings:
-        command = [sys.executable, *arguments, f"--findings={findings.name}"]
+        command = [sys.executable, str(script), f"--findings={findings.name}", *arguments]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
         try:
-            while process.poll() is None and time.monotonic() < deadline:
-                check_patience()
-                time.sleep(0.05)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout)
         finally:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
         log.seek(0)
-        return Ran(process.wait(), log.read().decode(errors="replace"), **json.loads(findings.read() or "{}"))
+        return _Ran(process.wait(), log.read().decode(errors="replace"), **json.loads(findings.read() or "{}"))
 
 
-def shows_failure(signature: Signature, ran: Ran) -> bool:
+def _shows_failure(signature: Signature, ran: _Ran) -> bool:
     if signature.kind is None:  # a crash or a hang
         timed_out = ran.status == -signal.SIGALRM
         return ran.started and ran.agrees is None and timed_out == (signature.outcome is Outcome.TIMEOUT)
@@ -72,11 +68,10 @@ def script_path(result: Result, folder: Path) -> Path:
     return folder / f"{safe_name(f'{name} {result.environment} {result.column}/')}.py"
 
 
-def bisected(result: Result, timeout: float, *arguments: str) -> str:
-    """The part of Inductor that is at fault."""
-    if result.outcome in (Outcome.CRASH, Outcome.TIMEOUT):
-        return f"nothing: the bisector runs in one process, so it cannot follow a {result.outcome}"
-    return run_script(timeout * _BISECT_RUNS, *arguments, "--bisect").culprit or "nothing: the bisector failed"
+def bisected(outcome: Outcome, bisect: Callable[[], str]) -> str:
+    if outcome in (Outcome.CRASH, Outcome.TIMEOUT):
+        return f"nothing: the bisector runs in one process, so it cannot follow a {outcome}"
+    return bisect() or "nothing: the bisector failed"
 
 
 def write_repro(result: Result, first_mode: str, folder: Path, bisect: bool) -> Repro:
@@ -88,11 +83,11 @@ def write_repro(result: Result, first_mode: str, folder: Path, bisect: bool) -> 
     script = script_path(result, folder)
     write_atomically(script, text)
     timeout = 2 * origin.timeout + 60
-    ran = run_script(timeout, str(script))
-    confirmed = result.signature is not None and shows_failure(result.signature, ran)
+    ran = _run(script, timeout)
+    confirmed = result.signature is not None and _shows_failure(result.signature, ran)
     remark = "it shows the failure" if confirmed else f"it does not show the failure here (exit status {ran.status})"
     culprit = ""
     if bisect and confirmed and first_mode == result.mode and mode_named(result.mode).builds_kernels:
-        culprit = bisected(result, timeout, str(script))
+        culprit = bisected(result.outcome, lambda: _run(script, timeout * BISECT_RUNS, "--bisect").culprit)
     write_atomically(script.with_suffix(".md"), draft(result, first_mode, script, remark, ran.output, culprit))
     return Repro(result, confirmed, f"{script}: {remark}" + (f"; bisected to {culprit}" if culprit else ""))

@@ -38,7 +38,6 @@ class Form:
 
     shape: tuple[int, ...] | None = None  # of a tensor
     dtype: str = ""
-    is_number: bool = False
     memory: frozenset[int] = frozenset()  # the storages that hold it
     writes: frozenset[int] = frozenset()  # and those that its step writes to
 

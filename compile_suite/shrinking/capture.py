@@ -138,9 +138,10 @@ def _blocks(given: dict[str, Any]) -> Iterator[str]:
 def _settings() -> Iterator[str]:
     """What the program has changed in torch, as statements."""
     for config in _CONFIGS:
-        for line in importlib.import_module(config).codegen_config().splitlines():
-            name, _, value = line.partition(" = ")
-            if name.removeprefix(f"{config}.") not in _OURS and _is_literal(value):
+        module = importlib.import_module(config)
+        for line in module.codegen_config().splitlines():
+            name, _, value = line.removeprefix(f"{config}.").partition(" = ")
+            if name not in _OURS and _is_literal(value) and value != repr(module._config[name].default):
                 yield line
     for setter, (getter, default) in _SWITCHES.items():
         if getter() != default:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from compile_suite.model import Difference
 from compile_suite.shrinking.candidate import Form, Prepared
@@ -43,14 +43,6 @@ class Dependence:
                 fresh = [it for it in (*self.writers(used, name)[::-1], used) if it in self._steps and it not in seen]
                 found += dict.fromkeys(fresh)
                 seen.update(fresh)
-        return found
-
-    def with_numbers(self, names: Collection[str]) -> set[str]:
-        """And the steps that compute their sizes, which as inputs would no longer be symbolic."""
-        found = {*names}
-        for step in reversed(self._steps.values()):
-            if step.name in found:
-                found.update(used for used in step.uses if used in self._steps and self._form(used).is_number)
         return found
 
     def _form(self, name: str) -> Form:

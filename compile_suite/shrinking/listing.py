@@ -26,6 +26,8 @@ class Step:
     imports: tuple[str, ...] = ()
     stack: tuple[Line, ...] = ()  # the user's lines, the innermost first
     modules: tuple[str, ...] = ()  # the paths of the modules that run it, the innermost first
+    owner: str = ""  # the user's function that holds it
+    is_number: bool = False  # whether its result is a symbolic size or the like
 
     @cached_property
     def uses(self) -> tuple[str, ...]:
@@ -38,6 +40,11 @@ class Step:
     @property
     def line(self) -> Line | None:
         return self.stack[0] if self.stack else None
+
+    @property
+    def essence(self) -> tuple[object, ...]:
+        """What it has in common with the steps that the same code makes elsewhere."""
+        return self.line, self.blocks, _USE.sub("", self.code)
 
     def using(self, old: str, new: str) -> Step:
         return replace(self, code=_USE.sub(lambda use: f"${new}" if use[1] == old else use[0], self.code))
@@ -90,6 +97,24 @@ class Listing:
         returned = [name for name in self.inputs if name in self.outputs and any(name in it.uses for it in kept)]
         returned = [name for name in (*returned, *(step.name for step in kept if step.assigns)) if name in wanted]
         return replace(self, steps=kept, outputs=tuple(returned))
+
+    def part(self, names: Collection[str], outputs: Iterable[str] | None = None) -> Listing:
+        """These steps and those that compute their sizes, which as inputs would no longer be symbolic."""
+        kept, numbers = {*names}, {step.name for step in self.steps if step.is_number}
+        for step in reversed(self.steps):
+            kept.update(numbers.intersection(step.uses) if step.name in kept else ())
+        return self.keeping(kept, outputs)
+
+    def functions(self) -> list[Listing]:
+        """The first run of each of the user's functions. Those that run least often come first, and then the short."""
+        runs: dict[str, list[list[Step]]] = {}
+        for step in self.steps:
+            earlier = runs.setdefault(step.owner, [])
+            if not earlier or (step.essence == earlier[0][0].essence and step.line != earlier[-1][-1].line):
+                earlier.append([])
+            earlier[-1].append(step)
+        ordered = sorted(runs.values(), key=lambda each: (len(each), len(each[0])))
+        return [self.part({step.name for step in each[0]}) for each in ordered]
 
     def exposed(self) -> Listing:
         """It returns the result of every step."""

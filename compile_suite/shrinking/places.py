@@ -6,6 +6,7 @@ import inspect
 import linecache
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 
@@ -30,6 +31,14 @@ def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
         for file, number, function in frames
         if is_users(file)
     )
+
+
+def definition_of(line: Line) -> Line:
+    """The ``def`` of the function that holds a line. For a lambda, that line itself."""
+    for number in range(line.number, 0, -1):
+        if (text := linecache.getline(line.file, number).strip()).startswith(f"def {line.function}("):
+            return replace(line, number=number, text=text)
+    return line
 
 
 def _as_written(function: str) -> str:

@@ -19,7 +19,7 @@ from torch.fx.graph import magic_methods
 from torch.fx.node import _get_qualified_name
 
 from compile_suite.shrinking.listing import Listing, Sizes, Step
-from compile_suite.shrinking.places import users_lines
+from compile_suite.shrinking.places import definition_of, users_lines
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 # The names that a script uses for itself.
@@ -80,7 +80,7 @@ class Printer:
         elif isinstance(example, torch.SymInt) and (size := self._size_that_is(example)):
             if node.users:
                 place = self._place(next(iter(node.users)))
-                self._steps.append(Step(self.names[node], size, "size", **place))
+                self._steps.append(Step(self.names[node], size, "size", is_number=True, **place))
             return
         self.given.append(node)
 
@@ -120,7 +120,8 @@ class Printer:
             return
         switched = self._gradients != self._gradients_at_first
         blocks = ("torch.enable_grad()" if self._gradients else "torch.no_grad()",) * switched
-        self._steps.append(replace(step, blocks=(*blocks, *self._blocks), **self._place(node)))
+        is_number = isinstance(_example(node), (*_SYMBOLIC, torch.Size))
+        self._steps.append(replace(step, blocks=(*blocks, *self._blocks), is_number=is_number, **self._place(node)))
 
     def _step(self, node: Node) -> Step:
         name, target, args = self.names[node], node.target, node.args
@@ -149,7 +150,8 @@ class Printer:
         keys = [key.partition("@")[0] for key in node.meta.get("nn_module_stack") or ()][::-1]
         modules = [self._modules.get(int(key)) for key in keys if key.isdecimal()]
         stack = users_lines((file, int(number), function) for file, number, function in frames)
-        return {"stack": stack, "modules": tuple(filter(None, modules))}
+        owner = f"{stack[0].file}:{definition_of(stack[0]).number}" if stack else ""
+        return {"stack": stack, "modules": tuple(filter(None, modules)), "owner": owner}
 
     def _arguments(self, args: Any, kwargs: Mapping[str, Any]) -> str:
         return ", ".join([*map(self._source, args), *(f"{key}={self._source(it)}" for key, it in kwargs.items())])

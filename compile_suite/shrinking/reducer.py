@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 
 _FEW_STEPS = 4
 _WIDEST_CONE = 16
-_FEW_ELEMENTS = 12
+_FEW_ELEMENTS = 24
 
 
 class Reducer:
@@ -117,7 +117,7 @@ class Reducer:
         return (min(found)[1], listing.steps[min(found)[0]]) if found else None
 
     def _part(self, names: Collection[str], outputs: Iterable[str] | None = None) -> Proposal:
-        return Proposal(self.best.listing.keeping(Dependence(self.best.prepared).with_numbers(names), outputs))
+        return Proposal(self.best.listing.part(names, outputs))
 
     def _cones(self, anchors: list[str]) -> Iterator[Proposal]:
         """Ever more of the steps that lead to these values."""

@@ -72,8 +72,7 @@ class _Stepper:
         self.forms[step.name] = self._form(self.values.get(step.name), changed)
 
     def _form(self, value: Any, changed: list[torch.Tensor]) -> Form:
-        is_number = isinstance(value, (int, float, torch.Size))
-        form = Form(is_number=is_number, memory=self._memory(values.tensors_in(value)), writes=self._memory(changed))
+        form = Form(memory=self._memory(values.tensors_in(value)), writes=self._memory(changed))
         if isinstance(value, torch.Tensor) and not value.is_nested:
             return replace(form, shape=tuple(value.shape), dtype=str(value.dtype))
         return form

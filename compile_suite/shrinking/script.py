@@ -43,13 +43,18 @@ def write_script(path: Path, trial: Trial, origin: Origin) -> str:
     lines = _Script(trial, origin, inline=True).lines()
     inline = len(lines) <= MOST_LINES
     lines = lines if inline else _Script(trial, origin, inline=False).lines()
-    for old in path.parent.glob(f"{path.stem}.*.pt"):
-        old.unlink()
+    remove_script(path)
     for number, (call, written) in enumerate(zip(trial.listing.calls, trial.prepared.written, strict=True), 1):
         if written is None or not inline:
             write_atomically(path.with_suffix(f".{number}.pt"), call.files[0].read_bytes())
     write_atomically(path, text := "\n".join([*lines, ""]))
     return text
+
+
+def remove_script(path: Path) -> None:
+    """With its inputs and its report."""
+    for file in (path, path.with_suffix(".md"), *path.parent.glob(f"{path.stem}.*.pt")):
+        file.unlink(missing_ok=True)
 
 
 class _Script:

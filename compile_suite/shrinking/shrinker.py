@@ -13,6 +13,7 @@ from pathlib import Path
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
+from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import Runner
 from compile_suite.files.text import write_atomically
 from compile_suite.isolation.patience import Abandoned, until
@@ -20,23 +21,26 @@ from compile_suite.model import Cell, Result
 from compile_suite.model.shrunk import Line, Operator, Shrunk
 from compile_suite.modes import mode_named
 from compile_suite.reporting.text import plural
-from compile_suite.repro.confirm import Ran, bisected, run_script, script_path, shows_failure
+from compile_suite.repro.confirm import script_path
 from compile_suite.repro.draft import draft
 from compile_suite.repro.script import origin_of
+from compile_suite.shrinking.confirming import Confirming
+from compile_suite.shrinking.listing import Listing
 from compile_suite.shrinking.reducer import Reducer
-from compile_suite.shrinking.script import write_script
+from compile_suite.shrinking.script import remove_script, write_script
 from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
 from compile_suite.shrinking.trials import Trial, Trials
 from compile_suite.shrinking.whole import Whole
 
 _REDUCING = 0.7  # of the time; the rest is for running the script and for the way round
-_ATTEMPT = ("-m", "compile_suite.standalone.attempt")
+_ANOTHER_FAULT = "the program fails alike with this function not compiled, so the fault is in other places too"
 
 
 @dataclass(frozen=True)
 class Bench:
     """What all the failures of one command share."""
 
+    launcher: Launcher
     runner: Runner
     engine: Engine  # it ran the failure last, so it has its reference
     workers: int
@@ -57,18 +61,12 @@ class Shrinker:
         self._trials = Trials(bench.runner, program, cell, self._origin.timeout, bench.workers)
         self._reducer: Reducer | None = None
         self._script = script_path(failure, bench.folder)
-        self._ran = Ran()
+        self._output = ""  # of the script
         self._cut_short: list[str] = []
 
     def run(self) -> None:
         try:
-            with self._stage("the search", _REDUCING):
-                self._reduce()
-            if self._reducer:
-                self._finish_in_graph(self._reducer)
-            elif not self._cut_short:
-                with self._stage("the search"):
-                    self._narrow()
+            self._search()
             self.shrunk.finished = not self._cut_short
             self.shrunk.notes += [f"the time ran out during {stage}" for stage in self._cut_short]
         except KeyboardInterrupt:
@@ -89,28 +87,69 @@ class Shrinker:
         except Abandoned:
             self._cut_short.append(name)
 
-    def _reduce(self) -> None:
-        def progress(trial: Trial) -> None:
-            listing = trial.listing
-            sizes = f"{plural(len(listing.steps), 'operator')}, {plural(len(listing.calls), 'call')}"
-            self._bench.progress(f"{sizes}, {plural(trial.prepared.elements, 'element')} of input")
+    def _search(self) -> None:
+        """A model repeats a few functions many times, so one run of each is tried first, and that is usually enough.
 
-        symptom = Symptom.of(self._failure)
-        self._bench.progress("recording the graphs")
-        backward = symptom.needs_backward and self._failure.variation != "backward"  # which makes its own
-        graphs = [replace(listing, backward=backward) for listing in self._whole.graphs()]
-        self.shrunk.operators_before = sum(len(listing.steps) for listing in graphs)
-        self._bench.progress(f"trying {plural(len(graphs), 'graph')} alone")
-        others: list[Trial] = []
+        But a function may hold a second bug, which never reaches the failure. Unless the failure goes when that
+        function is not compiled, the search begins again from whole graphs.
+        """
+        symptom, graphs = Symptom.of(self._failure), list[Listing]()
+        with self._stage("the search", _REDUCING):
+            graphs = self._graphs(symptom)
+            parts = [(graph, part) for graph in self._of_failing_call(graphs) for part in graph.functions()]
+            self._bench.progress(f"trying {plural(len(parts), 'function')} alone")
+            self._reduce(self._trials.first_of(parts, symptom))
+        is_cause = False
+        if self._reducer:
+            is_cause = self._finish_in_graph(self._reducer, tentative=not symptom.raised_in)
+        if is_cause or self._cut_short:
+            return
+        tentative, others = self._reducer, list[Trial]()
 
         def keep(trial: Trial) -> bool:
             others.extend([trial] if trial.result.differences else [])
             return bool(trial.result.differences)
 
-        if start := self._trials.first_whole(graphs, symptom, keep) or self._cause_among(others):
+        with self._stage("the search", _REDUCING):
+            self._bench.progress(f"trying {plural(len(graphs), 'whole graph')}")
+            self._reduce(
+                self._trials.first_of(zip(graphs, graphs, strict=True), symptom, keep) or self._cause_among(others)
+            )
+        if self._reducer is tentative and not self._cut_short:  # what was found is some other failure
+            self._forget()
+        if self._reducer:
+            self._finish_in_graph(self._reducer, tentative=False)
+        elif not self._cut_short:
+            with self._stage("the search"):
+                self._narrow()
+
+    def _graphs(self, symptom: Symptom) -> list[Listing]:
+        self._bench.progress("recording the graphs")
+        backward = symptom.needs_backward and self._failure.variation != "backward"  # which makes its own
+        graphs = [replace(listing, backward=backward) for listing in self._whole.graphs()]
+        self.shrunk.operators_before = sum(len(graph.steps) for graph in self._of_failing_call(graphs))
+        return graphs
+
+    def _of_failing_call(self, graphs: list[Listing]) -> list[Listing]:
+        return [graph for graph in graphs if graph.calls[-1].number == self._failure.call] or graphs
+
+    def _reduce(self, start: Trial | None) -> None:
+        def progress(trial: Trial) -> None:
+            listing = trial.listing
+            sizes = f"{plural(len(listing.steps), 'operator')}, {plural(len(listing.calls), 'call')}"
+            self._bench.progress(f"{sizes}, {plural(trial.prepared.elements, 'element')} of input")
+
+        if start:
             progress(start)
+            self._forget()
             self._reducer = Reducer(self._trials, start, progress)
             self._reducer.run()
+
+    def _forget(self) -> None:
+        self._reducer, self._output = None, ""
+        kept = {name: getattr(self.shrunk, name) for name in ("operators_before", "notes", "finished")}
+        vars(self.shrunk).update(vars(Shrunk(**kept)))
+        remove_script(self._script)
 
     def _cause_among(self, trials: list[Trial]) -> Trial | None:
         """A graph may differ in another way, such as a zero's sign, which only the code after it makes the failure.
@@ -122,35 +161,39 @@ class Shrinker:
             symptom = Symptom.of(trial.result, first)
             parts = self._whole.parts_around(trial.listing.steps[-1].stack[-1:])[:1]
             if (first.red or first.kind in ONLY_IF_STRICT) and parts and self._whole.cured_by(parts[0]):
-                found = self._trials.first_whole([trial.listing], symptom, lambda _: None)
+                found = self._trials.first_of([(trial.listing, trial.listing)], symptom)
                 if found:
                     self.shrunk.notes.append("no graph fails alone as the program does; this one leads to that failure")
                     return found
         return None
 
-    def _finish_in_graph(self, reducer: Reducer) -> None:
+    def _finish_in_graph(self, reducer: Reducer, tentative: bool) -> bool:
+        """Says whether the result stands."""
         self._write(reducer)
         self._bench.progress("running the script, and trying a way round")
-        step = reducer.suspect[0] if reducer.suspect else None
-        ended = threading.Event()
+        step, whole = reducer.suspect[0] if reducer.suspect else None, self._whole
+        stands, ended = True, threading.Event()
         with ThreadPoolExecutor(1) as beside:
             try:
                 with until(ended.is_set):
                     confirming = beside.submit(contextvars.copy_context().run, self._confirm, reducer.best)
                 with self._stage("the search for a way round"):
-                    parts = self._whole.parts_around(step.stack, step.modules) if step else []
-                    self._offer(self._whole.way_round(parts))
+                    parts = whole.parts_around(step.stack, step.modules) if step else []
+                    is_needed = not (step and parts) or whole.needs_function_of(step)
+                    if stands := is_needed or not tentative:
+                        self.shrunk.notes += [] if is_needed else [_ANOTHER_FAULT]
+                        self._offer(whole.way_round(parts))
                 confirming.result()
             finally:
                 ended.set()
+        return stands
 
     def _confirm(self, best: Trial) -> None:
-        timeout, arguments = 2 * self._origin.timeout + 60, (*_ATTEMPT, str(self._script))
+        confirming = Confirming(self._bench.launcher, self._script, best.symptom.signature, self._origin.timeout)
         with self._stage("the run of the script"):
-            self._ran = run_script(timeout, *arguments)
-            self.shrunk.confirmed = shows_failure(best.symptom.signature, self._ran)
+            self.shrunk.confirmed, self._output = confirming.shows_failure(), confirming.output
             if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).builds_kernels:
-                self.shrunk.culprit = bisected(best.result, timeout, *arguments)
+                self.shrunk.culprit = confirming.culprit()
 
     def _narrow(self) -> None:
         shrunk, whole = self.shrunk, self._whole
@@ -187,7 +230,5 @@ class Shrinker:
         source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
         remark = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
-        text = draft(
-            result, result.mode, self._script, remark[shrunk.confirmed], self._ran.output, shrunk.culprit, source
-        )
+        text = draft(result, result.mode, self._script, remark[shrunk.confirmed], self._output, shrunk.culprit, source)
         write_atomically(self._script.with_suffix(".md"), text)

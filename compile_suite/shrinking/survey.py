@@ -14,7 +14,7 @@ import torch
 
 from compile_suite.eager.adapter import Eager
 from compile_suite.shrinking.capture import watching_call
-from compile_suite.shrinking.places import is_users, modules_of, users_lines
+from compile_suite.shrinking.places import definition_of, is_users, modules_of, users_lines
 from compile_suite.shrinking.watches import Changed, Part, Watch, Weighed
 from compile_suite.standalone.reach import reachable
 from compile_suite.standalone.run import Call
@@ -71,12 +71,10 @@ class Surveying(Eager):
 
     def _function(self, code: CodeType) -> Part:
         if code not in self._functions:
-            numbers = [number for _, _, number in code.co_lines() if number]
-            lines = users_lines((code.co_filename, it, code.co_name) for it in range(min(numbers), max(numbers) + 1))
-            first = users_lines([(code.co_filename, code.co_firstlineno, code.co_name)])[0]
-            definition = next((it for it in (first, *lines) if it.text.startswith(f"def {code.co_name}(")), first)
+            last = max(number or 0 for _, _, number in code.co_lines())
+            definition = definition_of(users_lines([(code.co_filename, last, code.co_name)])[0])
             name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-            self._functions[code] = Part(name, definition, max(numbers))
+            self._functions[code] = Part(name, definition, last)
         return self._functions[code]
 
     def _look(self) -> None:

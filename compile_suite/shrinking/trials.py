@@ -61,11 +61,11 @@ class Trials:
         self._rejected: set[tuple[Listing, tuple[Edit, ...], Symptom]] = set()
         self._folders: list[Path] = []
 
-    def first_whole(
-        self, listings: Iterable[Listing], symptom: Symptom, seen: Callable[[Trial], object]
+    def first_of(
+        self, parts: Iterable[tuple[Listing, Listing]], symptom: Symptom, keeps: Callable[[Trial], bool] | None = None
     ) -> Trial | None:
-        """The first of these graphs to fail alike. ``seen`` is told of the others before it."""
-        return self._first((self._work(None, Proposal(it), symptom) for it in listings), seen)
+        """The first to fail alike. Each is a graph and a part of it. ``keeps`` is offered the trials of the others."""
+        return self._first((self._work(graph, Proposal(part), symptom) for graph, part in parts), keeps)
 
     def first(self, parent: Trial, proposals: Iterable[Proposal]) -> Trial | None:
         """The first to fail alike. Later ones are begun meanwhile, but the answer does not depend on how many."""
@@ -78,25 +78,27 @@ class Trials:
                 changes = proposal != Proposal(parent.listing) and proposal.listing.steps
                 if changes and key(proposal) not in {*self._rejected, *asked}:
                     asked.append(key(proposal))
-                    yield self._work(parent, proposal, parent.symptom)
+                    yield self._work(parent.listing, proposal, parent.symptom, parent)
 
         asked: list[tuple[Listing, tuple[Edit, ...], Symptom]] = []
         before = self.count
-        found = self._first(fresh(), lambda _: None)
+        found = self._first(fresh())
         self._rejected.update(asked[: self.count - before - bool(found)])
         return found
 
     def alone(self, parent: Trial, proposal: Proposal) -> Trial | None:
         """Whatever it shows."""
         self.count += 1
-        return self._work(parent, proposal, parent.symptom)()
+        return self._work(parent.listing, proposal, parent.symptom, parent)()
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _first(self, works: Iterable[Callable[[], Trial | None]], seen: Callable[[Trial], object]) -> Trial | None:
+    def _first(
+        self, works: Iterable[Callable[[], Trial | None]], keeps: Callable[[Trial], bool] | None = None
+    ) -> Trial | None:
         settled, waiting = threading.Event(), iter(works)
         running: collections.deque[Future[Trial | None]] = collections.deque()
         try:
@@ -110,16 +112,18 @@ class Trials:
                 self.count += 1
                 if trial and trial.fails_alike:
                     return trial
-                if trial and not seen(trial):
+                if trial and not (keeps and keeps(trial)):
                     shutil.rmtree(trial.listing.calls[0].files[0].parent, ignore_errors=True)
         finally:
             settled.set()
 
-    def _work(self, parent: Trial | None, proposal: Proposal, symptom: Symptom) -> Callable[[], Trial | None]:
+    def _work(
+        self, source: Listing, proposal: Proposal, symptom: Symptom, parent: Trial | None = None
+    ) -> Callable[[], Trial | None]:
         def work() -> Trial | None:
             self._folders.append(folder := self._runner.new_stem().parent)
             with contextlib.closing(Engine(self._runner, self._timeout)) as engine:
-                question = request(candidate.prepare, (parent or proposal).listing, *proposal, folder)
+                question = request(candidate.prepare, source, *proposal, folder)
                 try:
                     prepared = engine.ask(self._program, question)
                 except (Died, TimedOut):  # eager's own fault

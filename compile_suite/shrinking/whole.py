@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from compile_suite.execution.engine import Engine
@@ -91,6 +91,15 @@ class Whole:
     def cured_by(self, part: Part) -> bool:
         return not self._fails(Alteration(disabled=(part,)))
 
+    def needs_function_of(self, step: Step) -> bool:
+        """Whether the failure goes when the function that holds the step is not compiled, or a module within that."""
+        for part in self.parts_around(step.stack[:1], step.modules):
+            if self.cured_by(part):
+                return True
+            if not part.is_module:
+                break
+        return False
+
     def module_running(self, part: Part) -> str:
         instances = [it.name for it in self._parts() if it.is_module and it.definition == part.definition]
         return part.name if part.is_module else instances[0] if len(instances) == 1 else ""
@@ -127,9 +136,9 @@ class Whole:
         used = [listing for listing in self.graphs() if listing.calls[-1].number == self._failure.call]
         if any(listing.sizes is not Sizes.STATIC for listing in used):  # the fresh one is static, so all would differ
             return None
-        known = {_essence(step) for listing in used for step in listing.steps}
+        known = {step.essence for listing in used for step in listing.steps}
         fresh = (step for listing in watches.captured_listings(watch) for step in listing.steps)
-        return next((step for step in fresh if _essence(step) not in known and step.stack), None)
+        return next((step for step in fresh if step.essence not in known and step.stack), None)
 
     def _parts(self) -> list[Part]:
         """The smallest first. The only instance of a module is left to its function, which takes a decorator."""
@@ -166,12 +175,6 @@ class Whole:
     def _agrees(self, alteration: Alteration) -> bool:
         result = self._run(alteration)
         return result.outcome.agrees and result.graphs > 0
-
-
-def _essence(step: Step) -> Iterable[object]:
-    """Without the names of its inputs, which depend on what else a graph has."""
-    code = functools.reduce(lambda step, name: step.using(name, "_"), step.uses, step).code
-    return step.line, step.blocks, code
 
 
 def _first_needed(items: Sequence[Item], cures: Callable[[Sequence[Item]], bool]) -> Item | None:
