@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from compile_suite.standalone.reach import Reach
 from compile_suite.standalone.run import Call
 from compile_suite.standalone.settings import without_own_compile
 
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 _TORCH, _PYTHON = (os.path.dirname(str(module.__file__)) + os.sep for module in (torch, inspect))
 
 
@@ -31,6 +33,12 @@ def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
         for file, number, function in frames
         if is_users(file)
     )
+
+
+def lines_of(node: torch.fx.Node) -> tuple[Line, ...]:
+    """The innermost first."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
+    return users_lines((file, int(number), function) for file, number, function in frames)
 
 
 def definition_of(line: Line) -> Line:

@@ -19,9 +19,8 @@ from torch.fx.graph import magic_methods
 from torch.fx.node import _get_qualified_name
 
 from compile_suite.shrinking.listing import Listing, Sizes, Step
-from compile_suite.shrinking.places import definition_of, users_lines
+from compile_suite.shrinking.places import definition_of, lines_of
 
-_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 # The names that a script uses for itself.
 _RESERVED = {*vars(builtins), "torch", "operator", "math", "function", "out", "other", "inputs", "path", "leaves"}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -146,10 +145,9 @@ class Printer:
         return Step(name, f"{function}({self._arguments(args, node.kwargs)})", short, imports=imports)
 
     def _place(self, node: Node) -> dict[str, Any]:
-        frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
         keys = [key.partition("@")[0] for key in node.meta.get("nn_module_stack") or ()][::-1]
         modules = [self._modules.get(int(key)) for key in keys if key.isdecimal()]
-        stack = users_lines((file, int(number), function) for file, number, function in frames)
+        stack = lines_of(node)
         owner = f"{stack[0].file}:{definition_of(stack[0]).number}" if stack else ""
         return {"stack": stack, "modules": tuple(filter(None, modules)), "owner": owner}
 

@@ -20,6 +20,7 @@ from compile_suite.isolation.patience import Abandoned, until
 from compile_suite.model import Cell, Result
 from compile_suite.model.shrunk import Line, Operator, Shrunk
 from compile_suite.modes import mode_named
+from compile_suite.reporting.shrunk import place
 from compile_suite.reporting.text import plural
 from compile_suite.repro.confirm import script_path
 from compile_suite.repro.draft import draft
@@ -200,13 +201,14 @@ class Shrinker:
         self._bench.progress("no graph fails alone; dropping calls")
         shrunk.notes.append("no graph fails alone, so there is no script, and this is as far as it goes")
         shrunk.calls = whole.fewest_calls()
-        lines, reason = whole.lines_outside_graphs(shrunk.calls)
+        lines, reason = whole.lines_outside_graphs()
         self._point_to(lines, reason)
         self._bench.progress("looking for the innermost function")
         around = [part for part in whole.parts_around(lines)[:1] if whole.cured_by(part)]
         if part := next(iter(around), None) or whole.innermost_part():
             shrunk.module = whole.module_running(part)
-            if not lines and part.definition:
+            if part.definition and not part.holds_any(lines):
+                shrunk.notes += [f"it first shows at {place(line)}: {line.text}" for line in lines[:1]]
                 self._point_to([part.definition], "it is the innermost function that must be compiled for the failure")
         self._offer(whole.way_round([part] if part else []))
 

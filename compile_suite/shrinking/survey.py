@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
@@ -50,7 +51,7 @@ class Surveying(Eager):
         parts = [function] if function and not code.co_name.startswith("<") else []
         parts = parts if code.co_flags & inspect.CO_NEWLOCALS else []  # not the body of a class
         if code.co_name == "forward" and (path := self._modules.get(id(frame.f_locals.get("self")))):
-            parts.append(Part(path, function.definition if function else None, is_module=True))
+            parts.append(replace(function or Part(path, None), name=path, is_module=True))
         if not (users or parts):
             return None
         self._look()

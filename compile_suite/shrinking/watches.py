@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -73,6 +73,22 @@ class Changed(NamedTuple):
     line: Line
 
 
+class Digest(NamedTuple):
+    """Enough of a tensor to know it again in another run."""
+
+    form: tuple[tuple[int, ...], str, int]  # its shape, its dtype, and how many of its numbers are finite
+    total: float  # a weighted sum of those
+    magnitude: float
+
+    def is_close_to(self, other: Digest) -> bool:
+        return abs(self.total - other.total) <= 1e-6 * self.magnitude
+
+
+class Computed(NamedTuple):
+    digest: Digest
+    stack: tuple[Line, ...] = ()
+
+
 @dataclass(frozen=True)
 class Part:
     """A function, or the ``forward`` of one module, that can be put under ``torch.compiler.disable``."""
@@ -81,6 +97,12 @@ class Part:
     definition: Line | None  # none for a module of torch's own
     last_line: int = 0
     is_module: bool = False
+
+    def holds_any(self, lines: Iterable[Line]) -> bool:
+        if not (start := self.definition):
+            return False
+        same = (it for it in lines if (it.file, it.function) == (start.file, start.function))
+        return any(start.number <= line.number <= self.last_line for line in same)
 
 
 class Weighed(NamedTuple):
@@ -108,6 +130,12 @@ def _surveying(watch: Watch, setup: Setup) -> Adapter:
     return Surveying(watch)
 
 
+def _digesting(watch: Watch, compiles: bool, setup: Setup) -> Adapter:
+    from compile_suite.shrinking.divergence import DigestingEager, DigestingGraphs
+
+    return DigestingGraphs(watch) if compiles else DigestingEager(watch)
+
+
 def _altered(mode: Mode, alteration: Alteration, setup: Setup) -> Adapter:
     from compile_suite.shrinking.altering import Altered
 
@@ -120,6 +148,10 @@ def capturing(watch: Watch) -> Mode:
 
 def surveying(watch: Watch) -> Mode:
     return Mode("survey", functools.partial(_surveying, watch), compiles=False)
+
+
+def digesting(watch: Watch, compiles: bool) -> Mode:
+    return Mode("digest", functools.partial(_digesting, watch, compiles), compiles=compiles)
 
 
 def altered(mode: Mode, alteration: Alteration) -> Mode:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,10 +14,10 @@ from compile_suite.model import Cell, Kind, Result
 from compile_suite.model.shrunk import Line
 from compile_suite.modes import mode_named
 from compile_suite.shrinking import watches
-from compile_suite.shrinking.listing import Listing, Sizes, Step
+from compile_suite.shrinking.listing import Listing, Step
 from compile_suite.shrinking.reducer import without_chunks
 from compile_suite.shrinking.symptom import Symptom
-from compile_suite.shrinking.watches import Alteration, Changed, Part, Reach, Unsupported, Watch, Weighed
+from compile_suite.shrinking.watches import Alteration, Changed, Computed, Part, Reach, Unsupported, Watch, Weighed
 
 Item = TypeVar("Item")
 
@@ -80,13 +81,7 @@ class Whole:
         return found
 
     def parts_around(self, lines: Sequence[Line], modules: Sequence[str] = ()) -> list[Part]:
-        def holds(part: Part) -> bool:
-            if part.is_module or not (start := part.definition):
-                return part.name in modules
-            same = (it for it in lines if (it.file, it.function) == (start.file, start.function))
-            return any(start.number <= line.number <= part.last_line for line in same)
-
-        return [part for part in self._parts() if holds(part)]
+        return [part for part in self._parts() if (part.name in modules if part.is_module else part.holds_any(lines))]
 
     def cured_by(self, part: Part) -> bool:
         return not self._fails(Alteration(disabled=(part,)))
@@ -104,22 +99,22 @@ class Whole:
         instances = [it.name for it in self._parts() if it.is_module and it.definition == part.definition]
         return part.name if part.is_module else instances[0] if len(instances) == 1 else ""
 
-    def lines_outside_graphs(self, calls: list[int]) -> tuple[tuple[Line, ...], str]:
+    def lines_outside_graphs(self) -> tuple[tuple[Line, ...], str]:
         """Where a fault that is in no graph shows, the innermost line first, and why there."""
         for event in self._captured.read(Unsupported):
             if event.call == self._failure.call and self._symptom.signature.error_type:
                 return event.stack, "Dynamo was tracing it when it raised"
+        if self._symptom.kind not in (None, Kind.PYTHON_STATE) and (lines := self._first_foreign_value()):
+            return lines, "Dynamo's graph first departs from eager there"
         if changes := [event.line for event in self._surveyed.read(Changed)]:
             return (changes[0],), f"eager changes {self._surveyed.path} there"
-        if len(calls) > 1 and (step := self._stale_step()):
-            return step.stack, f"call {calls[-1]} alone is traced otherwise there, so it reuses a graph that is stale"
         return (), ""
 
     def way_round(self, parts: Sequence[Part]) -> str:
         """What makes the whole program agree with eager while some of it is still compiled."""
         for part in parts[:_MOST_PARTS]:
             if self._agrees(Alteration(disabled=(part,))):
-                if part.is_module or not part.definition:
+                if part.is_module:
                     return f"for the module {part.name}, set module.forward = torch.compiler.disable(module.forward)"
                 return f"put @torch.compiler.disable on {part.name}"
         if self._failure.uses_inductor or self._mode.builds_kernels:
@@ -128,17 +123,18 @@ class Whole:
                 return f"set torch._inductor.config.{setting[0]} = {setting[1]}"
         return ""
 
-    def _stale_step(self) -> Step | None:
-        """The first step that a fresh trace of the failing call has, and the graphs that served it have not."""
-        watch = self._watch()
-        alone = watches.altered(watches.capturing(watch), Alteration(calls=frozenset([self._failure.call])))
-        self._engine.watch(self._program, self._cell.device, alone)
-        used = [listing for listing in self.graphs() if listing.calls[-1].number == self._failure.call]
-        if any(listing.sizes is not Sizes.STATIC for listing in used):  # the fresh one is static, so all would differ
-            return None
-        known = {step.essence for listing in used for step in listing.steps}
-        fresh = (step for listing in watches.captured_listings(watch) for step in listing.steps)
-        return next((step for step in fresh if step.essence not in known and step.stack), None)
+    def _first_foreign_value(self) -> tuple[Line, ...]:
+        """Where the graphs of the failing call first give a tensor that the same call in eager never has."""
+        eager, graphs = self._watch(), self._watch()
+        for watch in (eager, graphs):
+            self._engine.watch(self._program, self._cell.device, watches.digesting(watch, watch is graphs))
+        known = collections.defaultdict(list)
+        for digest, _ in eager.read(Computed):
+            known[digest.form].append(digest)
+        if not known:
+            return ()
+        foreign = (it for it in graphs.read(Computed) if not any(map(it.digest.is_close_to, known[it.digest.form])))
+        return next((it.stack for it in foreign), ())
 
     def _parts(self) -> list[Part]:
         """The smallest first. The only instance of a module is left to its function, which takes a decorator."""
