@@ -1,6 +1,6 @@
 """How often ``shrink`` finds the line and a short script for a bug in a model, beside torch's own minifier.
 
-Every script is run again here under plain Python, which is not timed.
+Each bug starts on empty caches. Every script is run again here under plain Python, which is not timed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ EXPECTED = json.loads((CASES / "expected.json").read_text())
 NAMES = [name for name in re.findall(r"^def (\w+)", MODELS.read_text(), re.MULTILINE) if name in EXPECTED]
 FEW_OPERATORS, MOST_LINES = 5, 60
 SUITE = [sys.executable, "-m", "compile_suite"]
-PEER_SECONDS = "300"  # for each of its three steps
+PEER_SECONDS = "240"  # for each of its three steps
 
 _PLAIN_RUN = """\
 import runpy, torch
@@ -42,11 +42,11 @@ class Found(NamedTuple):
     cpu_seconds: float
 
 
-def ours(name: str, folder: Path) -> Found:
+def ours(name: str, folder: Path, caches: str) -> Found:
     flags = [flag for flag in EXPECTED[name]["flags"] if flag != "--dynamic"]  # its model makes two calls instead
     flags += ["--timeout=60"] * ("hang" in EXPECTED[name]["seen"])
     target = [f"{MODELS}:{name}", *flags, f"--mode={EXPECTED[name]['first_failing_mode']['2.13.0']}"]
-    ran = measure([*SUITE, "shrink", *target, "--out=."], folder, status=1)
+    ran = measure([*SUITE, "shrink", *target, "--out=."], folder, status=1, COMPILE_SUITE_CACHE_DIR=caches)
     (folder / "shrink.log").write_text(ran.output)
     shrunk = next(it["shrunk"] for it in json.loads((folder / "results.json").read_text())["cells"] if it["shrunk"])
     marked = name in (shrunk["line"] or {}).get("text", "").partition("#")[2].split()
@@ -59,11 +59,11 @@ def _fails(command: list[str], folder: Path) -> bool:
     return subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode != 0
 
 
-def peer(name: str, folder: Path) -> Found:
+def peer(name: str, folder: Path, caches: str) -> Found:
     """Its script counts if it fails. It is given the line if the script names the marked one anywhere."""
     raises = re.search("raises|error|crash|hang", EXPECTED[name]["seen"].partition(":")[0])
     settings = {"TORCHDYNAMO_REPRO_AFTER": "aot", "TORCHDYNAMO_REPRO_LEVEL": "2" if raises else "4"}
-    python = ["timeout", PEER_SECONDS, sys.executable]
+    python = ["env", f"TORCHINDUCTOR_CACHE_DIR={caches}", "timeout", PEER_SECONDS, sys.executable]
     measure([*python, "-c", _PLAIN_RUN.format(file=str(MODELS), name=name)], folder, False, None, **settings)
     seconds, script = 0.0, ""
     for launcher in [*folder.rglob("minifier_launcher.py")][:1]:
@@ -85,7 +85,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(arguments.keep or scratch, side.__name__, name).absolute()
                 folder.mkdir(parents=True, exist_ok=True)
-                found.append(it := side(name, folder))
+                found.append(it := side(name, folder, str(Path(scratch, "caches"))))
             script = f"{it.operators} operators" if it.operators else "no script"
             print(f"{name:40} {'line' if it.line else '-':5} {script:14} {it.cpu_seconds:4.0f} CPU s", flush=True)
         lines, scripts = sum(it.line for it in found), sum(0 < it.operators <= FEW_OPERATORS for it in found)

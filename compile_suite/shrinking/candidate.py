@@ -30,6 +30,7 @@ class Edit:
     detach: bool = False  # none needs gradients
     compact: bool = False  # each is contiguous, in a storage of its own
     cut: Cut | None = None
+    rounds: bool = False  # floats keep one decimal
 
 
 @dataclass(frozen=True)

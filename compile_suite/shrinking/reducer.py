@@ -47,6 +47,8 @@ class Reducer:
         self._repeat(self._fewer_steps)
         self._blame()
         self._shrink_tensors()
+        if any(self.best.prepared.written):
+            self._adopt([Proposal(self.best.listing, Edit(rounds=True))])
 
     def _adopt(self, proposals: Iterable[Proposal]) -> bool:
         if found := self._trials.first(self.best, proposals):

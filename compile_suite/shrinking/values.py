@@ -82,6 +82,9 @@ def edited(values: Values, edit: Edit) -> Values:
                 changed = changed.clone()
         if edit.compact and _is_ordinary(tensor):
             changed = changed.clone(memory_format=torch.contiguous_format)
+        if edit.rounds and _is_ordinary(tensor) and tensor.is_floating_point() and tensor.itemsize > 1:
+            stored = changed.new_empty(0).set_(changed.untyped_storage())  # in place, so that views stay views
+            stored.copy_(stored.double().round(decimals=1))
         return changed if edit.detach else _like(changed, tensor)
 
     tensors = [*{id(tensor): tensor for tensor in tensors_in(values)}.values()]

@@ -10,7 +10,7 @@ from typing import TypeVar
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.execution.runner import Runner
-from compile_suite.model import Cell, Kind, Result
+from compile_suite.model import Cell, Kind, Outcome, Result
 from compile_suite.model.shrunk import Line
 from compile_suite.modes import mode_named
 from compile_suite.shrinking import watches
@@ -170,7 +170,8 @@ class Whole:
 
     def _agrees(self, alteration: Alteration) -> bool:
         result = self._run(alteration)
-        return result.outcome.agrees and result.graphs > 0
+        raises_alike = result.outcome is Outcome.INVALID and result.uncheckable  # a program that eager rejects
+        return (result.outcome.agrees or raises_alike) and result.graphs > 0
 
 
 def _first_needed(items: Sequence[Item], cures: Callable[[Sequence[Item]], bool]) -> Item | None:
