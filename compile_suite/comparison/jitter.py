@@ -37,7 +37,7 @@ def push_(values: torch.Tensor, real: torch.Tensor, size: float, floor: float, s
     for chunk, key in zip(values.view(-1).split(_CHUNK), real.reshape(-1).split(_CHUNK), strict=True):
         uniform = _uniform(key.to(chunk.device).double(), seed)
         move = (uniform + uniform.sign()) * (size / 2) * (chunk.abs() + floor)
-        chunk.add_(move.where(_is_inexact(chunk, real.dtype) & chunk.isfinite(), 0))
+        chunk.add_(move.where(_is_inexact(chunk, real.dtype) & chunk.isfinite(), -0.0))  # adding 0 loses a sign
 
 
 def _uniform(values: torch.Tensor, seed: int) -> torch.Tensor:

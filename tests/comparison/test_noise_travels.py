@@ -79,3 +79,10 @@ def test_a_backward_that_reads_nothing_of_its_forward_has_noise_too(judge, facto
 
     found = judge(differences, lambda x: (differences(x.float()) * factor).bfloat16(), leaf, then=gradient)
     assert bool(found.red) == is_red
+
+
+def test_the_sign_of_an_exact_zero_is_at_no_step(judge):
+    def signs(x, zero=-0.0):
+        return x + torch.ones_like(x).copysign((x.abs() * zero).floor())
+
+    assert judge(signs, lambda x: signs(x, 0.0), lambda: [torch.randn(48)]).red
