@@ -14,8 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.eager.tensors import unobserved
 from compile_suite.shrinking import values
 from compile_suite.shrinking.listing import Invocation, Listing
 from compile_suite.shrinking.places import modules_of, users_lines
@@ -99,12 +102,13 @@ class Capturing(Dynamo):
         module.recompile()
 
     def _record(self, listing: int, begins: bool, given: dict[str, Any]) -> None:
-        if torch._C._len_torch_dispatch_stack():  # a higher-order operator traces its subgraph again
+        if detect_fake_mode() or get_proxy_mode():  # a higher-order operator traces its subgraph again
             return
         copier, blocks, file = values.Copier(), tuple(_blocks(given)), next(self._files)
         stored = {name: copier(value) for name, value in given.items() if values.is_storable(value)}
         with contextlib.suppress(RuntimeError, pickle.PicklingError, AttributeError):  # then it is not executed again
-            torch.save(stored, file)
+            with unobserved():
+                torch.save(stored, file)
             self._watch.write(Recorded(listing, begins, Invocation(self._number, (file,), blocks), frozenset(stored)))
         self._executions[listing] += begins
         if self._executions[listing] > _FIRST_KEPT:

@@ -180,6 +180,8 @@ class Shrinker:
                     confirming = beside.submit(contextvars.copy_context().run, self._confirm, reducer.best)
                 with self._stage("the search for a way round"):
                     parts = whole.parts_around(step.stack, step.modules) if step else []
+                    if parts and not self.shrunk.module:  # a graph does not know the module whose frame it is
+                        self.shrunk.module = whole.module_running(parts[0])
                     is_needed = not (step and parts) or whole.needs_function_of(step)
                     if stands := is_needed or not tentative:
                         self.shrunk.notes += [] if is_needed else [_ANOTHER_FAULT]
@@ -228,7 +230,7 @@ class Shrinker:
         if reducer.suspect:
             step, reason = reducer.suspect
             self._point_to(step.stack, reason)
-            shrunk.module = next(iter(step.modules), "")
+            shrunk.module = next(iter(step.modules), shrunk.module)
         source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
         remark = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
