@@ -6,6 +6,7 @@ import os
 import re
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from compile_suite.standalone.copies import is_as_restored
 from compile_suite.standalone.run import END, Call, Driver, Invalid, Names, Step
 from compile_suite.standalone.settings import own_settings
 
+_GROSS = 0.01
 _GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
 _COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
 
@@ -37,7 +39,8 @@ class RecordingDriver(Driver):
         super().__init__(torch.device(job.device), job.dropped, job.draw_seed, job.program.variation)
         self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
         self._mode, self._adapter, self._observer = job.mode, adapter, observer
-        self._rules = job.rules
+        # A run that stops for what proves to be rounding must be made again, so only a gross difference stops it.
+        self._rules, self._depth = replace(job.rules, rtol=_GROSS, atol=_GROSS), job.depth
         self._expected = Trace.load(job.reference).observations if job.hasty and job.reference else []
 
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
@@ -79,8 +82,8 @@ class RecordingDriver(Driver):
             self._observer.flush()
             with unobserved():
                 trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), self._rules).red)
-            if trace.stopped:
-                raise Stopped
+        if trace.stopped or (len(trace.observations) == self._depth and step != END):
+            raise Stopped
 
     def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}

@@ -174,7 +174,7 @@ class Engine:
                 recording = reference.run(mode, stem, reference.stem, hasty=hasty)
             self.exception = recording.exception
             if recording.comparison.may_be_rounding:
-                recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison)
+                recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison, recording.stopped)
             return recording
         finally:
             self.output = read_output(stem)

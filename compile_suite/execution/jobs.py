@@ -71,13 +71,14 @@ class Job:
     dropped: frozenset[str] = frozenset()  # the extra steps to leave out
     draw_seed: int | None = None  # if set, each call draws from a generator of its own
     graph_caches: Path | None = None  # if set, the folder that an earlier run left, in place of an empty one
-    hasty: bool = False  # whether to stop at the first observation that differs from the reference
+    hasty: bool = False  # whether to stop at the first observation that is far from the reference
+    depth: int | None = None  # if set, stop after this many observations
 
 
 @dataclass
 class Recording:
     skip: str = ""
-    stopped: bool = False  # in haste
+    stopped: int | None = None  # if it stopped in haste, after how many observations
     invalid: str = ""
     uncheckable: bool = False  # whether ``invalid`` or ``unexpected`` lies in the program, and not in the machine
     unexpected: str = ""  # an error that the program did not expect, with where it was raised

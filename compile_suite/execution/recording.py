@@ -47,7 +47,7 @@ def record(job: Job) -> Recording:
     except (Refusal, KeyboardInterrupt):
         raise
     except Stopped:
-        recording.stopped = True
+        recording.stopped = len(observer.trace.observations)
     except Invalid as invalid:
         recording.invalid, recording.call, recording.uncheckable = str(invalid), invalid.call, invalid.uncheckable
     except BaseException as error:

@@ -41,6 +41,7 @@ class Reference:
         self._stems: list[Path] = []
         self._float64: list[Path] = []
         self._probes: list[Path] = []
+        self._depth: int | None = None  # of those runs
         self._narrow = False
         self.stem = self.new_stem()
 
@@ -76,6 +77,7 @@ class Reference:
         draw_seed: int | None = None,
         graph_caches: Path | None = None,
         hasty: bool = False,
+        depth: int | None = None,
     ) -> Recording:
         """Run the program in a mode, and compare it with an earlier run if one is given."""
         job = Job(
@@ -91,12 +93,18 @@ class Reference:
             self.draw_seed if draw_seed is None else draw_seed,
             graph_caches,
             hasty and not self.draws,
+            depth,
         )
         return self._ask(request(jobs.record, job), stem)
 
-    def judged_by_float64(self, mode: Mode, stem: Path, first: Comparison) -> Comparison:
-        """The comparison once rounding has had its say. Further runs are made only while they might help."""
+    def judged_by_float64(self, mode: Mode, stem: Path, first: Comparison, depth: int | None = None) -> Comparison:
+        """The comparison once rounding has had its say. Further runs are made only while they might help.
+
+        For a run that stopped after ``depth`` observations, they go no further.
+        """
         comparison = first
+        if not self._float64 or (self._depth and (not depth or depth > self._depth)):
+            self._float64, self._probes, self._depth = [], [], depth
         try:
             self._make_float64_runs(_FLOAT64_RUNS)
             comparison = self._judge(mode, stem, self._float64)
@@ -113,7 +121,7 @@ class Reference:
         return self._stems[-1]
 
     def close(self) -> None:
-        self._float64, self._probes = [], []
+        self._float64, self._probes, self._depth = [], [], None
         while self._stems:
             shutil.rmtree(self._stems.pop().parent, ignore_errors=True)
 
@@ -180,7 +188,7 @@ class Reference:
             self._probes.append(self._shadowed(made // 2 + 1, -1 if made % 2 else 1))
 
     def _shadowed(self, seed: int, sign: int = 0) -> Path:
-        recording = self.run(float64(seed, sign), stem := self.new_stem())
+        recording = self.run(float64(seed, sign), stem := self.new_stem(), depth=self._depth)
         if recording.invalid:
             raise Broken(recording.invalid)
         self._narrow |= recording.traits.narrow

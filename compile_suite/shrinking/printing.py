@@ -40,6 +40,7 @@ class Printer:
         self._modules, self._taken = modules, {*_RESERVED}
         self._steps: list[Step] = []
         self._blocks: list[str] = []
+        self._transforms: list[str] = []  # for each open torch.func transform, the function that began it
         self._gradients = self._gradients_at_first = torch.is_grad_enabled()
         self._left_out: list[Node] = []
         self._nodes = list(graph.graph.nodes)
@@ -120,7 +121,12 @@ class Printer:
         switched = self._gradients != self._gradients_at_first
         blocks = ("torch.enable_grad()" if self._gradients else "torch.no_grad()",) * switched
         is_number = isinstance(_example(node), (*_SYMBOLIC, torch.Size))
-        self._steps.append(replace(step, blocks=(*blocks, *self._blocks), is_number=is_number, **self._place(node)))
+        step = replace(step, blocks=(*blocks, *self._blocks), is_number=is_number, **self._place(node))
+        # What runs inside a transform cannot be tried without the steps that open and close it.
+        self._transforms += [step.owner] * step.operator.endswith("_increment_nesting")
+        self._steps.append(replace(step, owner=next(iter(self._transforms), step.owner)))
+        if step.operator.endswith("_decrement_nesting"):
+            del self._transforms[-1:]
 
     def _step(self, node: Node) -> Step:
         name, target, args = self.names[node], node.target, node.args

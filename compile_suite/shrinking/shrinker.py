@@ -171,7 +171,8 @@ class Shrinker:
     def _finish_in_graph(self, reducer: Reducer, tentative: bool) -> bool:
         """Says whether the result stands."""
         self._write(reducer)
-        self._bench.progress("running the script, and trying a way round")
+        found = f"the line is {place(self.shrunk.line)}; " if self.shrunk.line else ""
+        self._bench.progress(f"{found}running the script, and trying a way round")
         step, whole = reducer.suspect[0] if reducer.suspect else None, self._whole
         stands, ended = True, threading.Event()
         with ThreadPoolExecutor(1) as beside:

@@ -43,7 +43,8 @@ def _is_ordinary(tensor: torch.Tensor) -> bool:
 def _like(values: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     if type(original) is torch.nn.Parameter:
         return torch.nn.Parameter(values, original.requires_grad)
-    return values.requires_grad_(original.requires_grad)
+    values.requires_grad = original.requires_grad  # the method is refused inside a torch.func transform
+    return values
 
 
 class Copier:
