@@ -53,3 +53,18 @@ def warp():
     from kornia.geometry.transform import warp_perspective
 
     return warp_perspective, (images(), (torch.eye(3) + torch.randn(4, 3, 3) * 0.01).requires_grad_(), (8, 8))
+
+
+def distilgpt2_with_a_bug():
+    """The one pretrained model here. Inductor drops the addition, and so keeps the sign of -0.0."""
+    from transformers import AutoModelForCausalLM
+
+    class Quantised(torch.nn.Sequential):
+        def forward(self, x):
+            level = x.detach().ceil()
+            level = level + torch.zeros_like(level)  # planted
+            return super().forward(x) + 0.1 * level.reciprocal().tanh()
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    model.transformer.h[3].mlp.act = Quantised(model.transformer.h[3].mlp.act)
+    return model, {"input_ids": torch.tensor([[464, 2068, 7586, 21831, 18045, 625, 262, 16931]])}

@@ -45,3 +45,10 @@ def test_a_trainer_script_passes_unchanged_and_is_red_with_a_bug(project, argume
     ran = project.command("script", Path(__file__).with_name("trainer.py"), *arguments, BUG=bug)
     assert ran.status == status and "GPT2LMHeadModel at trainer.py" in ran.output, ran.output
     assert ("first failing mode: aot" in ran.output) == bool(bug)
+
+
+def test_a_bug_in_one_layer_of_distilgpt2_is_found_at_its_line(project):
+    target = f"{Path(__file__).with_name('models.py')}:distilgpt2_with_a_bug"
+    shrunk = project.command("shrink", target, "--json=out.json").cell(":distilgpt2_with_a_bug", "inductor")["shrunk"]
+    assert shrunk["line"]["text"].endswith("# planted") and shrunk["confirmed"]
+    assert shrunk["module"] == "GPT2LMHeadModel.transformer.h.3.mlp.act"

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from compile_suite.files.results import Results
 from compile_suite.model import Difference, GraphBreak
 from compile_suite.model.result import Sample
+from compile_suite.model.shrunk import Line, Shrunk
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.merge import Merged
 
@@ -90,3 +91,11 @@ def test_the_long_lists_of_a_replay(show):
     expect(page.locator("#lists a")).to_have_attribute("href", found.link)
     page.click("td button")
     expect(page.locator("#details")).to_contain_text("4 of 9 calls, with backward")
+
+
+def test_a_shrunk_failure_shows_its_line_as_text(show):
+    line = Line(file="model.py", number=7, function="forward", text="y = x <b> 1")
+    page = show([result(outcome="mismatch", shrunk=Shrunk(line=line, way_round="put it under disable"))])
+    page.click("td button")
+    for words in ("model.py:7, in forward", "y = x <b> 1", "way round: put it under disable"):
+        expect(page.locator("#details")).to_contain_text(words)
