@@ -69,7 +69,7 @@ class Shrinker:
         try:
             self._search()
             self.shrunk.finished = not self._cut_short
-            self.shrunk.notes += [f"the time ran out during {stage}" for stage in self._cut_short]
+            self.shrunk.notes += [f"the time ran out during {stage}; --minutes gives more" for stage in self._cut_short]
         except KeyboardInterrupt:
             self.shrunk.notes.append("it was interrupted, and this is the best result so far")
             raise

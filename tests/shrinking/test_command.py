@@ -133,7 +133,7 @@ def test_the_deadline_leaves_the_best_result_so_far(project):
     )
     ran = project.command("shrink", "target.py:build", "--mode=stalling:backend", "--minutes=1", "--json=out.json")
     shrunk = only_shrunk(ran)
-    assert "the time ran out during the search" in shrunk["notes"] and not shrunk["finished"]
+    assert "the time ran out during the search; --minutes gives more" in shrunk["notes"] and not shrunk["finished"]
     assert shrunk["line"]["number"] == 6 and shrunk["confirmed"]
     assert len([*(project.folder / "shrunk").glob("*.pt")]) == 1
 
