@@ -53,6 +53,8 @@ class Reducer:
     def _adopt(self, proposals: Iterable[Proposal]) -> bool:
         if found := self._trials.first(self.best, proposals):
             self.best = found
+            if len({step.line for step in found.listing.steps}) == 1:  # in case the work ends here
+                self.suspect = found.listing.steps[0], ""
             self._progress(found)
         return bool(found)
 

@@ -91,7 +91,7 @@ def test_ten_times_the_operators_cost_few_more_candidates(project):
     """All in one function, so that trying the functions alone does not help."""
 
     def candidates(length):
-        lines = [f"x = (x * {1 + index / 1000}).sin()" for index in range(length // 2)]
+        lines = [f"x = (x + {(-1) ** index * index / 1000}).flip(0)" for index in range(length // 2)]
         lines[-length // 8] = "x = x.erf()  # planted"
         body = "".join(f"    {line}\n" for line in lines)
         project.write(
