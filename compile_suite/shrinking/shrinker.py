@@ -181,8 +181,8 @@ class Shrinker:
                     confirming = beside.submit(contextvars.copy_context().run, self._confirm, reducer.best)
                 with self._stage("the search for a way round"):
                     parts = whole.parts_around(step.stack, step.modules) if step else []
-                    if parts and not self.shrunk.module:  # a graph does not know the module whose frame it is
-                        self.shrunk.module = whole.module_running(parts[0])
+                    if not self.shrunk.module:  # a graph does not know the module whose frame it is
+                        self.shrunk.module = whole.module_running(parts)
                     is_needed = not (step and parts) or whole.needs_function_of(step)
                     if stands := is_needed or not tentative:
                         self.shrunk.notes += [] if is_needed else [_ANOTHER_FAULT]
@@ -209,7 +209,7 @@ class Shrinker:
         self._bench.progress("looking for the innermost function")
         around = [part for part in whole.parts_around(lines)[:1] if whole.cured_by(part)]
         if part := next(iter(around), None) or whole.innermost_part():
-            shrunk.module = whole.module_running(part)
+            shrunk.module = whole.module_running([part])
             if part.definition and not part.holds_any(lines):
                 shrunk.notes += [f"it first shows at {place(line)}: {line.text}" for line in lines[:1]]
                 self._point_to([part.definition], "it is the innermost function that must be compiled for the failure")

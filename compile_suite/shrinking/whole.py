@@ -88,16 +88,20 @@ class Whole:
 
     def needs_function_of(self, step: Step) -> bool:
         """Whether the failure goes when the function that holds the step is not compiled, or a module within that."""
-        for part in self.parts_around(step.stack[:1], step.modules):
+        for part in self.parts_around(step.stack, step.modules):
             if self.cured_by(part):
                 return True
             if not part.is_module:
                 break
         return False
 
-    def module_running(self, part: Part) -> str:
-        instances = [it.name for it in self._parts() if it.is_module and it.definition == part.definition]
-        return part.name if part.is_module else instances[0] if len(instances) == 1 else ""
+    def module_running(self, parts: Sequence[Part]) -> str:
+        """That of the first part which is a module's, unless several modules run that."""
+        for part in parts:
+            instances = [it.name for it in self._parts() if it.is_module and it.definition == part.definition]
+            if part.is_module or instances:
+                return part.name if part.is_module else instances[0] if len(instances) == 1 else ""
+        return ""
 
     def lines_outside_graphs(self) -> tuple[tuple[Line, ...], str]:
         """Where a fault that is in no graph shows, the innermost line first, and why there."""

@@ -83,7 +83,7 @@ def test_every_other_kind_of_failure(project, name):
     assert ("as_strided" in source) == (name == "strides")
     assert ("4321.0" in source) == (name == "one_large_number")
     assert name != "third_call" or shrunk["calls"] == [3]
-    assert shrunk["module"].startswith("Model.middle") or name in ("side_effect", "seen_only_outside_the_graph")
+    assert shrunk["module"].startswith("Model.middle") or name == "side_effect"
 
 
 @pytest.mark.slow
