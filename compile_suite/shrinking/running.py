@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,10 +19,13 @@ from compile_suite.shrinking.listing import Invocation, Listing, Step, within
 from compile_suite.shrinking.values import Values
 from compile_suite.standalone.run import Driver, seed_everything
 
+_MODULE = "shrunk_listing"
+
 
 def _set_up(listing: Listing) -> Values:
     """Applies the settings, and returns the globals of the program."""
-    names: Values = {"torch": torch, "__name__": "listing"}
+    home = sys.modules[_MODULE] = ModuleType(_MODULE)  # Dynamo may import the module of a function
+    names: Values = vars(home)
     for module in ("torch._inductor.config", "torch._functorch.config", *listing.imports()):
         exec(f"import {module}", names)
     exec("\n".join(listing.settings), names)

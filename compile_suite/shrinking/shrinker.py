@@ -34,6 +34,7 @@ from compile_suite.shrinking.trials import Trial, Trials
 from compile_suite.shrinking.whole import Whole
 
 _REDUCING = 0.7  # of the time; the rest is for running the script and for the way round
+_INDIRECT = "no graph fails alone as the program does; this one leads to that failure"
 _ANOTHER_FAULT = "the program fails alike with this function not compiled, so the fault is in other places too"
 
 
@@ -119,8 +120,12 @@ class Shrinker:
         if self._reducer is tentative and not self._cut_short:  # what was found is some other failure
             self._forget()
         if self._reducer:
-            self._finish_in_graph(self._reducer, tentative=False)
-        elif not self._cut_short:
+            is_indirect = self._reducer.best.symptom != symptom
+            if self._finish_in_graph(self._reducer, tentative=is_indirect):
+                self.shrunk.notes += [_INDIRECT] * is_indirect
+                return
+            self._forget()
+        if not self._cut_short:
             with self._stage("the search"):
                 self._narrow()
 
@@ -161,11 +166,10 @@ class Shrinker:
             first = trial.result.differences[0]
             symptom = Symptom.of(trial.result, first)
             parts = self._whole.parts_around(trial.listing.steps[-1].stack[-1:])[:1]
-            if (first.red or first.kind in ONLY_IF_STRICT) and parts and self._whole.cured_by(parts[0]):
-                found = self._trials.first_of([(trial.listing, trial.listing)], symptom)
-                if found:
-                    self.shrunk.notes.append("no graph fails alone as the program does; this one leads to that failure")
-                    return found
+            may_lead = (first.red or first.kind in ONLY_IF_STRICT) and not first.error_type
+            cures = may_lead and parts and self._whole.cured_by(parts[0])
+            if cures and (found := self._trials.first_of([(trial.listing, trial.listing)], symptom)):
+                return found
         return None
 
     def _finish_in_graph(self, reducer: Reducer, tentative: bool) -> bool:
