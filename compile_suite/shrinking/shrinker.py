@@ -239,5 +239,5 @@ class Shrinker:
         source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
         remark = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
-        text = draft(result, result.mode, self._script, remark[shrunk.confirmed], self._output, shrunk.culprit, source)
+        text = draft(result, "", self._script, remark[shrunk.confirmed], self._output, shrunk.culprit, source)
         write_atomically(self._script.with_suffix(".md"), text)
