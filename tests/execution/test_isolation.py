@@ -24,7 +24,7 @@ DEATHS = {
 
 def marked(token):
     found = []
-    for process in psutil.process_iter():
+    for process in psutil.process_iter(["name"]):
         with contextlib.suppress(psutil.Error):
             if process.environ().get("MARK") == token and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
@@ -61,7 +61,7 @@ def test_an_interrupted_run_keeps_its_results_and_leaves_no_process(project, sig
         "-m", "pytest", "--compile-mode=eager,faulty:hang", f"--compile-json={path}", workers, MARK=token
     )
     try:
-        wait_until(lambda: any(process.name() == "sleep" for process in marked(token)))
+        wait_until(lambda: any(process.info["name"] == "sleep" for process in marked(token)))
         wait_until(lambda: json.loads(path.read_text())["cells"])
         os.killpg(run.pid, sign)
         run.communicate(timeout=60)
