@@ -72,7 +72,7 @@ class _Stepping(Interpreter):
         args, _ = self.fetch_args_kwargs_from_env(node)
         result, stack = super().run_node(node), lines_of(node)
         is_numpy = type(node.target).__name__.startswith("numpy_")  # eager has an array there
-        leaves = any(lines_of(other)[:1] != stack[:1] for other in (*node.users, node.next))
+        leaves = any(it.op == "output" or lines_of(it)[:1] != stack[:1] for it in (*node.users, node.next))
         if node.op.startswith("call_") and stack and leaves and not is_numpy:
             for digest in _digests(args[:1] if result is None else result):
                 self._watch.write(Computed(digest, stack))

@@ -6,6 +6,7 @@ import inspect
 import linecache
 import os
 import re
+import traceback
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -36,9 +37,13 @@ def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
 
 
 def lines_of(node: torch.fx.Node) -> tuple[Line, ...]:
-    """The innermost first."""
+    """The innermost first. A frame of torch's own, such as an optimizer's step, has those that are calling it now."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
-    return users_lines((file, int(number), function) for file, number, function in frames)
+    callers = (
+        (it.f_code.co_filename, number, it.f_code.co_name)
+        for it, number in traceback.walk_stack(inspect.currentframe())
+    )
+    return users_lines((file, int(number), function) for file, number, function in frames) or users_lines(callers)
 
 
 def definition_of(line: Line) -> Line:

@@ -22,7 +22,7 @@ _MOST_WRITTEN = 64  # elements of one call
 
 def is_storable(value: object) -> bool:
     return all(
-        not is_traced(leaf) if isinstance(leaf, torch.Tensor) else literal(leaf) is not None
+        not (is_traced(leaf) or leaf._is_zerotensor()) if isinstance(leaf, torch.Tensor) else literal(leaf) is not None
         for leaf in tree_leaves(value)
     )
 
@@ -37,7 +37,7 @@ def load(files: Iterable[Path]) -> Values:
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return plain and not (tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
+    return plain and not (tensor.is_nested or tensor.is_quantized)
 
 
 def _like(values: torch.Tensor, original: torch.Tensor) -> torch.Tensor:

@@ -159,3 +159,11 @@ def test_a_setting_is_the_way_round_where_no_function_can_be_left_out(project):
     )
     ran = project.command("shrink", "target.py:build", "--mode=inductor")
     assert "way round: set torch._inductor.config.joint_graph_constant_folding = False" in ran.output, ran.output
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bugs are torch 2.13's")
+@pytest.mark.parametrize("name", ["adam_zero_warmup_rate_gives_nan", "second_jacobian_of_trace_segfaults"])
+def test_a_fault_in_code_of_torch_s_own_gets_the_line_that_calls_it(project, name):
+    ran = project.command("shrink", f"{ROOT}/tests/cases/buried.py:{name}", "--minutes=3", "--json=out.json")
+    assert only_shrunk(ran)["line"]["text"].endswith(f"# {name}") and "Traceback" not in ran.output, ran.output
