@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from compile_suite.eager.tensors import byte_span, is_traced, storage_of, unobserved
+from compile_suite.eager.tensors import byte_span, is_traced, materialized, storage_of, unobserved
 from compile_suite.shrinking.candidate import Edit
 from compile_suite.shrinking.printing import literal
 
@@ -22,7 +22,7 @@ _MOST_WRITTEN = 64  # elements of one call
 
 def is_storable(value: object) -> bool:
     return all(
-        not (is_traced(leaf) or leaf._is_zerotensor()) if isinstance(leaf, torch.Tensor) else literal(leaf) is not None
+        not is_traced(leaf) if isinstance(leaf, torch.Tensor) else literal(leaf) is not None
         for leaf in tree_leaves(value)
     )
 
@@ -61,6 +61,8 @@ class Copier:
             return tree_map_only(torch.Tensor, self._tensor, value)
 
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor._is_zerotensor():  # it has no storage
+            return _like(materialized(tensor), tensor)
         if not _is_ordinary(tensor):
             return _like(copy.deepcopy(tensor.detach()), tensor)
         placement = (tensor.storage_offset(), tensor.shape, tensor.stride())
