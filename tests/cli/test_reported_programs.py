@@ -46,6 +46,7 @@ def test_bugs_are_found_in_their_layer_and_reproduced(project):
 
 
 @pytest.mark.skipif(RELEASE not in EXPECTED[SAMPLE[0]]["first_failing_mode"], reason="not measured on this torch")
+@pytest.mark.slow
 def test_a_small_element_with_no_correct_digit_is_a_note_unless_strict(project):
     for flags, outcome in (([], "pass"), (["--strict"], "mismatch")):
         ran = project.command("check", f"{CASES}/bugs/erf_loses_small_arguments.py:build", "--mode=inductor", *flags)

@@ -5,6 +5,7 @@ import pytest
 QUIETLY = ("-q", "--tb=no", "--show-capture=no")
 
 
+@pytest.mark.slow
 def test_a_vendor_starts_from_an_unreviewed_list_and_ratchets(project):
     def run(*lacks):
         options = ("--import=vendor", "--mode=acme", f"--backend-option=lacks={[*lacks]}")
@@ -36,6 +37,7 @@ def test_a_backend_is_found_by_its_entry_point(project):
     assert ran.status == 1 and "points to: aten.gelu\n" in ran.output
 
 
+@pytest.mark.slow
 def test_a_backend_inherits_the_xfails_of_torchs_own_layers(project):
     chosen = ("bugs/effects/method_closure*", "optimizers/fused/operator*", "ops/nn.functional.dropout")
     ran = project.command("run", *(f"--scenario={name}" for name in chosen), "--mode=aot,vendor:plain", *QUIETLY)

@@ -72,6 +72,7 @@ def test_a_killed_server_is_started_again(project):
     assert "this ran" in ran.cell("later", "eager")["message"]
 
 
+@pytest.mark.slow
 def test_a_killed_server_hides_no_miscompile_in_replay(library):
     ran = library.pytest("--compile-replay=lib", "--compile-mode=killer:backend")
     assert (library.folder / "killed").exists() and ran.status == 1

@@ -38,7 +38,7 @@ def wait_until(condition):
         time.sleep(0.2)
 
 
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.parametrize("workers", [pytest.param("-n0", marks=pytest.mark.slow), "-n2"])
 def test_a_death_costs_one_cell(project, workers):
     project.scenarios(SCENARIO)
     entry = 'scenarios = ["*"]\nmodes = ["faulty:abort"]\noutcome = "crash"\nmatch = "SIGABRT"\nreason = "Planted."'

@@ -59,6 +59,7 @@ def test_accepting_is_exact(accepted):
     assert accepted.baselines() == before
 
 
+@pytest.mark.slow
 def test_a_new_graph_break_is_red_and_x_and_lf_find_it(accepted):
     accepted.scenarios(SCENARIOS.replace("lambda x: x * 2", "lambda x: (x + 0, print(), x * 2)[2]", 1))
     ran = accepted.pytest(MODES, "-x")
@@ -83,6 +84,7 @@ def test_a_conflict_marker_ends_the_run_and_nothing_is_overwritten(accepted):
     assert "scales.expect:2: unresolved merge conflict" in ran.output
 
 
+@pytest.mark.slow
 def test_selection_lint_and_list(accepted):
     ran = accepted.pytest("--collect-only", "-q", "-m", "aot", "-k", "3 or slow")
     assert re.findall(r"test_it.py::.*", ran.output) == ["test_it.py::scales[3-cpu-aot]"]

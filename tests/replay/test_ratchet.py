@@ -67,6 +67,7 @@ def project(shared_project):
     return shared_project
 
 
+@pytest.mark.slow
 def test_more_shapes_change_no_verdict_and_no_baseline(project):
     accepted = project.baselines()
     ran = project.pytest(*REPLAY, "test_old.py", "test_shapes.py")

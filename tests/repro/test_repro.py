@@ -17,6 +17,7 @@ def scaled(run, dtype, shape):
 BLOCKED = "raise ImportError('a repro script must not need this')"
 
 
+@pytest.mark.slow
 def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project):
     project.write("helper.py", "GAIN = 3")
     project.write("backend.py", "from faulty import gradient as compiler")

@@ -187,6 +187,7 @@ def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=dynamo train.py --mode 'its own' --help"
 
 
+@pytest.mark.slow
 def test_a_failure_has_a_repro_script(ran, shared_project):
     shared_project.write(
         "two.json", json.dumps({**ran.results, "cells": [cell_of(ran, n) for n in ("Block", "amplify")]})
