@@ -59,6 +59,7 @@ def test_each_distinct_failure_is_reported_and_a_crash_costs_one_sample(project)
     assert ran.cell("sin[float32]", "vendor:troubled")["signature"]["kind"] == "stride"
 
 
+@pytest.mark.slow
 def test_a_failure_of_the_shared_graph_alone_is_said_and_blames_no_sample(project):
     ran = project.command("run", "--op=sin", "--mode=vendor:wrong_in_large_graphs", *QUIETLY)
     assert ran.status == 0, ran.output

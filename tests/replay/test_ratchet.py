@@ -81,6 +81,7 @@ def test_a_subset_that_reaches_an_old_break_or_nothing_checkable_is_green(projec
     assert "the code is unchanged, but other tests reach more" in ran.cell("lib.scale", "dynamo")["verdict"]
 
 
+@pytest.mark.slow
 def test_a_constant_is_code_and_another_call_in_an_old_test_is_not(project):
     project.write("test_old.py", OLD + "    lib.scale(torch.ones(3), talk=True)\n")
     only = ("test_old.py", "--compile-scenario=lib.scale")
