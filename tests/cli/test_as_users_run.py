@@ -143,6 +143,7 @@ def test_the_graph_without_gradients_is_checked_in_eval_mode(project):
     assert "compared 2 calls, 2 with a backward" in ran.output
 
 
+@pytest.mark.slow
 def test_a_module_is_found_wherever_the_target_keeps_it(project):
     places = {
         "partial_training": "fn.func",

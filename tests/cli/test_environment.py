@@ -12,9 +12,9 @@ def adds(run):
 @pytest.mark.parametrize(
     ("arguments", "variables", "cause"),
     [
-        (["--compile-device=xpu"], {}, "device xpu is not available"),
+        pytest.param(["--compile-device=xpu"], {}, "device xpu is not available", marks=pytest.mark.slow),
         (["--compile-device=npu", "-n2"], {}, "device npu is not available"),
-        (["--compile-mode=inductor"], {"CXX": "/no/such/compiler"}, "C++ compiler"),
+        pytest.param(["--compile-mode=inductor"], {"CXX": "/no/such/compiler"}, "C++ compiler", marks=pytest.mark.slow),
         (["--compile-mode=faulty:absent"], {}, "cannot load the backend faulty:absent"),
         (["--compile-mode=inducter"], {}, "did you mean 'inductor'"),
         (["--compile-shard=3/2"], {}, "I from 1 to N"),

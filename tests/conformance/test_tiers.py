@@ -50,6 +50,7 @@ def test_each_report_has_the_coverage(four_wrong, shared_project):
     assert "aten.gelu.default (core): ops/nn.functional.gelu[float32]" in page
 
 
+@pytest.mark.slow
 def test_each_distinct_failure_is_reported_and_a_crash_costs_one_sample(project):
     ran = project.command("run", "--op=topk,sin", "--mode=vendor:troubled", *QUIETLY)
     failures = ran.cell("topk[float32]", "vendor:troubled")["failures"]

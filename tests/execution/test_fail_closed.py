@@ -100,6 +100,7 @@ def test_replay_measures_the_layers_beneath_a_failure(project):
     assert "first failing mode: dynamo" in project.command("report", "out.json").output
 
 
+@pytest.mark.slow
 def test_replay_keeps_an_optimizers_attributes_and_ignores_dynamos_key(project):
     optimizer = """
         import torch

@@ -53,7 +53,10 @@ def test_a_death_costs_one_cell(project, workers):
     assert marked(token) == []
 
 
-@pytest.mark.parametrize(("sign", "workers"), [(signal.SIGINT, "-n0"), (signal.SIGINT, "-n2"), (signal.SIGKILL, "-n0")])
+@pytest.mark.parametrize(
+    ("sign", "workers"),
+    [pytest.param(signal.SIGINT, "-n0", marks=pytest.mark.slow), (signal.SIGINT, "-n2"), (signal.SIGKILL, "-n0")],
+)
 def test_an_interrupted_run_keeps_its_results_and_leaves_no_process(project, sign, workers):
     project.scenarios(SCENARIO)
     token, path = uuid.uuid4().hex, project.folder / "out.json"

@@ -75,6 +75,7 @@ def test_more_shapes_change_no_verdict_and_no_baseline(project):
     assert project.command("accept", "out.json").status == 0 and project.baselines() == accepted
 
 
+@pytest.mark.slow
 def test_a_subset_that_reaches_an_old_break_or_nothing_checkable_is_green(project):
     ran = project.pytest(*REPLAY, "test_branch.py")
     assert ran.outcomes == {("lib.scale", "dynamo"): ("pass", True), ("lib.guarded", "dynamo"): ("invalid", True)}

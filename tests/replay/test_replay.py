@@ -178,6 +178,7 @@ def test_coverage_sees_the_library(ran):
     assert f"  {missed}\n" in report
 
 
+@pytest.mark.slow
 def test_a_red_call_has_a_repro_script(ran):
     assert "1 of 1 failing cell confirmed" in ran.project.command("repro", "out.json", "--out=repro").output
 

@@ -227,6 +227,7 @@ def test_what_cannot_be_checked_exits_2_and_says_why(project, text, arguments, v
     assert ran.status == 2 and cause in ran.output and "compile_suite/" not in ran.output
 
 
+@pytest.mark.slow
 def test_compare_takes_a_script_or_a_target(project):
     project.write("it.py", "import sys\nassert sys.argv[1:] == ['--old']\nprint('trained')")
     sides = ["compare", f"--old={sys.executable}", f"--new={sys.executable}"]
