@@ -47,7 +47,8 @@ class Project:
         return self.write(name, text, HEADER)
 
     def environment(self, **variables):
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "EXPECTTEST_"))}
+        # With TOX_ENV_DIR, pytest would keep one cache of last failures for all projects.
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "EXPECTTEST_", "TOX_ENV_DIR"))}
         return {**kept, "PYTHONPATH": str(SUPPORT), "COLUMNS": "200", **variables}
 
     def start(self, *arguments, **variables):
