@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import runpy
+import shutil
 import sys
 import tempfile
 import traceback
@@ -58,6 +59,7 @@ class Confirming:
             return self._launcher.server.ask(question, stem, timeout)
         finally:
             self.output = output or read_output(stem)
+            shutil.rmtree(stem.parent, ignore_errors=True)
 
 
 def _run(script: str, compiles: bool) -> Ending:

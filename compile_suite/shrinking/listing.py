@@ -16,7 +16,10 @@ _USE = re.compile(r"\$(\w+)")
 
 @dataclass(frozen=True)
 class Step:
-    """One operator. In ``code``, ``$name`` stands for an input or for the result of an earlier step."""
+    """One operator. In ``code``, ``$name`` stands for an input or for the result of an earlier step.
+
+    Code of several lines, such as a loop, has its result on the last.
+    """
 
     name: str
     code: str
@@ -24,6 +27,7 @@ class Step:
     assigns: bool = True  # otherwise the code is a statement
     blocks: tuple[str, ...] = ()  # the context managers around it, the outermost first
     imports: tuple[str, ...] = ()
+    definitions: tuple[str, ...] = ()  # the classes that it needs, as source
     stack: tuple[Line, ...] = ()  # the user's lines, the innermost first
     modules: tuple[str, ...] = ()  # the paths of the modules that run it, the innermost first
     owner: str = ""  # the user's function that holds it
@@ -35,7 +39,8 @@ class Step:
 
     @property
     def text(self) -> str:
-        return f"{self.name} = " * self.assigns + _USE.sub(r"\1", self.code)
+        *before, last = _USE.sub(r"\1", self.code).split("\n")
+        return "\n".join([*before, f"{self.name} = " * self.assigns + last])
 
     @property
     def line(self) -> Line | None:
@@ -129,6 +134,14 @@ class Listing:
     def imports(self) -> list[str]:
         return sorted({module for step in self.steps for module in step.imports})
 
+    def definitions(self) -> list[str]:
+        return sorted({source for step in self.steps for source in step.definitions})
+
+    def step_at(self, line: int) -> Step | None:
+        """The step on this line of ``function``, counted from 1."""
+        ends = (len(replace(self, steps=self.steps[:count]).function()) - 1 for count in range(1, len(self.steps) + 1))
+        return next((step for step, end in zip(self.steps, ends, strict=True) if line <= end), None)
+
     def function(self, remarks: Sequence[str] = ()) -> list[str]:
         """The lines of ``def program``, with a comment for each step that has a remark."""
         texts = [step.text for step in self.steps]
@@ -158,5 +171,5 @@ def within(statements: Iterable[tuple[tuple[str, ...], str]]) -> Iterator[str]:
         for depth, block in enumerate(blocks):
             if blocks[: depth + 1] != entered[: depth + 1]:
                 yield from indented([f"with {block}:"], depth)
-        yield from indented([text], len(blocks))
+        yield from indented(text.split("\n"), len(blocks))
         entered = blocks

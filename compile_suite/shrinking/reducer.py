@@ -38,19 +38,35 @@ class Reducer:
         self._trials, self._progress = trials, progress
 
     def run(self) -> None:
+        self.drop_steps()
+        self.simplify()
+        self._blame()
+        self.shrink_inputs()
+
+    def drop_steps(self) -> None:
         self._drop_calls()
         self._find_the_place()
-        if self.best.symptom.is_hang:  # each candidate that still hangs costs a whole timeout
-            return self._blame()
-        self._repeat(self._fewer_steps)
-        self._simplify()
-        self._repeat(self._fewer_steps)
-        self._blame()
-        self._shrink_tensors()
-        if any(self.best.prepared.written):
-            self._adopt([Proposal(self.best.listing, Edit(rounds=True))])
+        if not self._hangs:
+            self._repeat(self._fewer_steps)
 
-    def _adopt(self, proposals: Iterable[Proposal]) -> bool:
+    def simplify(self) -> None:
+        if not self._hangs:
+            self._drop_circumstances()
+            self._repeat(self._fewer_steps)
+
+    def shrink_inputs(self) -> None:
+        if not self._hangs:
+            self._shrink_tensors()
+            if any(self.best.prepared.written):
+                self.adopt([Proposal(self.best.listing, Edit(rounds=True))])
+
+    @property
+    def _hangs(self) -> bool:
+        """Each candidate that still hangs costs a whole timeout, so little is tried."""
+        return self.best.symptom.is_hang
+
+    def adopt(self, proposals: Iterable[Proposal]) -> bool:
+        """Go on from the first of these that fails alike, if one does."""
         if found := self._trials.first(self.best, proposals):
             self.best = found
             if len({step.line for step in found.listing.steps}) == 1:  # in case the work ends here
@@ -59,7 +75,7 @@ class Reducer:
         return bool(found)
 
     def _repeat(self, proposals: Callable[[], Iterable[Proposal]]) -> None:
-        while self._adopt(proposals()):
+        while self.adopt(proposals()):
             pass
 
     def _drop_calls(self) -> None:
@@ -78,7 +94,7 @@ class Reducer:
             anchors = self._first_wrong_value(anchors) or anchors
         elif self.best.prepared.raising:
             anchors = [self.best.prepared.raising]
-        if not (anchors and self._adopt(self._cones(anchors))):
+        if not (anchors and self.adopt(self._cones(anchors))):
             self._repeat(self._windows)
 
     def _first_wrong_value(self, outputs: list[str]) -> list[str]:
@@ -93,10 +109,10 @@ class Reducer:
             return []
         start = listing.names.index(Dependence(self.best.prepared).makers(wrong)[0]) + 1
         names, end = listing.names, len(listing.names)
-        if self._adopt([self._part(names[start:], outputs)]):
+        if self.adopt([self._part(names[start:], outputs)]):
             while end - start > _FEW_STEPS:
                 middle = (start + end) // 2
-                start, end = (middle, end) if self._adopt([self._part(names[middle:], outputs)]) else (start, middle)
+                start, end = (middle, end) if self.adopt([self._part(names[middle:], outputs)]) else (start, middle)
             return self._wrong_when_exposed(self.best.listing)
         return wrong
 
@@ -151,7 +167,7 @@ class Reducer:
                 if used in made and step.name in forms and forms[step.name].is_like(forms[used]):
                     yield Proposal(listing.bypassing(step.name, used))
 
-    def _simplify(self) -> None:
+    def _drop_circumstances(self) -> None:
         """What the failure does not need would only mislead a reader."""
 
         def simpler() -> Iterator[Proposal]:
@@ -200,7 +216,7 @@ class Reducer:
 
         while True:
             before = [proposal.edit.cut for proposal in cuts()]
-            if not self._adopt(cuts()):
+            if not self.adopt(cuts()):
                 return
             useless.update(cut for cut in before[: before.index(self.best.edits[-1].cut)] if cut)
 

@@ -16,19 +16,19 @@ from compile_suite.eager.tensors import is_traced, storage_of
 from compile_suite.shrinking import values
 from compile_suite.shrinking.candidate import Edit, Form, Prepared
 from compile_suite.shrinking.listing import Invocation, Listing, Step, within
-from compile_suite.shrinking.values import Values
+from compile_suite.shrinking.values import Recipe, Values
 from compile_suite.standalone.run import Driver, seed_everything
 
 _MODULE = "shrunk_listing"
 
 
-def _set_up(listing: Listing) -> Values:
+def set_up(listing: Listing) -> Values:
     """Applies the settings, and returns the globals of the program."""
     home = sys.modules[_MODULE] = ModuleType(_MODULE)  # Dynamo may import the module of a function
     names: Values = vars(home)
     for module in ("torch._inductor.config", "torch._functorch.config", *listing.imports()):
         exec(f"import {module}", names)
-    exec("\n".join(listing.settings), names)
+    exec("\n".join([*listing.settings, *listing.definitions()]), names)
     return names
 
 
@@ -41,7 +41,7 @@ def _inside(blocks: tuple[str, ...]) -> Iterator[None]:
 
 
 def call_listing(driver: Driver, listing: Listing) -> None:
-    names = _set_up(listing)
+    names = set_up(listing)
     exec(compile("\n".join(listing.function()), "listing.py", "exec"), names)
     bind = driver.region(names["program"], {key: eval(source, names) for key, source in listing.all_keywords().items()})
     for call in listing.calls:
@@ -90,8 +90,8 @@ class _Stepper:
 def _inputs_of(child: Listing, parent: Listing, call: Invocation, names: Values) -> Values | None:
     """Each input of the child as the parent has it just before the child's first use, since later steps may write."""
     stepper, copier = _Stepper(names, values.load(call.files), call), values.Copier()
-    found: Values = {}
     wanted, uses = {*child.inputs}, {step.name: step.uses for step in child.steps}
+    found = {name: it for name, it in values.stored(call.files).items() if name in wanted and isinstance(it, Recipe)}
 
     def take(needed: Any) -> None:
         for name in wanted.intersection(needed, stepper.forms).difference(found):
@@ -128,9 +128,12 @@ def _with_copies_to_write_to(listing: Listing, names: Values) -> Listing:
     return listing
 
 
-def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepared | None:
-    """Store the child's inputs, and run it in eager. There is no answer if some input cannot be had."""
-    names, prepared, calls = _set_up(parent), Prepared(child), []
+def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path, most_written: float = 64) -> Prepared | None:
+    """Store the child's inputs, and run it in eager. There is no answer if some input cannot be had.
+
+    The inputs of a call are also given as source, if they have at most ``most_written`` elements.
+    """
+    names, prepared, calls = set_up(parent), Prepared(child), []
     depth = torch._C._functorch.get_dynamic_layer_stack_depth
     seed_everything()
     for index, call in enumerate(child.calls):
@@ -142,6 +145,7 @@ def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepar
         except RuntimeError:  # views of one storage with two dtypes
             return None
         calls.append(replace(call, files=(file,)))
+        prepared.written.append(values.written(inputs, most_written))
         _describe_inputs(prepared, inputs)
     child, generator = replace(child, calls=tuple(calls)), _generators()
     steppers = [_stepped(child, call, names) for call in calls]
@@ -157,7 +161,6 @@ def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepar
 
 def _describe_inputs(prepared: Prepared, inputs: Values) -> None:
     tensors = [tensor for tensor in values.tensors_in(inputs) if not tensor.is_nested]
-    prepared.written.append(values.written(inputs))
     prepared.compact &= values.is_compact(inputs)
     prepared.needs_gradients |= any(tensor.requires_grad for tensor in tensors)
     prepared.sizes |= {size for tensor in tensors for size in tensor.shape}

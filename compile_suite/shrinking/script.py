@@ -7,7 +7,7 @@ import os
 import re
 import textwrap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from compile_suite.files.text import write_atomically
@@ -38,10 +38,10 @@ _COTANGENT = [
 ]
 
 
-def write_script(path: Path, trial: Trial, origin: Origin) -> str:
+def write_script(path: Path, trial: Trial, origin: Origin, most_lines: float = MOST_LINES) -> str:
     """Inputs stand in the script if they are few, and otherwise in files beside it. Returns its text."""
     lines = _Script(trial, origin, inline=True).lines()
-    inline = len(lines) <= MOST_LINES
+    inline = len(lines) <= most_lines
     lines = lines if inline else _Script(trial, origin, inline=False).lines()
     remove_script(path)
     for number, (call, written) in enumerate(zip(trial.listing.calls, trial.prepared.written, strict=True), 1):
@@ -71,7 +71,9 @@ class _Script:
         complex_outputs = any("complex" in form.dtype for form in self._prepared.forms.values())
         cotangent = [line.format("complex64 if output.is_complex() else None") for line in _COTANGENT]
         cotangent = cotangent if complex_outputs else [line.replace(", dtype=torch.{}", "") for line in _COTANGENT]
-        parts = [self._head(), self._listing.function([*map(_one_line, places)]), cotangent * differentiates, run]
+        program = self._listing.function([*map(_one_line, places)])
+        parts = [self._head(), *map(str.splitlines, self._listing.definitions()), program]
+        parts += [cotangent * differentiates, run]
         return [line for part in parts if part for line in (*part, "", "")] + self._verdict()
 
     def _head(self) -> list[str]:
@@ -118,11 +120,7 @@ class _Script:
         if (written := self._written[number - 1]) is None:
             names = ", ".join(self._listing.inputs) + "," * (len(self._listing.inputs) == 1)
             written = [f'{names} = torch.load(pathlib.Path(__file__).with_suffix(".{number}.pt")).values()']
-        for line in written:
-            wraps = "torch.tensor(" in line  # inside its brackets
-            yield from (
-                textwrap.wrap(line, _WIDTH, subsequent_indent="    ", break_long_words=False) if wraps else [line]
-            )
+        yield from wrapped(written)
 
     def _call(self, number: int, call: Invocation) -> Iterator[str]:
         made = [*within([(call.blocks, f"out = function({', '.join(self._listing.inputs)})")])]
@@ -197,6 +195,13 @@ class _Script:
             f'print("compiled:", compiled := run(torch.compile(program{settings})))',
             check,
         ]
+
+
+def wrapped(inputs: Iterable[str], width: int = _WIDTH) -> Iterator[str]:
+    """The statements that make inputs, with long tensors broken inside their brackets."""
+    for line in inputs:
+        wraps = "torch.tensor(" in line
+        yield from textwrap.wrap(line, width, subsequent_indent="    ", break_long_words=False) if wraps else [line]
 
 
 def _one_line(text: str) -> str:

@@ -49,11 +49,15 @@ class Symptom:
     def is_hang(self) -> bool:
         return self.signature.outcome is Outcome.TIMEOUT
 
+    def anywhere(self) -> Symptom:
+        """It no longer says which of Python's state differs."""
+        return replace(self, signature=replace(self.signature, path=""))
+
     def differences_in(self, result: Result) -> list[Difference]:
         found = [(it, Symptom.of(result, it)) for it in result.differences if it.red]
         # Wrong numbers in a forward spoil its backward, and are another failure.
         spoilt = self.signature.where and any(it.kind is Kind.VALUE and not it.signature.where for _, it in found)
-        return [] if spoilt else [difference for difference, symptom in found if symptom == self]
+        return [] if spoilt else [difference for difference, symptom in found if self in (symptom, symptom.anywhere())]
 
     def shows_in(self, result: Result) -> bool:
         if not result.outcome.fails or "eager" in result.beneath:

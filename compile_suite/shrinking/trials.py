@@ -53,8 +53,16 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, runner: Runner, program: Program, cell: Cell, timeout: float, workers: int) -> None:
-        self.count = 0
+    def __init__(
+        self,
+        runner: Runner,
+        program: Program,
+        cell: Cell,
+        timeout: float,
+        workers: int,
+        prepare: Callable[[Listing, Listing, Edit, Path], Prepared | None] = candidate.prepare,
+    ) -> None:
+        self.count, self._prepare = 0, prepare
         self._runner, self._program, self._cell = runner, program, cell
         self._timeout, self._workers = timeout, workers
         self._threads = ThreadPoolExecutor(workers)
@@ -123,7 +131,7 @@ class Trials:
         def work() -> Trial | None:
             self._folders.append(folder := self._runner.new_stem().parent)
             with contextlib.closing(Engine(self._runner, self._timeout)) as engine:
-                question = request(candidate.prepare, source, *proposal, folder)
+                question = request(self._prepare, source, *proposal, folder)
                 try:
                     prepared = engine.ask(self._program, question)
                 except (Died, TimedOut):  # eager's own fault

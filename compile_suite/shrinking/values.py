@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import math
+import types
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,21 @@ from compile_suite.shrinking.printing import literal
 
 Values = dict[str, Any]
 
-_MOST_WRITTEN = 64  # elements of one call
+
+@dataclass(frozen=True)
+class Recipe:
+    """An input that each call gets anew from this source, such as a module or a list that the program changes."""
+
+    source: str
+
+    @property
+    def draws(self) -> bool:
+        return "torch.nn" in self.source
+
+    def made(self) -> Any:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            return eval(self.source, {"torch": torch, "collections": collections, "types": types})
 
 
 def is_storable(value: object) -> bool:
@@ -31,8 +48,16 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def load(files: Iterable[Path]) -> Values:
+def stored(files: Iterable[Path]) -> Values:
     return {name: value for file in files for name, value in torch.load(file, weights_only=False).items()}
+
+
+def made(values: Values) -> Values:
+    return {name: value.made() if isinstance(value, Recipe) else value for name, value in values.items()}
+
+
+def load(files: Iterable[Path]) -> Values:
+    return made(stored(files))
 
 
 def _is_ordinary(tensor: torch.Tensor) -> bool:
@@ -86,8 +111,8 @@ def edited(values: Values, edit: Edit) -> Values:
         if edit.compact and _is_ordinary(tensor):
             changed = changed.clone(memory_format=torch.contiguous_format)
         if edit.rounds and _is_ordinary(tensor) and tensor.is_floating_point() and tensor.itemsize > 1:
-            stored = changed.new_empty(0).set_(changed.untyped_storage())  # in place, so that views stay views
-            stored.copy_(stored.double().round(decimals=1))
+            whole = changed.new_empty(0).set_(changed.untyped_storage())  # in place, so that views stay views
+            whole.copy_(whole.double().round(decimals=1))
         return changed if edit.detach else _like(changed, tensor)
 
     tensors = [*{id(tensor): tensor for tensor in tensors_in(values)}.values()]
@@ -110,13 +135,13 @@ def is_compact(values: Values) -> bool:
     return not shares and all(tensor.is_contiguous() and _fills_its_storage(tensor) for tensor in tensors)
 
 
-def written(values: Values) -> list[str] | None:
+def written(values: Values, most: float) -> list[str] | None:
     """The statements that make these values, if they are few and ordinary."""
     tensors = tensors_in(values)
     if not all(_is_ordinary(it) and not (it.is_conj() or it.is_neg()) for it in tensors):
         return None
     storages = {it.untyped_storage(): it for it in tensors}
-    if sum(storage.nbytes() // it.itemsize for storage, it in storages.items()) > _MOST_WRITTEN:
+    if sum(storage.nbytes() // it.itemsize for storage, it in storages.items()) > most:
         return None
     lines: list[str] = []
     bases: dict[torch.UntypedStorage, str] = {}
@@ -125,6 +150,9 @@ def written(values: Values) -> list[str] | None:
     def source(value: Any) -> str:
         if isinstance(value, (list, tuple)):
             return f"({''.join(f'{source(item)}, ' for item in value)})"
+        if isinstance(value, Recipe):
+            lines.extend(["torch.manual_seed(0)"] * value.draws)
+            return value.source
         if not isinstance(value, torch.Tensor):
             return str(literal(value))
         storage = value.untyped_storage()

@@ -62,7 +62,7 @@ def facts(tensors):
 def test_copied_and_written_inputs_keep_values_strides_and_shared_storage(seed):
     inputs, copier, names = some_views(seed), values.Copier(), {"torch": torch}
     copies = {name: copier(value) for name, value in inputs.items()}
-    exec("\n".join(values.written(copies)), names)
+    exec("\n".join(values.written(copies, 64)), names)
     assert facts({name: names[name] for name in inputs}) == facts(copies) == facts(inputs)
     assert repr(names["scale"]) == "-0.0"
 
