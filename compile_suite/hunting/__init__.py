@@ -1,0 +1,1 @@
+"""Looks for bugs that nobody has thought of: generates programs, checks them, and folds what fails."""
