@@ -31,22 +31,24 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(module=module)
         return sub
 
-    def running(sub: argparse.ArgumentParser) -> None:
-        modes = "eager, dynamo, aot, inductor, fake, own, a registered backend's name, MODULE:FUNCTION"
-        sub.add_argument("--mode", help=f"comma-separated: {modes}")
+    def running(sub: argparse.ArgumentParser, hunts: bool = False) -> None:
+        modes = "dynamo, aot, inductor (the default)" if hunts else "eager, dynamo, aot, inductor, fake, own"
+        text = f"comma-separated: {modes}, a registered backend's name, MODULE:FUNCTION"
+        sub.add_argument("--mode", default="inductor" if hunts else None, help=text)
         text = "an option for your backend, as in torch.compile(options=...)"
         sub.add_argument(
             "--backend-option", dest="backend_options", metavar="KEY=VALUE", action="append", default=[], help=text
         )
-        sub.add_argument("--vary", metavar="NAMES", help=f"add cells for other uses: {', '.join(VARIATIONS)}")
+        if not hunts:
+            sub.add_argument("--vary", metavar="NAMES", help=f"add cells for other uses: {', '.join(VARIATIONS)}")
         sub.add_argument("--device", help="comma-separated (default: cpu)")
         sub.add_argument("--json", metavar="FILE", help="write the results here")
         sub.add_argument("--timeout", metavar="SECONDS", help="the deadline of each run of a cell (default: 300)")
         sub.add_argument("--cold", action="store_true", help="neither read nor write the kernel cache")
         importing(sub)
 
-    def checking(sub: argparse.ArgumentParser) -> None:
-        running(sub)
+    def checking(sub: argparse.ArgumentParser, hunts: bool = False) -> None:
+        running(sub, hunts)
         sub.add_argument("--strict", action="store_true", help="strides, signs of zero and tiny elements must agree")
         sub.add_argument("--rtol", metavar="X", help="the relative tolerance, in place of that of each dtype")
         sub.add_argument("--atol", metavar="X", help="the absolute tolerance, likewise")
@@ -90,6 +92,18 @@ def _parser() -> argparse.ArgumentParser:
     script.add_argument("--stop-after", metavar="N", help="end the script after N calls of compiled callables")
     script.add_argument("-m", action="store_true", help=argparse.SUPPRESS)  # so that it gets a clear refusal
     script.add_argument("script", nargs=argparse.REMAINDER, help="the file, and the arguments for it")
+
+    hunt = command("hunt", "hunt", "generate programs, and write one short script for each distinct failure")
+    hunt.add_argument("--programs", metavar="N", help="how many to check (default: 200, or no limit with --minutes)")
+    hunt.add_argument("--minutes", metavar="M", help="begin no program after this time")
+    hunt.add_argument("--seed", metavar="S", default="0", help="another seed gives other programs (default: 0)")
+    hunt.add_argument("--start", metavar="I", default="0", help="the index of the first program (default: 0)")
+    hunt.add_argument("--shard", metavar="I/N", default="1/1", help="check the I-th of N equal parts")
+    hunt.add_argument("--out", metavar="DIR", type=Path, default=Path("findings"), help="(default: findings)")
+    hunt.add_argument("--show", action="store_true", help="print every program, with its outcome")
+    hunt.add_argument("--no-shrink", dest="shrinks", action="store_false", help="only say which programs fail")
+    checking(hunt, hunts=True)
+    baselines(hunt)
 
     report = command("report", "results", "merge results files into one matrix")
     report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)

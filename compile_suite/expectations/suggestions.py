@@ -69,7 +69,7 @@ def _merged(entries: Sequence[Xfail], field: str) -> list[Xfail]:
 def _text(entry: Xfail) -> str:
     defaults = {field.name: field.default for field in fields(Xfail) if field.default is not MISSING}
     lines = ["[[xfail]]"]
-    for key in (*_ORDER, "reviewed"):
+    for key in (*_ORDER, "findings", "reviewed"):
         if (value := getattr(entry, key)) != defaults.get(key):
             long = isinstance(value, tuple) and len(str(value)) > 100
             lines.append(f"{key} = {json.dumps(value, ensure_ascii=False, indent=4 if long else None)}")

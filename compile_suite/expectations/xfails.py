@@ -46,15 +46,19 @@ class Xfail:
     issue: str = ""
     samples: tuple[str, ...] = ()
     reviewed: bool = True
+    findings: tuple[str, ...] = ()  # the titles under which a hunt finds the same bug
 
     def covers(self, result: Result) -> bool:
         """An entry for the plain cell also excuses its variations, but only where they fail in that same way."""
         inherits = not self.variations and (not result.variation or self.explains(result))
+        is_column = inherits or result.variation in self.variations
+        return is_column and self.applies_to(result) and self._names(result.scenario)
+
+    def applies_to(self, result: Result) -> bool:
+        """Whether it is for this mode, device and release."""
         return (
-            (inherits or result.variation in self.variations)
-            and (not self.modes or result.mode in self.modes)
+            (not self.modes or result.mode in self.modes)
             and (not self.devices or any(_names_device(name, result.device) for name in self.devices))
-            and self._names(result.scenario)
             and self.covers_release(result.torch)
         )
 
@@ -209,6 +213,11 @@ def _check_outcome(value: str) -> None:
         raise Refusal(unknown("outcome", value, _OUTCOMES))
 
 
+def _check_title(value: str) -> None:
+    if not re.fullmatch(r"[^:]+:[^:]+", value):
+        raise Refusal(f"expected the title of a finding, such as 'value: roll, add_', not {value!r}")
+
+
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "scenarios": _texts,
     "modes": lambda value: _texts(value, parse_mode),
@@ -221,4 +230,5 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "issue": _text,
     "samples": _texts,
     "reviewed": _flag,
+    "findings": lambda value: _texts(value, _check_title),
 }

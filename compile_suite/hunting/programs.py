@@ -33,6 +33,7 @@ class Generated:
     member: Listing  # the same, under names that no other program of its batch has
     operators: frozenset[str]  # of op_db
     aten: frozenset[str]
+    varies: bool  # whether later calls have other numbers or shapes
 
     @property
     def pairs(self) -> set[tuple[str, str]]:
@@ -52,6 +53,10 @@ def specifics_of(listing: Listing) -> frozenset[str]:
 
 def as_member(text: str, index: int) -> str:
     return _NAME.sub(rf"p{index}_\g<0>", text)
+
+
+def index_in(member_name: str) -> int:
+    return int(member_name[1:].partition("_")[0])
 
 
 def member_of(listing: Listing, index: int) -> Listing:

@@ -40,6 +40,12 @@ def parse_count(text: str, what: str) -> int:
     return int(text)
 
 
+def parse_index(text: str, what: str) -> int:
+    if not text.isdecimal() or len(text) > 20:
+        raise Refusal(f"{what} must be a whole number from 0 up, of at most 20 digits, not {text!r}")
+    return int(text)
+
+
 def parse_tolerance(text: str | None, what: str) -> float | None:
     if text is None:
         return None

@@ -9,6 +9,9 @@ from pathlib import Path
 from compile_suite.model import Result
 from compile_suite.reporting.text import fenced, markdown
 
+# On a shrunk script, by whether it was confirmed.
+REMARKS = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
+
 
 def _excerpt(output: str) -> str:
     """The end of the output, or the start of a stack dump, which has the most recent call first."""

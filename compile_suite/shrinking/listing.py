@@ -11,6 +11,7 @@ from pathlib import Path
 
 from compile_suite.model.shrunk import Line
 
+FILE = "listing.py"  # what a listing is compiled as
 _USE = re.compile(r"\$(\w+)")
 
 

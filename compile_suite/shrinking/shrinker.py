@@ -23,7 +23,7 @@ from compile_suite.modes import mode_named
 from compile_suite.reporting.shrunk import place
 from compile_suite.reporting.text import plural
 from compile_suite.repro.confirm import script_path
-from compile_suite.repro.draft import draft
+from compile_suite.repro.draft import REMARKS, draft
 from compile_suite.repro.script import origin_of
 from compile_suite.shrinking.confirming import Confirming
 from compile_suite.shrinking.listing import Listing
@@ -237,7 +237,6 @@ class Shrinker:
             self._point_to(step.stack, reason)
             shrunk.module = next(iter(step.modules), shrunk.module)
         source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
-        remark = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
-        text = draft(result, "", self._script, remark[shrunk.confirmed], self._output, shrunk.culprit, source)
+        text = draft(result, "", self._script, REMARKS[shrunk.confirmed], self._output, shrunk.culprit, source)
         write_atomically(self._script.with_suffix(".md"), text)

@@ -7,6 +7,7 @@ from typing import Any
 from compile_suite.model import Cell, Refusal
 from compile_suite.sources.check import CheckTarget
 from compile_suite.sources.conformance.program import Conformance
+from compile_suite.sources.generated import GeneratedProgram
 from compile_suite.sources.replay.program import RecordedCalls
 from compile_suite.sources.scenario import Scenario
 from compile_suite.sources.script.program import ScriptCalls
@@ -18,6 +19,7 @@ _TABLE: tuple[type[Source[Any]], ...] = (
     RecordedCalls,
     ScriptCalls,
     Conformance,
+    GeneratedProgram,
 )
 SOURCES = {source.name: source for source in _TABLE}
 

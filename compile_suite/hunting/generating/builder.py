@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ from compile_suite.shrinking.running import set_up
 from compile_suite.shrinking.values import Values
 
 _MOST_ELEMENTS = 3000
+_NEEDLESS_BRACKETS = re.compile(r"([(\[=:,] ?)\((-[\d.]+)\)(?=[)\]:,]|$)")
 _FLAVOURS = {"plain": 10, "halves": 3, "special": 3, "unit": 3}
 
 
@@ -165,8 +167,9 @@ class Builder:
 
 def _named(move: Move, name: str) -> Move:
     """``@_`` begins the names that are local to a step."""
+    code = _NEEDLESS_BRACKETS.sub(r"\1\2", move.code.replace("@_", f"{name}_"))
     plainer = (_named(it, name) for it in move.plainer)
-    return replace(move, name=name, code=move.code.replace("@_", f"{name}_"), plainer=(*plainer,))
+    return replace(move, name=name, code=code, plainer=(*plainer,))
 
 
 def _is_telling(result: Any) -> bool:

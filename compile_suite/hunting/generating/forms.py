@@ -86,7 +86,8 @@ class Holes(dict[str, str]):
         return ":, " * self._dim
 
     def _span(self) -> str:
-        start = self._rng.choice(["", "", 1, 1, 2, -2, -3, self["n"]])
+        start = self._rng.choice(["", "", 1, 1, 2, -2, -3, None])
+        start = self["n"] if start is None else start
         stop = self._rng.choice(["", "", "", -1, 2, 3, 100])
         return f"{start}:{stop}{self._rng.choice(['', '', ':2', ':3'])}"
 

@@ -17,7 +17,7 @@ from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.defined import Undefined
 from compile_suite.hunting.generating.operators import feed
 from compile_suite.hunting.generating.stock import stock
-from compile_suite.hunting.generating.themes import THEMES
+from compile_suite.hunting.generating.themes import THEMES, python
 from compile_suite.hunting.programs import BATCH, Generated, Move, as_member, member_of
 from compile_suite.shrinking import running, values
 from compile_suite.shrinking.candidate import Edit, Prepared
@@ -43,7 +43,8 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
     lap, place = divmod(index // BATCH, len(THEMES))
     theme = THEMES[place]
     batches = lap * THEMES.count(theme) + THEMES[:place].count(theme)
-    manner = Dealer(seed, batches, ()).hand(f"manners of {theme.__name__}", _MANNERS, 1)[0]
+    manners = _MANNERS[2:] if theme is python else _MANNERS  # Dynamo folds arithmetic on numbers that never change
+    manner = Dealer(seed, batches, ()).hand(f"manners of {theme.__name__}", manners, 1)[0]
     rng = random.Random(f"{seed} {index}")
     builder = Builder(rng, manner)
     theme(builder, Dealer(seed, batches * BATCH + index % BATCH, stock(cache)))
@@ -57,7 +58,7 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
     member = _stored(member, [{as_member(k, index): v for k, v in it.items()} for it in calls], folder / f"{index}m")
     if device != "cpu" and not _runs(listing):
         return None
-    return Generated(index, listing, member, frozenset(builder.operators), frozenset(builder.aten))
+    return Generated(index, listing, member, frozenset(builder.operators), frozenset(builder.aten), manner.other_scalars)
 
 
 def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepared | None:

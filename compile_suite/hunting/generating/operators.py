@@ -97,4 +97,5 @@ def _number(builder: Builder, sampled: float) -> str:
         return str(literal(sampled))
     if isinstance(sampled, int):
         return builder.scalar([sampled, sampled, sampled + 1, sampled - 1, 0, -1])
-    return builder.scalar([round(sampled, 4), round(sampled / 2, 4), *(it for it in SCALARS if type(it) is not bool)])
+    others = [it for it in SCALARS if type(it) is not bool and it * sampled > 0]  # an epsilon must stay positive
+    return builder.scalar([round(sampled, 6), round(sampled / 2, 6), *others])

@@ -1,0 +1,76 @@
+"""What stands for the cause of a shrunk failure, and so decides which failures are one finding. No torch."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from compile_suite.hunting.programs import specifics_of
+from compile_suite.model import Kind
+from compile_suite.shrinking.candidate import Prepared
+from compile_suite.shrinking.listing import Sizes
+from compile_suite.shrinking.symptom import Symptom
+
+VARYING, OVERLAPPING = "varying arguments", "overlapping arguments"
+_CIRCUMSTANCES = frozenset({VARYING, OVERLAPPING})
+_NOTHING_SPECIAL = "plain operators"
+_SITE = " at "
+# Errors of many causes surface in these files, so the place says nothing.
+_CROSSROADS = ("_ops.py", "cpp_builder.py", "exc.py", "fake_tensor.py", "functional_tensor.py", "__init__.py")
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A symptom, and what a program needs in order to show it once every step is as plain as it can be."""
+
+    symptom: str
+    labels: frozenset[str]
+
+    @staticmethod
+    def of(symptom: Symptom, prepared: Prepared) -> Cause:
+        listing = prepared.listing
+        memories = [prepared.forms[name].memory for name in listing.inputs]
+        circumstances = {
+            VARYING: len(listing.calls) > 1 or listing.sizes is not Sizes.STATIC,
+            OVERLAPPING: any(one & other for one, other in itertools.combinations(memories, 2)),
+        }
+        return Cause(name_of(symptom), specifics_of(listing) | {it for it, holds in circumstances.items() if holds})
+
+    @staticmethod
+    def titled(title: str) -> Cause:
+        symptom, _, labels = title.partition(":")
+        return Cause(symptom.strip(), frozenset(map(str.strip, labels.split(","))) - {_NOTHING_SPECIAL, ""})
+
+    @property
+    def title(self) -> str:
+        labels = [*(sorted(self.operators) or [_NOTHING_SPECIAL]), *sorted(self.labels & _CIRCUMSTANCES)]
+        return f"{self.symptom}: {', '.join(labels)}"
+
+    @property
+    def operators(self) -> frozenset[str]:
+        return self.labels - _CIRCUMSTANCES
+
+    @property
+    def has_site(self) -> bool:
+        return _SITE in self.symptom
+
+    def explains(self, other: Cause) -> bool:
+        """An error from one place in the compiler is one bug, whatever leads there.
+
+        Otherwise the other must need all that this one needs, in the same circumstances. Plain operators explain only
+        plain ones, since the other's did not fail when they were made plain.
+        """
+        if self.symptom != other.symptom or self.has_site:
+            return self.symptom == other.symptom
+        alike = self.labels & _CIRCUMSTANCES == other.labels & _CIRCUMSTANCES
+        return alike and (self.operators <= other.operators if self.operators else not other.operators)
+
+
+def name_of(symptom: Symptom) -> str:
+    signature = symptom.signature
+    if symptom.kind is Kind.VALUE:
+        return "gradient" if signature.where else "value"
+    if symptom.raised_in and symptom.raised_in.partition(":")[0] not in _CROSSROADS:
+        return f"error{_SITE}{symptom.raised_in.replace('.py:', '.')}"
+    backward = "in backward" * bool(signature.where and symptom.kind is not Kind.BACKWARD_ERROR)
+    return " ".join(filter(None, [str(symptom.kind or signature.outcome), signature.error_type, backward]))

@@ -1,0 +1,148 @@
+"""One worker of a hunt: from the indexes of a batch to a result for each of its programs. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from compile_suite.authoring import Options
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.runner import ForkingRunner
+from compile_suite.hunting import children
+from compile_suite.hunting.findings import Finding, Findings
+from compile_suite.hunting.programs import Generated, joined
+from compile_suite.hunting.screening import Screened, screen
+from compile_suite.hunting.triage import Triage
+from compile_suite.isolation.messages import request
+from compile_suite.isolation.process import Died, Lost, TimedOut
+from compile_suite.model import Cell, Mode, Outcome, Result
+from compile_suite.modes import mode_named
+from compile_suite.shrinking.candidate import Candidate, Edit
+from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.symptom import Symptom
+from compile_suite.shrinking.trials import Trial, Trials
+from compile_suite.sources.generated import GeneratedProgram
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    options: Options
+    timeout: float
+    shrinks: bool
+    flags: tuple[str, ...]  # for a rerun command
+
+
+class Batch(NamedTuple):
+    indexes: range
+    device: str
+    mode: Mode
+
+
+@dataclass
+class Checked:
+    """A failure with no finding has not been shrunk."""
+
+    index: int
+    result: Result
+    program: Generated | None = None
+    finding: Finding | None = None
+    is_first: bool = False  # of its finding
+
+
+class Hunter:
+    def __init__(self, launcher: Launcher, plan: Plan, findings: Findings) -> None:
+        self._plan, self._findings, self._stock = plan, findings, launcher.cache
+        self._runner = ForkingRunner(launcher)
+        # No generated kernel is ever wanted after its batch, so none goes into the user's cache.
+        self._runner.cache = launcher.new_stem().parent
+        self._engine = Engine(self._runner, plan.timeout)
+
+    def check(self, batch: Batch) -> Iterator[Checked]:
+        """Each failure comes twice: at once, and again when it has been shrunk."""
+        folder = self._runner.new_stem().parent
+        try:
+            programs = {it.index: it for it in self._generated(batch.indexes, batch.device, folder)}
+            for index in (index for index in batch.indexes if index not in programs):
+                why = f"eager cannot run it on {batch.device}"
+                yield Checked(index, self._engine.unrun(self._cell(batch, [index]), Outcome.SKIP, why))
+            screened = screen(
+                [*programs.values()],
+                lambda listing: self._run(batch, listing, beneath=False),
+                lambda listing: self._run(batch, listing, beneath=self._plan.shrinks),
+            )
+            yield from (checked for part in screened for checked in self._checked(batch, part))
+            for part in screened:
+                if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
+                    yield from self._checked(batch, part, *self._folded(batch, part, folder))
+        finally:
+            self._engine.close()
+            for unwanted in (folder, self._runner.cache / "kernels"):
+                shutil.rmtree(unwanted, ignore_errors=True)
+
+    def _generated(self, indexes: Sequence[int], device: str, folder: Path) -> list[Generated]:
+        """Eager itself may crash on what it is tried with, and that costs one program."""
+        making = Candidate(listing=Listing((), ()), imports=request(children.load_operators, self._stock))
+        question = request(children.generate, self._plan.seed, indexes, device, self._stock, folder)
+        try:
+            return self._engine.ask(making, question)
+        except (Died, TimedOut):
+            return [it for index in indexes if len(indexes) > 1 for it in self._generated([index], device, folder)]
+
+    def _candidate(self, listing: Listing) -> Candidate:
+        return Candidate(listing=listing, imports=request(children.load), options=self._plan.options)
+
+    def _run(self, batch: Batch, listing: Listing, beneath: bool) -> Result:
+        return self._engine.run(self._cell(batch, batch.indexes), self._candidate(listing), beneath)
+
+    def _cell(self, batch: Batch, indexes: Sequence[int]) -> Cell:
+        seed, mode = self._plan.seed, batch.mode
+        chosen = {"seed": seed, "start": indexes[0], "programs": indexes[-1] - indexes[0] + 1}
+        chosen_too = {"mode": mode.name, "device": batch.device}
+        flags = [f"--{name}={value}" for name, value in (chosen | chosen_too).items()]
+        flags += [*(f"--backend-option={option}" for option in mode.options), *self._plan.flags]
+        return Cell(
+            scenario=f"hunt/seed {seed}[{indexes[0]}]",
+            mode=mode.name,
+            device=batch.device,
+            backend_options=list(mode.options),
+            family="hunt",
+            source=GeneratedProgram.name,
+            rerun=shlex.join(["compile-suite", "hunt", *flags]),
+        )
+
+    def _checked(
+        self, batch: Batch, part: Screened, finding: Finding | None = None, is_first: bool = False
+    ) -> Iterator[Checked]:
+        together = self._cell(batch, [it.index for it in part.programs])
+        for program in part.programs:
+            cell = self._cell(batch, [program.index])
+            rerun = together.rerun if part.result.outcome.fails else cell.rerun
+            result = replace(part.result, scenario=cell.scenario, rerun=rerun, ok=part.result.outcome.agrees)
+            if finding:
+                result.ok, result.shrunk, result.xfail = bool(finding.entry), finding.shrunk, finding.failure.xfail
+            yield Checked(program.index, result, program, finding, is_first and program is part.programs[0])
+
+    def _folded(self, batch: Batch, part: Screened, folder: Path) -> tuple[Finding | None, bool]:
+        """The lowest layer that fails is at fault, and is the quickest to shrink in."""
+        listing, failure = joined(part.programs), part.result
+        if lowest := next((name for name, outcome in failure.beneath.items() if outcome.fails), None):
+            batch = batch._replace(mode=mode_named(lowest))
+            failure = self._run(batch, listing, beneath=False)
+        program, cell = self._candidate(listing), self._cell(batch, batch.indexes)
+        with contextlib.closing(Trials(self._runner, program, cell, self._plan.timeout, 1, children.prepare)) as trials:
+            try:
+                prepared = self._engine.ask(program, request(children.prepare, listing, listing, Edit(), folder))
+                if not prepared or not failure.outcome.fails:
+                    return None, False
+                start = Trial(prepared, failure, Symptom.of(failure).anywhere(), ())
+                shrunk = Triage(trials, start, lambda: self._findings.causes(failure)).run()
+            except Lost:
+                return None, False
+            return self._findings.add(shrunk, self._cell(batch, [part.programs[0].index]).scenario)
