@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,12 +18,12 @@ from compile_suite.execution.runner import ForkingRunner
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Finding, Findings
 from compile_suite.hunting.programs import Generated, joined
-from compile_suite.hunting.screening import Screened, screen
+from compile_suite.hunting.screening import Screened, companies, screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Cell, Mode, Outcome, Result
-from compile_suite.modes import mode_named
+from compile_suite.modes import DYNAMO, mode_named
 from compile_suite.shrinking.candidate import Candidate, Edit
 from compile_suite.shrinking.listing import Listing
 from compile_suite.shrinking.symptom import Symptom
@@ -72,11 +73,7 @@ class Hunter:
             for index in (index for index in batch.indexes if index not in programs):
                 why = f"eager cannot run it on {batch.device}"
                 yield Checked(index, self._engine.unrun(self._cell(batch, [index]), Outcome.SKIP, why))
-            screened = screen(
-                [*programs.values()],
-                lambda listing: self._run(batch, listing, beneath=False),
-                lambda listing: self._run(batch, listing, beneath=self._plan.shrinks),
-            )
+            screened = self._screened(batch, [*programs.values()])
             yield from (checked for part in screened for checked in self._checked(batch, part))
             for part in screened:
                 if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
@@ -95,10 +92,16 @@ class Hunter:
         except (Died, TimedOut):
             return [it for index in indexes if len(indexes) > 1 for it in self._generated([index], device, folder)]
 
+    def _screened(self, batch: Batch, programs: list[Generated]) -> list[Screened]:
+        trace = functools.partial(self._run, batch._replace(mode=DYNAMO))
+        together = functools.partial(self._run, batch)
+        alone = functools.partial(together, beneath=self._plan.shrinks)
+        return [part for company in companies(programs, trace) for part in screen(company, together, alone)]
+
     def _candidate(self, listing: Listing) -> Candidate:
         return Candidate(listing=listing, imports=request(children.load), options=self._plan.options)
 
-    def _run(self, batch: Batch, listing: Listing, beneath: bool) -> Result:
+    def _run(self, batch: Batch, listing: Listing, beneath: bool = False) -> Result:
         return self._engine.run(self._cell(batch, batch.indexes), self._candidate(listing), beneath)
 
     def _cell(self, batch: Batch, indexes: Sequence[int]) -> Cell:
@@ -134,7 +137,7 @@ class Hunter:
         listing, failure = joined(part.programs), part.result
         if lowest := next((name for name, outcome in failure.beneath.items() if outcome.fails), None):
             batch = batch._replace(mode=mode_named(lowest))
-            failure = self._run(batch, listing, beneath=False)
+            failure = self._run(batch, listing)
         program, cell = self._candidate(listing), self._cell(batch, batch.indexes)
         with contextlib.closing(Trials(self._runner, program, cell, self._plan.timeout, 1, children.prepare)) as trials:
             try:

@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compile_suite.hunting.programs import Generated, index_in, joined
-from compile_suite.model import GraphBreak, Outcome, Result
+from compile_suite.model import Outcome, Result
 from compile_suite.model.comparison import MOST_DIFFERENCES
 from compile_suite.shrinking.dependence import names_in
 from compile_suite.shrinking.listing import FILE, Listing
+
+_OF_A_NUMBER = {"aten::is_nonzero", "aten::item", "aten::to"}  # these run between graphs, as at a branch
 
 
 class Screened(NamedTuple):
@@ -18,6 +20,23 @@ class Screened(NamedTuple):
 
     programs: Sequence[Generated]
     result: Result
+
+
+def companies(programs: Sequence[Generated], trace: Callable[[Listing], Result]) -> list[Sequence[Generated]]:
+    """The programs that can share a graph.
+
+    Those with Python's constructs are first traced alone, at a fraction of a backend's cost. In company, one's graph
+    break could leave the others to eager, and one's recompile could hide another's missing guard.
+    """
+
+    def is_sociable(listing: Listing) -> bool:
+        if not any("\n" in step.code for step in listing.steps):
+            return True
+        result = trace(listing)
+        return result.outcome is Outcome.PASS and not _spreads(listing, result)
+
+    apart = [it for it in programs if len(programs) > 1 and not is_sociable(it.listing)]
+    return [[it for it in programs if it not in apart], *([it] for it in apart)]
 
 
 def screen(
@@ -56,9 +75,5 @@ def _suspects(listing: Listing, result: Result) -> set[int]:
 
 def _spreads(listing: Listing, result: Result) -> bool:
     """After a graph break in a loop or a try block, Dynamo leaves the whole function to eager."""
-
-    def is_contained(found: GraphBreak) -> bool:
-        step = listing.step_at(found.line) if found.file == FILE else None
-        return step is not None and "\n" not in step.code
-
-    return bool(result.escaped_ops) and not all(map(is_contained, result.breaks))
+    steps = [listing.step_at(found.line) if found.file == FILE else None for found in result.breaks]
+    return bool({*result.escaped_ops} - _OF_A_NUMBER) and any(not step or "\n" in step.code for step in steps)
