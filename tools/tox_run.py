@@ -44,6 +44,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "planted": [["tools/planted_faults.py", *given]],
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],
+        "hunting": [["benchmarks/hunting.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],
         "lint": [

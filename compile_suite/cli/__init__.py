@@ -105,6 +105,11 @@ def _parser() -> argparse.ArgumentParser:
     checking(hunt, hunts=True)
     baselines(hunt)
 
+    pin = command("pin", "pin", "make a finding of a hunt a scenario with an xfail entry")
+    pin.add_argument("script", metavar="SCRIPT", type=Path, help="the finding's .py file")
+    pin.add_argument("--to", metavar="DIR", type=Path, default=Path("tests"), help="for the scenario (default: tests)")
+    baselines(pin)
+
     report = command("report", "results", "merge results files into one matrix")
     report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
     report.add_argument("--html", metavar="FILE", type=Path, help="write a self-contained page")

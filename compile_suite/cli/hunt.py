@@ -50,11 +50,15 @@ class _Command:
         if not any(index_ranges(self._start, self._stop, self._shard)):
             raise Refusal(f"no program falls to shard {arguments.shard}; ask for more programs or fewer shards")
         seed = options.parse_index(arguments.seed, "--seed")
-        self._known = Known(xfails_for(Baselines(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines"))))
+        self._known = Known(
+            xfails_for(Baselines(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines")))
+        )
         output_file(str(arguments.out / "script.py"))
         self._checking = checking = Checking(argparse.Namespace(**vars(arguments), vary=None))
         if idle := [mode.name for mode in checking.modes if not mode.compiles or mode.as_written]:
-            raise Refusal(f"the mode {idle[0]} compiles no generated program; hunt in dynamo, aot, inductor or a backend")
+            raise Refusal(
+                f"the mode {idle[0]} compiles no generated program; hunt in dynamo, aot, inductor or a backend"
+            )
         self._plan = Plan(seed, checking.options, checking.timeout, arguments.shrinks, checking.flags)
         self._tally, self._counted = Tally(), time.monotonic()
         self._cells: dict[tuple[str, str, str], Result] = {}
@@ -67,7 +71,8 @@ class _Command:
             stocked = launcher.ask(request(children.count_operators, launcher.cache))
         except Lost as lost:
             raise Refusal(f"torch's operator database cannot be read: {lost}") from None
-        origin = Origin(timeout=checking.timeout, imports=arguments.imports)
+        judged = {name: getattr(checking.options, name) for name in ("rtol", "atol", "strict")}
+        origin = Origin(timeout=checking.timeout, imports=arguments.imports, **judged)
         findings, complete = Findings(arguments.out, self._known, launcher, origin), False
         self._progress(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
         results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers)

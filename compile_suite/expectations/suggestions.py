@@ -57,6 +57,10 @@ def unreviewed_text(entries: Iterable[Xfail]) -> str:
     return "\n".join([_HEADER, *(f"{_text(entry)}\n" for entry in _merged([*entries], "scenarios"))])
 
 
+def entries_text(entries: Sequence[Xfail]) -> str:
+    return "\n".join(f"{_text(entry)}\n" for entry in _merged(entries, "modes"))
+
+
 def _merged(entries: Sequence[Xfail], field: str) -> list[Xfail]:
     """Entries that differ in this list alone become one."""
     groups = defaultdict(set)

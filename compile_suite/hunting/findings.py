@@ -13,6 +13,7 @@ from compile_suite.expectations.xfails import Xfail
 from compile_suite.files.text import safe_name, write_atomically
 from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.known import Known
+from compile_suite.hunting.pinning import Facts
 from compile_suite.hunting.triage import cause_of
 from compile_suite.model import Origin, Result
 from compile_suite.model.shrunk import Operator, Shrunk
@@ -63,8 +64,22 @@ class Findings:
                     self._absorb(finding, other)
             finding.count += 1
             finding.programs = dict([*finding.programs.items(), (program, cause.title)][:_MOST_NAMED])
-            _write_facts(finding)
+            self._write_facts(finding)
         return finding, earlier is None
+
+    def _write_facts(self, finding: Finding) -> None:
+        facts = Facts(
+            title=finding.cause.title,
+            mode=finding.failure.mode,
+            device=finding.failure.device,
+            torch=finding.failure.torch,
+            backend_options=finding.failure.backend_options,
+            origin=self._origin,
+            confirmed=finding.shrunk.confirmed,
+            count=finding.count,
+            programs=finding.programs,
+        )
+        write_atomically(Path(finding.shrunk.script).with_suffix(".json"), json.dumps(facts, default=vars, indent=2))
 
     def _absorb(self, finding: Finding, larger: Finding) -> None:
         finding.count += larger.count
@@ -91,16 +106,3 @@ class Findings:
         text = draft(failure, result.mode, script, REMARKS[shrunk.confirmed], confirming.output, "", source)
         write_atomically(script.with_suffix(".md"), text)
         return Finding(cause, failure, shrunk, entry)
-
-
-def _write_facts(finding: Finding) -> None:
-    facts = {
-        "title": finding.cause.title,
-        "mode": finding.failure.mode,
-        "device": finding.failure.device,
-        "torch": finding.failure.torch,
-        "confirmed": finding.shrunk.confirmed,
-        "count": finding.count,
-        "programs": finding.programs,
-    }
-    write_atomically(Path(finding.shrunk.script).with_suffix(".json"), json.dumps(facts, indent=2) + "\n")

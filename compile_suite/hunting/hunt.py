@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from compile_suite.hunting.hunter import Batch, Checked, Hunter
 from compile_suite.hunting.programs import BATCH
@@ -18,7 +18,7 @@ def index_ranges(start: int, stop: int, shard: tuple[int, int]) -> Iterator[rang
     return (range(max(start, batch * BATCH), min(stop, (batch + 1) * BATCH)) for batch in mine)
 
 
-def hunt(batches: Iterator[Batch], new_hunter: Callable[[], Hunter], workers: int) -> Iterator[Checked]:
+def hunt(batches: Iterator[Batch], new_hunter: Callable[[], Hunter], workers: int) -> Generator[Checked, None, None]:
     """Results as they come. The threads only wait for child processes, and end when this generator is closed."""
     answers: queue.SimpleQueue[Checked | Exception | None] = queue.SimpleQueue()
     dealing, ended = threading.Lock(), threading.Event()

@@ -109,7 +109,10 @@ class Holes(dict[str, str]):
 
     def _shuffle(self) -> str:
         """An index of the subject's shape, which is a permutation along ``d``."""
-        shapes, generator = self._builder.shapes(self._subject), torch.Generator().manual_seed(self._rng.getrandbits(32))
+        shapes, generator = (
+            self._builder.shapes(self._subject),
+            torch.Generator().manual_seed(self._rng.getrandbits(32)),
+        )
         return "$" + self._builder.given(lambda call: torch.rand(shapes[call], generator=generator).argsort(self._dim))
 
     def _dtype(self) -> torch.dtype:

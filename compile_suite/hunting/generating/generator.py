@@ -58,7 +58,9 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
     member = _stored(member, [{as_member(k, index): v for k, v in it.items()} for it in calls], folder / f"{index}m")
     if device != "cpu" and not _runs(listing):
         return None
-    return Generated(index, listing, member, frozenset(builder.operators), frozenset(builder.aten), manner.other_scalars)
+    return Generated(
+        index, listing, member, frozenset(builder.operators), frozenset(builder.aten), manner.other_scalars
+    )
 
 
 def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepared | None:
@@ -115,4 +117,4 @@ def _inputs_on(device: str, inputs: Values) -> Values:
         return tensors.setdefault(id(tensor), view.detach().requires_grad_(tensor.requires_grad))
 
     placed: dict[str, Any] = tree_map_only(Recipe, lambda it: Recipe(_source_on(device, it.source)), inputs)
-    return tree_map_only(torch.Tensor, moved, placed)  # type: ignore[no-any-return]
+    return tree_map_only(torch.Tensor, moved, placed)

@@ -56,7 +56,8 @@ def numbers(rng: random.Random, shape: Shape, dtype: torch.dtype, flavour: str) 
 
 
 def some_layout(rng: random.Random) -> Layout:
-    return rng.choices([torch.clone, _reversed, _channels_last, _gapped, _offset, _expanded], [22, 6, 2, 3, 3, 1])[0]
+    layouts: list[Layout] = [torch.clone, _reversed, _channels_last, _gapped, _offset, _expanded]
+    return rng.choices(layouts, [22, 6, 2, 3, 3, 1])[0]
 
 
 def _reversed(tensor: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,12 @@ from compile_suite.shrinking.printing import literal
 
 _TRIES = 6
 # They keep shape and dtype, and give the operator something to be fused with.
-_FEEDERS = [DOUBLED, Form("add", "{x} + {y}"), Form("flip", "{x}.flip({d})", (DOUBLED,)), Form("neg", "-{x}", (DOUBLED,))]
+_FEEDERS = [
+    DOUBLED,
+    Form("add", "{x} + {y}"),
+    Form("flip", "{x}.flip({d})", (DOUBLED,)),
+    Form("neg", "-{x}", (DOUBLED,)),
+]
 
 
 def call_operator(builder: Builder, operator: Operator, subject: str | None, in_place: bool = False) -> str | None:
@@ -34,7 +39,9 @@ def call_operator(builder: Builder, operator: Operator, subject: str | None, in_
 
 
 def _move(builder: Builder, operator: Operator, usage: Usage, holes: list[str], in_place: bool) -> Move:
-    move = Move("", operator.call(usage.arguments, in_place).format(*holes), operator.name + "_" * in_place, not in_place)
+    move = Move(
+        "", operator.call(usage.arguments, in_place).format(*holes), operator.name + "_" * in_place, not in_place
+    )
     tensors = [hole[1:] for hole, slot in zip(holes, usage.slots, strict=True) if isinstance(slot, Given)]
     if not tensors:
         return move

@@ -123,7 +123,9 @@ _CARRIERS = {
     "short circuit": "def @_f():\n    ...\n    return True\nany(@_f() for _ in range(3))",
     "sort key": "def @_f(it):\n    ...\n    return it\nsorted([2, 1], key=@_f)",
     "generator": "def @_f():\n    yield 1\n    ...\n    yield 2\n[*zip(range({n} % 3), @_f())]",
-    "closed generator": "def @_f():\n    try:\n        yield 1\n    finally:\n        ...\n@_g = @_f()\nnext(@_g)\n@_g.close()",
+    "closed generator": (
+        "def @_f():\n    try:\n        yield 1\n    finally:\n        ...\n@_g = @_f()\nnext(@_g)\n@_g.close()"
+    ),
     "except": "try:\n    [0][{n}]\nexcept IndexError:\n    ...",
     "raise": "try:\n    ...\n    raise ValueError\nexcept (KeyError, ValueError):\n    pass",
     "finally": "def @_f():\n    try:\n        return 1\n    finally:\n        ...\n@_f()",
@@ -159,7 +161,9 @@ NUMBERS = forms(
         "number round": "round({a}) || round({a} / 2) || round({a}, 1)",
         "number cast": "int({a}) || float({a}) || bool({a})",
         "number floor": "math.floor({a} / 2) || math.ceil({a} / {b}) || math.trunc({a} / 2)",
-        "number math": "math.sqrt(abs({a})) || math.log2(abs({a}) + 1) || math.copysign({a}, {b}) || math.fmod({a}, {b})",
+        "number math": "math.sqrt(abs({a})) || math.log2(abs({a}) + 1)",
+        "number copysign": "math.copysign({a}, {b})",
+        "number fmod": "math.fmod({a}, {b})",
         "number choice": "{a} if {a} > {b} else {b} || {a} or {b}",
     },
     [Form("add", "{a} + 1")],

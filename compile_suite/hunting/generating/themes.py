@@ -92,7 +92,9 @@ def operators(builder: Builder, dealer: Dealer) -> None:
             subject = None
         elif subject is None or builder.value(subject).dtype not in operator.dtypes or builder.chance(0.3):
             subject = builder.tensor(dtype=builder.dtype(operator.dtypes))
-            subject = builder.rng.choice([feed, lambda _, it: _then(builder, VIEWS, it), lambda _, it: it])(builder, subject)
+            subject = builder.rng.choice([feed, lambda _, it: _then(builder, VIEWS, it), lambda _, it: it])(
+                builder, subject
+            )
         _maybe_in_a_region(builder, autocast=0.08)
         if name := call_operator(builder, operator, subject):
             subject = _tensor_of(builder, name, builder.pick())
@@ -153,7 +155,9 @@ def modules(builder: Builder, dealer: Dealer) -> None:
             apply(builder, rng.choice(module_forms.CHANGES), _alive(builder, result), **filled)
         elif buffer := apply(builder, module_forms.HELD, _alive(builder, result), **filled):
             builder.blocks = ("torch.no_grad()",)
-            _then(builder, rng.choice([WRITES, COPIES]), _then(builder, VIEWS, buffer) if builder.chance(0.4) else buffer)
+            _then(
+                builder, rng.choice([WRITES, COPIES]), _then(builder, VIEWS, buffer) if builder.chance(0.4) else buffer
+            )
         if builder.shapes(_alive(builder, result)) == builder.shapes(_alive(builder, subject)) and builder.chance(0.6):
             subject = result
 
