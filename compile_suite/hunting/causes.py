@@ -15,8 +15,11 @@ VARYING, OVERLAPPING = "varying arguments", "overlapping arguments"
 _CIRCUMSTANCES = frozenset({VARYING, OVERLAPPING})
 _NOTHING_SPECIAL = "plain operators"
 _SITE = " at "
-# Errors of many causes surface in these files, so the place says nothing.
-_CROSSROADS = ("_ops.py", "cpp_builder.py", "exc.py", "fake_tensor.py", "functional_tensor.py", "__init__.py")
+# Errors of many causes surface in these places, so the place says nothing.
+_CROSSROADS = (
+    *("__init__.py", "_ops.py", "cpp_builder.py", "exc.py", "fake_tensor.py", "functional_tensor.py"),
+    *("collect_metadata_analysis.py", "graph.py:_engine_run_backward", "interpreter.py", "utils.py"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,19 +61,21 @@ class Cause:
         """An error from one place in the compiler is one bug, whatever leads there.
 
         Otherwise the other must need all that this one needs, in the same circumstances. Plain operators explain only
-        plain ones, since the other's did not fail when they were made plain.
+        plain ones, since the other's did not fail when they were made plain. Where arguments must overlap, the
+        operators only decide which elements meet.
         """
         if self.symptom != other.symptom or self.has_site:
             return self.symptom == other.symptom
         alike = self.labels & _CIRCUMSTANCES == other.labels & _CIRCUMSTANCES
-        return alike and (self.operators <= other.operators if self.operators else not other.operators)
+        contained = self.operators <= other.operators if self.operators else not other.operators
+        return alike and (contained or OVERLAPPING in self.labels)
 
 
 def name_of(symptom: Symptom) -> str:
     signature = symptom.signature
     if symptom.kind is Kind.VALUE:
         return "gradient" if signature.where else "value"
-    if symptom.raised_in and symptom.raised_in.partition(":")[0] not in _CROSSROADS:
+    if symptom.raised_in and not symptom.raised_in.startswith(_CROSSROADS):
         return f"error{_SITE}{symptom.raised_in.replace('.py:', '.')}"
     backward = "in backward" * bool(signature.where and symptom.kind is not Kind.BACKWARD_ERROR)
     return " ".join(filter(None, [str(symptom.kind or signature.outcome), signature.error_type, backward]))

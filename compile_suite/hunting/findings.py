@@ -15,6 +15,7 @@ from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.known import Known
 from compile_suite.hunting.pinning import Facts
 from compile_suite.hunting.triage import cause_of
+from compile_suite.isolation.patience import Abandoned
 from compile_suite.model import Origin, Result
 from compile_suite.model.shrunk import Operator, Shrunk
 from compile_suite.repro.draft import REMARKS, draft
@@ -44,10 +45,11 @@ class Findings:
         self.all: list[Finding] = []
         self._folder, self._known, self._launcher, self._origin = folder, known, launcher, origin
         self._lock = threading.Lock()
+        self._seen: dict[tuple[tuple[str, str], Cause], None] = {}
 
     def causes(self, failure: Result) -> list[Cause]:
         """Those that a failure in this layer and on this device need not be shrunk any further for."""
-        return [it.cause for it in self.all if it.place == (failure.mode, failure.device)]
+        return [cause for place, cause in [*self._seen] if place == (failure.mode, failure.device)]
 
     def add(self, trial: Trial, program: str) -> tuple[Finding, bool]:
         """Its finding, and whether that was made just now."""
@@ -62,6 +64,7 @@ class Findings:
                 self.all.append(finding := self._written(cause, trial, entry))
                 for other in (it for it in peers if cause.explains(it.cause)):
                     self._absorb(finding, other)
+            self._seen[place, finding.cause if cause.has_site else cause] = None
             finding.count += 1
             finding.programs = dict([*finding.programs.items(), (program, cause.title)][:_MOST_NAMED])
             self._write_facts(finding)
@@ -94,12 +97,17 @@ class Findings:
         script = self._folder / ("known" if entry else "") / f"{safe_name('-'.join(words))}.py"
         source = write_script(script, trial, self._origin, most_lines=float("inf"))
         confirming = Confirming(self._launcher, script, trial.symptom.signature, self._origin.timeout)
+        try:
+            confirmed = confirming.shows_failure()
+        except Abandoned:
+            remove_script(script)
+            raise
         shrunk = Shrunk(
             operators=[Operator(name=step.operator) for step in listing.steps],
             calls=[call.number for call in listing.calls],
             message=str(trial.difference or result.message),
             script=str(script),
-            confirmed=confirming.shows_failure(),
+            confirmed=confirmed,
         )
         xfail = {"reason": entry.reason, "issue": entry.issue} if entry else {}
         failure = replace(result, scenario=cause.title, message=shrunk.message, differences=[], xfail=xfail)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from compile_suite.expectations.xfails import Xfail, XfailList
 from compile_suite.hunting.causes import Cause
-from compile_suite.model import Result
 from compile_suite.shrinking.trials import Trial
 
 
@@ -16,12 +15,8 @@ class Known:
         self._titled = [(Cause.titled(title), entry) for entry in entries for title in entry.findings]
         self._entries = XfailList(entries)
 
-    def causes(self, failure: Result) -> list[tuple[Cause, Xfail]]:
-        """Those that are expected in its mode, on its device and with its release."""
-        return [(cause, entry) for cause, entry in self._titled if entry.applies_to(failure)]
-
     def entry_for(self, cause: Cause, trial: Trial) -> Xfail | None:
-        named = (entry for it, entry in self.causes(trial.result) if it.explains(cause))
+        named = (entry for it, entry in self._titled if entry.applies_to(trial.result) and it.explains(cause))
         return next(named, None) or next(self._of_its_operator(cause, trial), None)
 
     def _of_its_operator(self, cause: Cause, trial: Trial) -> Iterator[Xfail]:

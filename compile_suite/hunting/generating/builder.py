@@ -44,14 +44,16 @@ def run_defined(listing: Listing, inputs: Values) -> tuple[Values, set[str]]:
     with Defined([*values.tensors_in(given), *held]) as watch:
         exec("\n".join(within((step.blocks, step.text) for step in listing.steps)), names)
     results = {name: names[name] for name in (*given, *listing.names) if name in names}
-    if listing.backward:
-        _differentiate(values.tensors_in(results), [*values.tensors_in(given), *held])
+    leaves = [*values.tensors_in(given), *held]
+    if any(leaf.requires_grad for leaf in leaves):  # AOTAutograd traces a backward whether or not one follows
+        _differentiate(values.tensors_in(results), leaves)
     return results, watch.seen
 
 
 def _differentiate(tensors: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:
     """What a NaN does to a gradient depends on the formula, and torch promises none."""
-    if ends := [tensor for tensor in tensors if can_backpropagate(tensor)]:
+    attached = [tensor for tensor in tensors if tensor.grad_fn]  # it raises for a view that a write has made invalid
+    if ends := [tensor for tensor in attached if can_backpropagate(tensor)]:
         torch.autograd.backward(ends, [torch.ones_like(end) for end in ends])
     if not all(it.isfinite().all() for it in (*ends, *(leaf.grad for leaf in inputs if leaf.grad is not None))):
         raise Undefined("it differentiates where the numbers are not finite")

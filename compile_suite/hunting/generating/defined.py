@@ -13,6 +13,7 @@ from compile_suite.eager.tensors import byte_span, storage_of
 
 _LARGEST = 2.0**24  # float32 holds every integer up to here, and no product of two such overflows 64 bits
 _LARGEST_HALF = 2.0**12
+_RESIDUE = 1e-5
 
 # These copy numbers or make constants, so their bits are owed.
 _MOVING = {
@@ -21,6 +22,7 @@ _MOVING = {
     *("scatter", "select_scatter", "slice_scatter", "stack", "where", "zero", "zeros_like"),
 }
 _NEVER_GROWING = {"bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "ge", "gt", "le", "lt", "ne"}
+_ZERO_READING = {"all", "any", "count_nonzero", "heaviside", "nonzero", "sgn", "sign"}
 _ORDERING = {"kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # The argument whose sign decides the result, even if it is a zero or a NaN.
 _SIGN_READING = {
@@ -60,7 +62,9 @@ class Defined(PassiveMode):
         _check_ties(name, given)
         _check_cast(name, given)
         self._check_signs(name, args)
+        self._check_equality(name, args, kwargs)
         largest, finite = max(map(_magnitude, used), default=0), all(map(_is_finite, used))
+        _require(finite or not name.startswith("grid_sampler"), "it samples at a place that is not finite")
         _require(largest <= _LARGEST or name in _MOVING | _NEVER_GROWING, "it computes with huge numbers")
         exact = name in _MOVING and all(storage_of(it) in self._exact for it in used if _rounds(it))
         exact &= len({it.dtype for it in used if _rounds(it)}) < 2 and "dtype" not in kwargs
@@ -78,6 +82,16 @@ class Defined(PassiveMode):
             if _rounds(tensor):
                 _require(storage_of(tensor) in self._exact or bool((tensor != 0).all()), "a computed zero has a sign")
                 _require(name not in ("copysign", "signbit") or not tensor.isnan().any(), "it reads the sign of a NaN")
+
+    def _check_equality(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        """What cancellation leaves in eager may be exactly zero in another order of additions."""
+        rounded = [it for it in tensors_in(args) if _rounds(it) and storage_of(it) not in self._exact]
+        if name in ("eq", "ne") and rounded:
+            rounded = [torch.sub(*(torch.as_tensor(it).to(torch.complex128) for it in args[:2]))]
+        elif not (name in _ZERO_READING or name.startswith("logical_") or kwargs.get("dtype") is torch.bool):
+            return
+        for size in map(torch.abs, rounded):
+            _require(not ((size > 0) & (size < _RESIDUE)).any(), "it asks whether a residue of rounding is zero")
 
     def _note(self, tensor: torch.Tensor, exact: bool, is_new: bool) -> None:
         if not exact:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from compile_suite.hunting.programs import PLAIN, Move
 
 SCALARS = (2, 3, -1, -2, 0, 1, 5, 0.5, 2.5, -1.5, 0.0, 1.0, 2.0, True)
 _TRIES = 4
+_IDENTITY = re.compile(r"\$\w+ ([*/] (1|1\.0|True)|[-+] (0|0\.0))|((1|1\.0|True) \*|(0|0\.0) \+) \$\w+")
 
 
 class Form(NamedTuple):
@@ -47,7 +49,8 @@ class Holes(dict[str, str]):
     def move(self, form: Form) -> Move:
         code = form.code.format_map(self)
         imports = (*(module for module in ("collections", "contextlib", "functools", "math") if f"{module}." in code),)
-        return Move("", code, form.label, form.assigns, imports=imports, plainer=(*map(self.move, form.plainer),))
+        label = "identity" if _IDENTITY.fullmatch(code) else form.label
+        return Move("", code, label, form.assigns, imports=imports, plainer=(*map(self.move, form.plainer),))
 
     def _y(self) -> str:
         return "$" + self._builder.like(self._subject)

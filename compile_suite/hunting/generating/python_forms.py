@@ -31,7 +31,15 @@ _SEQUENCE_CHANGES = [
     *("{s}.__iadd__([{n}])", "{s}.__imul__(2)", "{s}.append({x}.size(0))"),
 ]
 _SEQUENCE_READINGS = [
-    *("[*{s}]", "{x} * len({s})", "{x} + {s}[{n}]", "{s}.pop()", "{s}.index({s}[-1])", "{s}.count({n})", "{n} in {s}"),
+    *(
+        "[*{s}]",
+        "{x} * (len({s}) + 2)",
+        "{x} + {s}[{n}]",
+        "{s}.pop()",
+        "{s}.index({s}[-1])",
+        "{s}.count({n})",
+        "{n} in {s}",
+    ),
     *("sorted({s}, key=abs, reverse=True)", "[*enumerate(reversed({s}), {n})]", "max({s}, key=lambda it: it % 2)"),
     *("[*zip({s}, range(2))]", "sum({s}, {k})", "next(filter(None, {s}), None)", "[it for it in {s} if it > {n}]"),
     *("functools.reduce(lambda a, b: a * 2 - b, {s})", "{s} == {s}.copy()", "[*map(divmod, {s}, [2, -3])]"),
@@ -42,7 +50,7 @@ _MAPPING_CHANGES = [
     *("{s}.__ior__({{'a': {n}}})", "{s}[1.0] = {n}", "{s}.update([('z', 1), ('a', 2)])"),
 ]
 _MAPPING_READINGS = [
-    *("[*{s}.items()]", "{x} * len({s})", "{x} + {s}.get('a', 7)", "next(iter({s}), None)", "[*reversed({s})]"),
+    *("[*{s}.items()]", "{x} * (len({s}) + 2)", "{x} + {s}.get('a', 7)", "next(iter({s}), None)", "[*reversed({s})]"),
     *("{s}.pop('b', {n})", "'c' in {s}", "[*({s} | {{'a': 0}})]", "[*{s}.values()]", "{s}.keys() == {{'a', 'b'}}"),
     *("[*{s}.copy().items()]", "{x} + {s}['c']", "{s}.popitem()"),
 ]
@@ -88,7 +96,7 @@ CONTAINERS = [
             *("{s}.add({n})", "{s}.discard({n})", "{s}.update([{n}, 6])", "{s}.symmetric_difference_update([2, 9])"),
             *("{s}.intersection_update([2, 3])", "{s}.__isub__({{3}})", "{s}.clear()", "{s}.add(2.0)"),
         ],
-        ["sorted({s})", "{x} * len({s})", "{n} in {s}", "{s} <= {{2, 3, -1}}", "sorted({s} ^ {{2, 7}})"],
+        ["sorted({s})", "{x} * (len({s}) + 2)", "{n} in {s}", "{s} <= {{2, 3, -1}}", "sorted({s} ^ {{2, 7}})"],
     ),
     _container(
         "object",
@@ -103,7 +111,7 @@ CONTAINERS = [
         "shared list",
         ["[[1], [1]]", "[[1]] * 2", "[[2], [1]]"],
         ["{s}[0].append({n})", "{s}[1] += [{n}]", "{s}[0] = {s}[1]", "{s}[1][0] += 1", "{s}.append({s}[0])"],
-        ["[*map(len, {s})]", "{s}[0] is {s}[1]", "{x} * len({s}[1])", "sum({s}, [])"],
+        ["[*map(len, {s})]", "{s}[0] is {s}[1]", "{x} * (len({s}[1]) + 2)", "sum({s}, [])"],
     ),
 ]
 
@@ -151,10 +159,10 @@ CARRIERS = [*_CARRIERS]
 NUMBERS = forms(
     {
         "number arithmetic": "{a} + {b} || {a} * {b} || {a} - {b} || -{a} || abs({a})",
-        "number /": "{a} / {b}",
-        "number //": "{a} // {b} || -({a} // {b})",
-        "number %": "{a} % {b} || divmod({a}, {b})[1]",
-        "number **": "{a} ** {b} || {a} ** 2",
+        "number div": "{a} / {b}",
+        "number floor_divide": "{a} // {b} || -({a} // {b})",
+        "number remainder": "{a} % {b} || divmod({a}, {b})[1]",
+        "number pow": "{a} ** {b} || {a} ** 2",
         "number bits": "{a} & {b} || {a} ^ {b} || {a} >> 1 || {a} << 2",
         "number comparison": "{a} > {b} || {a} == {b} || not {a}",
         "number max": "max({a}, {b}) || min({a}, {b})",

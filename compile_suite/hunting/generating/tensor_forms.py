@@ -52,7 +52,7 @@ WRITES = forms(
         "scatter_": "{x}.scatter_({d}, {shuffle}, {y}) || {x}.scatter_({d}, {shuffle}, {x}.clone())",
         "scatter_add_": "{x}.scatter_add_({d}, {shuffle}, {y})",
         "cumsum_": "{x}.cumsum_({d})",
-        "out=": "torch.add({y}, {k}, out={x})",
+        "out": "torch.add({y}, {k}, out={x})",
         "_foreach_add_": "torch._foreach_add_([{x}, {y}], 1) || torch._foreach_add_([{x}], [{y}])",
         "transpose_": "{x}.transpose_({d}, {e})",
         "unsqueeze_": "{x}.unsqueeze_({d}) || {x}.squeeze_()",
