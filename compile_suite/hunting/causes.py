@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from compile_suite.hunting.programs import specifics_of
+from compile_suite.hunting.programs import PLAIN, specifics_of
 from compile_suite.model import Kind
-from compile_suite.shrinking.candidate import Prepared
 from compile_suite.shrinking.listing import Sizes
 from compile_suite.shrinking.symptom import Symptom
+from compile_suite.shrinking.trials import Trial
 
 VARYING, OVERLAPPING = "varying arguments", "overlapping arguments"
 _CIRCUMSTANCES = frozenset({VARYING, OVERLAPPING})
 _NOTHING_SPECIAL = "plain operators"
+_EVERYWHERE = {*PLAIN, "_to_copy", "copy", "copy_", "expand", "permute", "slice_scatter", "unsqueeze", "view"}
 _SITE = " at "
 # Errors of many causes surface in these places, so the place says nothing.
 _CROSSROADS = (
@@ -28,16 +29,21 @@ class Cause:
 
     symptom: str
     labels: frozenset[str]
+    # The ATen operators that the backend was handed, where numbers are wrong. A title does not hold them.
+    lowered: frozenset[str] = field(default=frozenset(), compare=False)
 
     @staticmethod
-    def of(symptom: Symptom, prepared: Prepared) -> Cause:
-        listing = prepared.listing
+    def of(trial: Trial) -> Cause:
+        symptom, prepared, listing = trial.symptom, trial.prepared, trial.listing
         memories = [prepared.forms[name].memory for name in listing.inputs]
         circumstances = {
             VARYING: len(listing.calls) > 1 or listing.sizes is not Sizes.STATIC,
             OVERLAPPING: any(one & other for one, other in itertools.combinations(memories, 2)),
         }
-        return Cause(name_of(symptom), specifics_of(listing) | {it for it, holds in circumstances.items() if holds})
+        labels = specifics_of(listing) | {it for it, holds in circumstances.items() if holds}
+        handed = trial.result.backward_ops if symptom.signature.where else trial.result.forward_ops
+        lowered = {name.removeprefix("aten::").removeprefix("aten.").partition(".")[0] for name in handed} - _EVERYWHERE
+        return Cause(name_of(symptom), labels, frozenset(lowered if symptom.kind is Kind.VALUE else ()))
 
     @staticmethod
     def titled(title: str) -> Cause:
@@ -62,13 +68,14 @@ class Cause:
 
         Otherwise the other must need all that this one needs, in the same circumstances. Plain operators explain only
         plain ones, since the other's did not fail when they were made plain. Where arguments must overlap, the
-        operators only decide which elements meet.
+        operators only decide which elements meet. And one faulty ATen operator explains all that decompose into it.
         """
         if self.symptom != other.symptom or self.has_site:
             return self.symptom == other.symptom
         alike = self.labels & _CIRCUMSTANCES == other.labels & _CIRCUMSTANCES
         contained = self.operators <= other.operators if self.operators else not other.operators
-        return alike and (contained or OVERLAPPING in self.labels)
+        lowers_alike = len(self.operators) == len(self.lowered) == 1 and self.lowered <= other.lowered
+        return alike and (contained or lowers_alike or OVERLAPPING in self.labels)
 
 
 def name_of(symptom: Symptom) -> str:

@@ -14,7 +14,6 @@ from compile_suite.files.text import safe_name, write_atomically
 from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.known import Known
 from compile_suite.hunting.pinning import Facts
-from compile_suite.hunting.triage import cause_of
 from compile_suite.isolation.patience import Abandoned
 from compile_suite.model import Origin, Result
 from compile_suite.model.shrunk import Operator, Shrunk
@@ -53,7 +52,7 @@ class Findings:
 
     def add(self, trial: Trial, program: str) -> tuple[Finding, bool]:
         """Its finding, and whether that was made just now."""
-        cause, place = cause_of(trial), (trial.result.mode, trial.result.device)
+        cause, place = Cause.of(trial), (trial.result.mode, trial.result.device)
         entry = self._known.entry_for(cause, trial)
         with self._lock:
             # What is known never takes in what is not, and the reverse.

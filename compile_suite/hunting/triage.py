@@ -16,10 +16,6 @@ class _Recognised(Exception):
     pass
 
 
-def cause_of(trial: Trial) -> Cause:
-    return Cause.of(trial.symptom, trial.prepared)
-
-
 class Triage:
     """Most failures of a long hunt repeat an earlier one, so the earlier causes are tried before any search."""
 
@@ -44,13 +40,13 @@ class Triage:
 
     def _stop_if_seen(self, trial: Trial) -> None:
         """A larger program may hold a known cause and fail for another, so nothing but that cause may be left."""
-        cause = cause_of(trial)
+        cause = Cause.of(trial)
         if any(it.explains(cause) and (it.has_site or it == cause) for it in self._seen()):
             raise _Recognised
 
     def _as_seen_before(self) -> Iterator[Proposal]:
         best = self._reducer.best
-        now, listing, last = cause_of(best), best.listing, best.result.call or len(best.listing.calls)
+        now, listing, last = Cause.of(best), best.listing, best.result.call or len(best.listing.calls)
         for cause in self._seen():
             if cause.symptom == now.symptom and cause.operators and cause.labels <= now.labels:
                 part = listing.keeping([it.name for it in listing.steps if labels_of(it) <= cause.labels | PLAIN])

@@ -29,7 +29,7 @@ _FACTS = {
     Kind.OFFSET: "{0}.data_ptr() - other.data_ptr()",
     Kind.SIGNED_ZERO: "({0}.signbit() & ({0} == 0)).tolist()",
     Kind.STRIDE: "{0}.stride()",
-    Kind.STRUCTURE: "type({0})",
+    Kind.STRUCTURE: "type({0}), torch.utils._pytree.tree_structure({0})",
     **{kind: f"{{0}}.{kind}" for kind in (Kind.DTYPE, Kind.SHAPE, Kind.DEVICE, Kind.LAYOUT, Kind.REQUIRES_GRAD)},
 }
 _COTANGENT = [

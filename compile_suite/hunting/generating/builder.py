@@ -38,16 +38,23 @@ class Manner:
 
 def run_defined(listing: Listing, inputs: Values) -> tuple[Values, set[str]]:
     """Its values by name, and its ATen operators. Raises ``Undefined``, or what eager raises."""
+    code = "\n".join(within((step.blocks, step.text) for step in listing.steps))
+    names, leaves = _ready(listing, inputs)
+    with Defined(leaves) as watch:
+        exec(code, names)
+    # AOTAutograd traces a backward whether or not one follows. Under a mode, autograd misses some writes.
+    if any(leaf.requires_grad for leaf in leaves):
+        names, leaves = _ready(listing, inputs)
+        exec(code, names)
+        _differentiate(values.tensors_in([names.get(name) for name in (*inputs, *listing.names)]), leaves)
+    return {name: names[name] for name in (*inputs, *listing.names) if name in names}, watch.seen
+
+
+def _ready(listing: Listing, inputs: Values) -> tuple[Values, list[torch.Tensor]]:
+    """The globals for one run, and the tensors that it is given."""
     given = values.made(values.Copier()(inputs))
-    names = set_up(listing) | given
     held = [it for module in given.values() if isinstance(module, torch.nn.Module) for it in module.parameters()]
-    with Defined([*values.tensors_in(given), *held]) as watch:
-        exec("\n".join(within((step.blocks, step.text) for step in listing.steps)), names)
-    results = {name: names[name] for name in (*given, *listing.names) if name in names}
-    leaves = [*values.tensors_in(given), *held]
-    if any(leaf.requires_grad for leaf in leaves):  # AOTAutograd traces a backward whether or not one follows
-        _differentiate(values.tensors_in(results), leaves)
-    return results, watch.seen
+    return set_up(listing) | given, [*values.tensors_in(given), *held]
 
 
 def _differentiate(tensors: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:

@@ -65,8 +65,8 @@ WRITES = forms(
 COPIES = forms(
     {
         "clone": "{x}.clone()",
-        "mul": "{x} * 2",
-        "add": "{x} + {y}",
+        "mul": "{x} * 2 || {x} * {z}",
+        "add": "{x} + {y} || {x} + {z}",
         "identity": "{x} * 1 || {x} + 0",
         "to": "{x}.to({dtype}).to({x}.dtype) || {x}.to({x}.dtype, copy=True)",
         "cat": "torch.cat([{x}]) || torch.cat([{x}, {y}], {d}) || torch.stack([{x}, {y}], {d})",
@@ -94,7 +94,6 @@ ARITHMETIC = [
         "clamp": "{x}.clamp(min={k}) || {x}.clamp(max={z})",
         "maximum": "torch.maximum({x}, {z})",
         "cat": "torch.cat([{x}, {z}], {d})",
-        "add.alpha": "torch.add({x}, {z}, alpha={k})",
         "neg": "-{x}",
         "abs": "{x}.abs()",
         "bitwise_not": "~{x}",
@@ -103,6 +102,11 @@ ARITHMETIC = [
     },
     [DOUBLED],
 )
+ARITHMETIC.append(Form("add.alpha", "torch.add({x}, {z}, alpha={k})", (DOUBLED, Form("add", "{x} + {z}"))))
+
+# Nearly every program has these, so they get the most pairs of dtypes.
+PROMOTIONS = [form for form in ARITHMETIC if form.label in ("add", "mul", "sub", "div")]
+PROMOTIONS += [form for form in PROMOTIONS if "{z}" in form.code] * 3
 
 REDUCTIONS = forms(
     {

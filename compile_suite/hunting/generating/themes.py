@@ -13,7 +13,7 @@ from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.forms import SCALARS, Form, apply, apply_any
 from compile_suite.hunting.generating.inputs import some_shape
 from compile_suite.hunting.generating.operators import call_operator, feed
-from compile_suite.hunting.generating.tensor_forms import ARITHMETIC, COPIES, REDUCTIONS, VIEWS, WRITES
+from compile_suite.hunting.generating.tensor_forms import ARITHMETIC, COPIES, PROMOTIONS, REDUCTIONS, VIEWS, WRITES
 from compile_suite.shrinking.values import Recipe
 
 _OVERLAPS: list[Callable[[torch.Tensor], torch.Tensor]] = [
@@ -104,8 +104,11 @@ def operators(builder: Builder, dealer: Dealer) -> None:
 
 
 def dtypes(builder: Builder, dealer: Dealer) -> None:
-    """A chain of arithmetic in mixed dtypes, which a compiler fuses into one loop."""
+    """Arithmetic in mixed dtypes: single steps, and then a chain, which a compiler fuses into one loop."""
     subject = builder.tensor(dtype=builder.dtype(evenly=True))
+    for form in dealer.hand("promotions", PROMOTIONS, 3):
+        apply(builder, form, subject)
+        subject = builder.tensor(builder.shapes(_alive(builder, subject)), builder.dtype(evenly=True))
     elementwise = dealer.operators("elementwise", 2, lambda it: it.elementwise)
     for form, operator in itertools.zip_longest(dealer.hand("arithmetic", ARITHMETIC, 3), elementwise):
         subject = _tensor_of(builder, apply(builder, form, _alive(builder, subject)), subject)
