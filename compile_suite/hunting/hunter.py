@@ -41,7 +41,7 @@ class Plan:
 
 
 class Batch(NamedTuple):
-    indexes: range
+    indexes: Sequence[int]
     device: str
     mode: Mode
 
@@ -77,7 +77,8 @@ class Hunter:
             yield from (checked for part in screened for checked in self._checked(batch, part))
             for part in screened:
                 if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
-                    yield from self._checked(batch, part, *self._folded(batch, part, folder))
+                    own = batch._replace(indexes=[it.index for it in part.programs])
+                    yield from self._checked(own, part, *self._folded(own, joined(part.programs), part.result, folder))
         finally:
             self._engine.close()
             for unwanted in (folder, self._runner.cache / "kernels"):
@@ -106,9 +107,8 @@ class Hunter:
 
     def _cell(self, batch: Batch, indexes: Sequence[int]) -> Cell:
         seed, mode = self._plan.seed, batch.mode
-        chosen = {"seed": seed, "start": indexes[0], "programs": indexes[-1] - indexes[0] + 1}
-        chosen_too = {"mode": mode.name, "device": batch.device}
-        flags = [f"--{name}={value}" for name, value in (chosen | chosen_too).items()]
+        flags = [f"--seed={seed}", f"--start={indexes[0]}", f"--programs={indexes[-1] - indexes[0] + 1}"]
+        flags += [f"--mode={mode.name}", f"--device={batch.device}"]
         flags += [*(f"--backend-option={option}" for option in mode.options), *self._plan.flags]
         return Cell(
             scenario=f"hunt/seed {seed}[{indexes[0]}]",
@@ -132,11 +132,10 @@ class Hunter:
                 result.ok, result.shrunk, result.xfail = bool(finding.entry), finding.shrunk, finding.failure.xfail
             yield Checked(program.index, result, program, finding, is_first and program is part.programs[0])
 
-    def _folded(self, batch: Batch, part: Screened, folder: Path) -> tuple[Finding | None, bool]:
+    def _folded(self, batch: Batch, listing: Listing, failure: Result, folder: Path) -> tuple[Finding | None, bool]:
         """The lowest layer that fails is at fault, and is the quickest to shrink in."""
-        listing, failure = joined(part.programs), part.result
-        if lowest := next((name for name, outcome in failure.beneath.items() if outcome.fails), None):
-            batch = batch._replace(mode=mode_named(lowest))
+        if lowest := _lowest_failing(failure):
+            batch = batch._replace(mode=lowest)
             failure = self._run(batch, listing)
         program, cell = self._candidate(listing), self._cell(batch, batch.indexes)
         with contextlib.closing(Trials(self._runner, program, cell, self._plan.timeout, 1, children.prepare)) as trials:
@@ -148,4 +147,11 @@ class Hunter:
                 shrunk = Triage(trials, start, lambda: self._findings.causes(failure)).run()
             except Lost:
                 return None, False
-            return self._findings.add(shrunk, self._cell(batch, [part.programs[0].index]).scenario)
+            # The whole program may have had a fault of the backend's and one of torch's, and this may be the second.
+            if not batch.mode.built_in and _lowest_failing(alone := self._run(batch, shrunk.listing, beneath=True)):
+                return self._folded(batch, shrunk.listing, alone, folder)
+            return self._findings.add(shrunk, cell.scenario)
+
+
+def _lowest_failing(result: Result) -> Mode | None:
+    return next((mode_named(name) for name, outcome in result.beneath.items() if outcome.fails), None)

@@ -61,3 +61,24 @@ def _without_negation(graph, _):
 loses_the_sign_of_a_gradient = aot_autograd(
     fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=_without_negation
 )
+
+
+def cannot_tan(graph, inputs):
+    if any(node.target == "tan" for node in graph.graph.nodes):
+        raise NotImplementedError("no lowering for tan")
+    return does_not_promote(graph, inputs)
+
+
+def mixes_up_two_outputs(graph, _):
+    return lambda *inputs: graph(*inputs)[::-1]
+
+
+@interpreting
+def gets_amax_wrong(name, call, args, _):
+    result = call(*args)
+    return result + 1 if name in ("amax", "min") and result.dtype != torch.bool else result
+
+
+@interpreting
+def keeps_the_first_dtype(name, call, args, _):
+    return call(*args).to(args[0].dtype) if name in ("add", "sub", "mul") and torch.is_tensor(args[0]) else call(*args)

@@ -1,0 +1,80 @@
+"""Batches of written-out programs, through the real engine."""
+
+import contextlib
+import functools
+
+import pytest
+import torch
+from harness import SUPPORT
+
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.runner import ForkingRunner
+from compile_suite.hunting import children
+from compile_suite.hunting.programs import Generated, Move, as_member, member_of
+from compile_suite.hunting.screening import companies, screen
+from compile_suite.isolation.messages import request
+from compile_suite.model import Cell
+from compile_suite.modes import DYNAMO
+from compile_suite.shrinking.candidate import Candidate
+from compile_suite.shrinking.listing import Invocation, Listing
+
+FINE, WRONG = "$x1.sin()", "$x1 + $x1.double()"
+BREAKS = "for _ in range(2):\n    torch._dynamo.graph_break()\n$x1.cos()"
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(SUPPORT)
+        with contextlib.closing(Launcher()) as launcher:
+            launcher.prepare([("cpu", DYNAMO)])
+            yield Engine(ForkingRunner(launcher), 120)
+
+
+@pytest.fixture
+def batch(tmp_path):
+    def program(index, code):
+        def listing(inputs):
+            torch.save({inputs: torch.arange(3.0)}, file := tmp_path / f"{index}{inputs}.pt")
+            return Listing((Move("v1", code, "step"),), ("v1",), (Invocation(1, (file,)),))
+
+        member = member_of(listing(as_member("x1", index)), index)
+        return Generated(index, listing("x1"), member, frozenset(), frozenset(), varies=False)
+
+    return lambda *codes: [program(index, code) for index, code in enumerate(codes)]
+
+
+def run(engine, mode, sizes, listing):
+    sizes.append(len(listing.steps))
+    program = Candidate(listing=listing, imports=request(children.load))
+    return engine.run(Cell(scenario="batch", mode=mode, device="cpu"), program, beneath=False)
+
+
+def screened(engine, mode, programs):
+    check = functools.partial(run, engine, mode, sizes := [])
+    parts = screen(programs, check, check)
+    return sorted(([it.index for it in part.programs], str(part.result.outcome)) for part in parts), sizes
+
+
+def test_a_wrong_value_costs_one_more_run(engine, batch):
+    outcomes, sizes = screened(engine, "subtle:does_not_promote", batch(FINE, FINE, WRONG, FINE))
+    assert outcomes == [([0, 1, 3], "pass"), ([2], "mismatch")]
+    assert sizes == [4, 1]
+
+
+def test_an_error_is_found_by_halving_and_hides_no_other_failure(engine, batch):
+    outcomes, _ = screened(engine, "subtle:cannot_tan", batch(FINE, "$x1.tan()", FINE, WRONG))
+    assert outcomes == [([0], "pass"), ([1], "error"), ([2], "pass"), ([3], "mismatch")]
+
+
+def test_a_failure_that_needs_two_programs_belongs_to_both(engine, batch):
+    outcomes, _ = screened(engine, "subtle:mixes_up_two_outputs", batch(FINE, "$x1.cos()"))
+    assert outcomes == [([0, 1], "mismatch")]
+
+
+def test_a_break_in_a_loop_does_not_make_its_neighbour_pass_uncompiled(engine, batch):
+    programs = batch(BREAKS, WRONG, FINE)
+    assert ([1], "mismatch") in screened(engine, "subtle:does_not_promote", programs)[0]
+    apart = companies(programs, functools.partial(run, engine, "dynamo", []))
+    assert [[it.index for it in company] for company in apart] == [[1, 2], [0]]
