@@ -43,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--vary", metavar="NAMES", help=f"add cells for other uses: {', '.join(VARIATIONS)}")
         sub.add_argument("--device", help="comma-separated (default: cpu)")
         sub.add_argument("--json", metavar="FILE", help="write the results here")
-        sub.add_argument("--timeout", metavar="SECONDS", help="the deadline of each run of a cell (default: 300)")
+        text = f"the deadline of each run of a cell (default: {120 if hunts else 300})"
+        sub.add_argument("--timeout", metavar="SECONDS", help=text)
         sub.add_argument("--cold", action="store_true", help="neither read nor write the kernel cache")
         importing(sub)
 

@@ -28,6 +28,7 @@ from compile_suite.model import Origin, Refusal, Result, options
 from compile_suite.reporting.text import printable
 
 _DEFAULT_PROGRAMS = 200
+_DEFAULT_TIMEOUT = 120.0  # the programs are small, and a hang is waited for several times
 _SECONDS_BETWEEN_COUNTS = 30
 
 
@@ -59,7 +60,8 @@ class _Command:
             raise Refusal(
                 f"the mode {idle[0]} compiles no generated program; hunt in dynamo, aot, inductor or a backend"
             )
-        self._plan = Plan(seed, checking.options, checking.timeout, arguments.shrinks, checking.flags)
+        timeout = checking.timeout if arguments.timeout else _DEFAULT_TIMEOUT
+        self._plan = Plan(seed, checking.options, timeout, arguments.shrinks, checking.flags)
         self._tally, self._counted = Tally(), time.monotonic()
         self._cells: dict[tuple[str, str, str], Result] = {}
 
@@ -72,7 +74,7 @@ class _Command:
         except Lost as lost:
             raise Refusal(f"torch's operator database cannot be read: {lost}") from None
         judged = {name: getattr(checking.options, name) for name in ("rtol", "atol", "strict")}
-        origin = Origin(timeout=checking.timeout, imports=arguments.imports, **judged)
+        origin = Origin(timeout=self._plan.timeout, imports=arguments.imports, **judged)
         findings, complete = Findings(arguments.out, self._known, launcher, origin), False
         self._progress(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
         results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers)
@@ -81,8 +83,6 @@ class _Command:
                 for checked in results:
                     self._note(checked)
             complete = True
-        except Lost as lost:
-            raise Refusal(f"a program could not be generated: {lost}\n{lost.stack}".rstrip()) from None
         finally:
             self._save(complete)
             print(printable("\n".join(self._tally.summary(findings.all, stocked))), flush=True)

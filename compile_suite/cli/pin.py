@@ -15,7 +15,7 @@ from compile_suite.expectations.suggestions import entries_text, entry_for
 from compile_suite.files.places import project_root
 from compile_suite.files.results import read_results
 from compile_suite.files.text import write_atomically
-from compile_suite.hunting.pinning import Facts, read_facts, scenario_name, scenario_text
+from compile_suite.hunting.pinning import Facts, pinned_name, read_facts, scenario_text
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.modes import DEFAULT_MODES
 from compile_suite.reporting.text import plural, printable
@@ -25,7 +25,7 @@ def pin_command(arguments: argparse.Namespace) -> int:
     script = arguments.script
     if script.suffix != ".py" or not script.is_file():
         raise Refusal(f"{script} is no Python file; give the script of a finding")
-    facts, name = read_facts(script), scenario_name(script)
+    facts, name = read_facts(script), pinned_name(script)
     text, file = scenario_text(script, facts), arguments.to / f"test_{name}.py"
     baselines = Path(arguments.baselines or project_root(Path.cwd(), [str(arguments.to)]) / "baselines")
     xfails = baselines / "xfails" / f"{name}.toml"

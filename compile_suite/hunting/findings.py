@@ -92,7 +92,7 @@ class Findings:
 
     def _written(self, cause: Cause, trial: Trial, entry: Xfail | None) -> Finding:
         result, listing = trial.result, trial.listing
-        words = re.findall(r"\w+", f"{result.mode} {result.device.removeprefix('cpu')} {cause.title}")
+        words = re.findall(r"\w+", f"{result.mode} {result.device * (result.device != 'cpu')} {cause.title}")
         script = self._folder / ("known" if entry else "") / f"{safe_name('-'.join(words))}.py"
         source = write_script(script, trial, self._origin, most_lines=float("inf"))
         confirming = Confirming(self._launcher, script, trial.symptom.signature, self._origin.timeout)

@@ -69,11 +69,9 @@ class Hunter:
         """Each failure comes twice: at once, and again when it has been shrunk."""
         folder = self._runner.new_stem().parent
         try:
-            programs = {it.index: it for it in self._generated(batch.indexes, batch.device, folder)}
-            for index in (index for index in batch.indexes if index not in programs):
-                why = f"eager cannot run it on {batch.device}"
-                yield Checked(index, self._engine.unrun(self._cell(batch, [index]), Outcome.SKIP, why))
-            screened = self._screened(batch, [*programs.values()])
+            made = self._generated(batch, folder)
+            yield from (it for it in made if isinstance(it, Checked))
+            screened = self._screened(batch, [it for it in made if isinstance(it, Generated)])
             yield from (checked for part in screened for checked in self._checked(batch, part))
             for part in screened:
                 if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
@@ -84,14 +82,25 @@ class Hunter:
             for unwanted in (folder, self._runner.cache / "kernels"):
                 shutil.rmtree(unwanted, ignore_errors=True)
 
-    def _generated(self, indexes: Sequence[int], device: str, folder: Path) -> list[Generated]:
-        """Eager itself may crash on what it is tried with, and that costs one program."""
+    def _generated(self, batch: Batch, folder: Path) -> list[Generated | Checked]:
+        """Eager itself may crash on what it is tried with, and that costs one program. An error of ours is red."""
         making = Candidate(listing=Listing((), ()), imports=request(children.load_operators, self._stock))
-        question = request(children.generate, self._plan.seed, indexes, device, self._stock, folder)
+        question = request(children.generate, self._plan.seed, batch.indexes, batch.device, self._stock, folder)
+        outcome, why, made = Outcome.SKIP, f"eager cannot run it on {batch.device}", {}
         try:
-            return self._engine.ask(making, question)
-        except (Died, TimedOut):
-            return [it for index in indexes if len(indexes) > 1 for it in self._generated([index], device, folder)]
+            made = {program.index: program for program in self._engine.ask(making, question)}
+        except Lost as lost:
+            if len(batch.indexes) > 1:
+                singles = (batch._replace(indexes=[index]) for index in batch.indexes)
+                return [it for single in singles for it in self._generated(single, folder)]
+            outcome = Outcome.SKIP if isinstance(lost, (Died, TimedOut)) else Outcome.INVALID
+            why = f"it could not be generated: {lost}"
+
+        def missing(index: int) -> Checked:
+            result = self._engine.unrun(self._cell(batch, [index]), outcome, why)
+            return Checked(index, replace(result, ok=outcome is Outcome.SKIP))
+
+        return [made.get(index) or missing(index) for index in batch.indexes]
 
     def _screened(self, batch: Batch, programs: list[Generated]) -> list[Screened]:
         trace = functools.partial(self._run, batch._replace(mode=DYNAMO))
@@ -124,10 +133,11 @@ class Hunter:
         self, batch: Batch, part: Screened, finding: Finding | None = None, is_first: bool = False
     ) -> Iterator[Checked]:
         together = self._cell(batch, [it.index for it in part.programs])
+        is_ok = part.result.outcome.agrees or part.result.uncheckable
         for program in part.programs:
             cell = self._cell(batch, [program.index])
             rerun = together.rerun if part.result.outcome.fails else cell.rerun
-            result = replace(part.result, scenario=cell.scenario, rerun=rerun, ok=part.result.outcome.agrees)
+            result = replace(part.result, scenario=cell.scenario, rerun=rerun, ok=is_ok)
             if finding:
                 result.ok, result.shrunk, result.xfail = bool(finding.entry), finding.shrunk, finding.failure.xfail
             yield Checked(program.index, result, program, finding, is_first and program is part.programs[0])

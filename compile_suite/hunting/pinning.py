@@ -14,7 +14,7 @@ from compile_suite.model import Origin, Refusal
 
 _SCENARIO = """\
 @scenario{options}
-def {name}(run):
+def agrees_with_eager(run):
     if run.device.type != {device!r}:
         pytest.skip({why!r})
     return exercise(run.compile({arguments}))
@@ -45,7 +45,7 @@ def read_facts(script: Path) -> Facts:
         raise Refusal(f"{path} does not describe a finding: {error}") from None
 
 
-def scenario_name(script: Path) -> str:
+def pinned_name(script: Path) -> str:
     return re.sub(r"[^a-z0-9]+", "_", f"found {script.stem}".lower()).strip("_")
 
 
@@ -72,7 +72,6 @@ def scenario_text(script: Path, facts: Facts) -> str:
     keywords = [ast.unparse(it) for it in calls[-1].keywords if it.arg not in ("backend", "options")]
     scenario = _SCENARIO.format(
         options=f"({chosen})" * bool(chosen),
-        name=scenario_name(script),
         device=device,
         why=f"its tensors are on {device}",
         arguments=", ".join(["program", *keywords]),

@@ -35,8 +35,7 @@ class Tally:
         result, program = checked.result, checked.program
         key = (checked.index, result.mode, result.device)
         is_new = self.unshrunk.pop(key, None) is None
-        is_broken = result.outcome is Outcome.INVALID and not result.uncheckable
-        if is_broken or (result.outcome.fails and not checked.finding):
+        if not result.ok and not checked.finding:
             self.unshrunk[key] = result
         self.outcomes[result.outcome] += is_new
         if is_new and program and (result.outcome is Outcome.PASS or result.outcome.fails):
@@ -51,9 +50,12 @@ class Tally:
     def failed(self) -> int:
         return sum(count for outcome, count in self.outcomes.items() if outcome.fails)
 
+    @property
+    def compared(self) -> int:
+        return self.outcomes[Outcome.PASS] + self.failed
+
     def is_green(self, findings: Sequence[Finding]) -> bool:
-        compared = self.outcomes[Outcome.PASS] + self.failed
-        return bool(compared) and not self.unshrunk and all(finding.entry for finding in findings)
+        return bool(self.compared) and not self.unshrunk and all(finding.entry for finding in findings)
 
     def counts(self) -> str:
         states = {text: self.outcomes[outcome] for outcome, text in _STATES.items()} | {"fail": self.failed}
@@ -71,12 +73,17 @@ class Tally:
             yield f"{plural(len(self.unshrunk), 'red program')} not shrunk:"
             for _, result in sorted(self.unshrunk.items())[:_MOST_LISTED]:
                 yield f"  {result.outcome}: {result.message}\n    {result.rerun}"
+            if (more := len(self.unshrunk) - _MOST_LISTED) > 0:
+                yield f"  and {more} more, which --json or --show gives"
         yield self.counts()
+        if not self.compared:
+            yield "no program was compiled and compared with eager"
+            return
         yield (
             f"reached {len(self._operators)} of the {stocked} operators from op_db, {len(self._aten)} of ATen's, and "
-            f"{plural(len(self._pairs), 'pair')} of steps; {self._ways['backward']} programs had a backward, and "
-            f"{self._ways['varying']} had other numbers or shapes in later calls"
+            f"{plural(len(self._pairs), 'pair')} of steps"
         )
+        yield f"{self._ways['backward']} had a backward, and {self._ways['varying']} had arguments that vary"
 
 
 def heading(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 import warnings
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,10 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
         feed(builder, builder.tensor())
     listing = builder.finished()
     listing = replace(listing, steps=(*(_step_on(device, step, builder.inputs[0]) for step in listing.steps),))
-    calls = [_inputs_on(device, {name: inputs[name] for name in listing.inputs}) for inputs in builder.inputs]
+    try:
+        calls = [_inputs_on(device, {name: inputs[name] for name in listing.inputs}) for inputs in builder.inputs]
+    except (RuntimeError, TypeError):  # the device lacks a dtype, or strides
+        return None
     member = member_of(listing, index)
     listing = _stored(listing, calls, folder / f"{index}")
     member = _stored(member, [{as_member(k, index): v for k, v in it.items()} for it in calls], folder / f"{index}m")
@@ -109,9 +113,11 @@ def _step_on(device: str, step: Step, inputs: Values) -> Move:
 def _inputs_on(device: str, inputs: Values) -> Values:
     storages: dict[torch.UntypedStorage, torch.Tensor] = {}
     tensors: dict[int, torch.Tensor] = {}
+    users = Counter(tensor.untyped_storage() for tensor in values.tensors_in(inputs))
 
     def moved(tensor: torch.Tensor) -> torch.Tensor:
-        storage = tensor.untyped_storage()
+        if users[storage := tensor.untyped_storage()] == 1 and values.is_compact({"": tensor}):
+            return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
         whole = storages.setdefault(storage, tensor.detach().new_empty(0).set_(storage).to(device))
         view = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return tensors.setdefault(id(tensor), view.detach().requires_grad_(tensor.requires_grad))
