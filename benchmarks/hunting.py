@@ -67,7 +67,9 @@ def planted(seed: int, folder: Path) -> None:
 
     def findings(name: str, flags: list[str]) -> dict[tuple[str, str], dict]:
         hunt = [*SUITE, "hunt", "--programs=200", f"--seed={seed}", f"--out={name}", *flags]
-        measure(hunt, folder, False, None, PYTHONPATH=str(SUPPORT))
+        ran = measure([*hunt, "--json=results.json"], folder, False, None, PYTHONPATH=str(SUPPORT))
+        if not json.loads((folder / "results.json").read_text())["complete"]:
+            raise SystemExit(ran.output)
         facts = [json.loads(file.read_text()) for file in (folder / name).rglob("*.json")]
         return {(it["mode"], it["title"]): it for it in facts}
 

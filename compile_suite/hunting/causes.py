@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from compile_suite.hunting.programs import PLAIN, specifics_of
-from compile_suite.model import Kind
+from compile_suite.model import Difference, Kind
 from compile_suite.shrinking.listing import Sizes
 from compile_suite.shrinking.symptom import Symptom
 from compile_suite.shrinking.trials import Trial
@@ -16,6 +16,7 @@ _CIRCUMSTANCES = frozenset({VARYING, OVERLAPPING})
 _NOTHING_SPECIAL = "plain operators"
 _EVERYWHERE = {*PLAIN, "_to_copy", "copy", "copy_", "expand", "permute", "slice_scatter", "unsqueeze", "view"}
 _SITE = " at "
+_NONE = "gradient or None"
 # Errors of many causes surface in these places, so the place says nothing.
 _CROSSROADS = (
     *("__init__.py", "_ops.py", "cpp_builder.py", "exc.py", "fake_tensor.py", "functional_tensor.py"),
@@ -43,7 +44,9 @@ class Cause:
         labels = specifics_of(listing) | {it for it, holds in circumstances.items() if holds}
         handed = trial.result.backward_ops if symptom.signature.where else trial.result.forward_ops
         lowered = {name.removeprefix("aten::").removeprefix("aten.").partition(".")[0] for name in handed} - _EVERYWHERE
-        return Cause(name_of(symptom), labels, frozenset(lowered if symptom.kind is Kind.VALUE else ()))
+        return Cause(
+            _name_of(symptom, trial.difference), labels, frozenset(lowered if symptom.kind is Kind.VALUE else ())
+        )
 
     @staticmethod
     def titled(title: str) -> Cause:
@@ -60,17 +63,17 @@ class Cause:
         return self.labels - _CIRCUMSTANCES
 
     @property
-    def has_site(self) -> bool:
-        return _SITE in self.symptom
+    def is_told_by_symptom(self) -> bool:
+        return _SITE in self.symptom or self.symptom == _NONE
 
     def explains(self, other: Cause) -> bool:
-        """An error from one place in the compiler is one bug, whatever leads there.
+        """An error from one place in the compiler is one bug whatever leads there, and so is a gradient for None.
 
         Otherwise the other must need all that this one needs, in the same circumstances. Plain operators explain only
         plain ones, since the other's did not fail when they were made plain. Where arguments must overlap, the
         operators only decide which elements meet. And one faulty ATen operator explains all that decompose into it.
         """
-        if self.symptom != other.symptom or self.has_site:
+        if self.symptom != other.symptom or self.is_told_by_symptom:
             return self.symptom == other.symptom
         alike = self.labels & _CIRCUMSTANCES == other.labels & _CIRCUMSTANCES
         contained = self.operators <= other.operators if self.operators else not other.operators
@@ -78,8 +81,10 @@ class Cause:
         return alike and (contained or lowers_alike or OVERLAPPING in self.labels)
 
 
-def name_of(symptom: Symptom) -> str:
+def _name_of(symptom: Symptom, difference: Difference | None) -> str:
     signature = symptom.signature
+    if difference and difference.kind is Kind.GRADIENT and not difference.elements:
+        return _NONE
     if symptom.kind is Kind.VALUE:
         return "gradient" if signature.where else "value"
     if symptom.raised_in and not symptom.raised_in.startswith(_CROSSROADS):

@@ -63,7 +63,7 @@ class Findings:
                 self.all.append(finding := self._written(cause, trial, entry))
                 for other in (it for it in peers if cause.explains(it.cause)):
                     self._absorb(finding, other)
-            self._seen[place, finding.cause if cause.has_site else cause] = None
+            self._seen[place, finding.cause if cause.is_told_by_symptom else cause] = None
             finding.count += 1
             finding.programs = dict([*finding.programs.items(), (program, cause.title)][:_MOST_NAMED])
             self._write_facts(finding)

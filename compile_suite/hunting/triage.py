@@ -41,7 +41,7 @@ class Triage:
     def _stop_if_seen(self, trial: Trial) -> None:
         """A larger program may hold a known cause and fail for another, so nothing but that cause may be left."""
         cause = Cause.of(trial)
-        if any(it.explains(cause) and (it.has_site or it == cause) for it in self._seen()):
+        if any(it.explains(cause) and (it.is_told_by_symptom or it == cause) for it in self._seen()):
             raise _Recognised
 
     def _as_seen_before(self) -> Iterator[Proposal]:

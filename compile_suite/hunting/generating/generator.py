@@ -18,7 +18,7 @@ from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.defined import Undefined
 from compile_suite.hunting.generating.operators import feed
 from compile_suite.hunting.generating.stock import stock
-from compile_suite.hunting.generating.themes import THEMES, python
+from compile_suite.hunting.generating.themes import THEMES, python, training
 from compile_suite.hunting.programs import BATCH, Generated, Move, as_member, member_of
 from compile_suite.shrinking import running, values
 from compile_suite.shrinking.candidate import Edit, Prepared
@@ -36,6 +36,10 @@ _MANNERS = [
     Manner(3, other_scalars=True, other_shapes=True, sizes=Sizes.DYNAMIC),
     Manner(2, backward=True, other_scalars=True, other_shapes=True, sizes=Sizes.DYNAMIC),
 ]
+_OWN_MANNERS = {
+    python: _MANNERS[2:],  # Dynamo folds arithmetic on numbers that never change
+    training: [manner for manner in _MANNERS if manner.backward],
+}
 
 
 def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> Generated | None:
@@ -44,8 +48,7 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
     lap, place = divmod(index // BATCH, len(THEMES))
     theme = THEMES[place]
     batches = lap * THEMES.count(theme) + THEMES[:place].count(theme)
-    manners = _MANNERS[2:] if theme is python else _MANNERS  # Dynamo folds arithmetic on numbers that never change
-    manner = Dealer(seed, batches, ()).hand(f"manners of {theme.__name__}", manners, 1)[0]
+    manner = Dealer(seed, batches, ()).hand(f"manners of {theme.__name__}", _OWN_MANNERS.get(theme, _MANNERS), 1)[0]
     rng = random.Random(f"{seed} {index}")
     builder = Builder(rng, manner)
     theme(builder, Dealer(seed, batches * BATCH + index % BATCH, stock(cache)))

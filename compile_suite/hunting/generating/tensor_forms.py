@@ -123,3 +123,24 @@ REDUCTIONS = forms(
     },
     [DOUBLED, Form("sum", "{x}.sum()")],
 )
+
+# A fair deal from op_db gives each of these once in 600 steps, and they are most of any model.
+EVERYDAY = forms(
+    {
+        **{name: f"{{x}}.{name}()" for name in ("abs", "cos", "exp", "relu", "sigmoid", "sin", "tanh")},
+        **{name: f"({{x}} * {{x}} + 1).{name}()" for name in ("log", "rsqrt", "sqrt")},
+        **{f"nn.functional.{name}": f"torch.nn.functional.{name}({{x}})" for name in ("gelu", "silu")},
+        "nn.functional.layer_norm": "torch.nn.functional.layer_norm({x}, {x}.shape[-1:])",
+        "log_softmax": "{x}.log_softmax({d})",
+        "add": "{x} + {y}",
+        "mul": "{x} * {y} || {x} * {k}",
+        "sub": "{y} - {x}",
+        "div": "{y} / {x}",
+        "neg": "-{x}",
+        "pow": "{x} ** 2",
+        "where": "torch.where({mask}, {x}, {y})",
+        "clamp": "{x}.clamp(-1, 1)",
+        "maximum": "torch.maximum({x}, {y})",
+    },
+    [DOUBLED],
+)

@@ -13,7 +13,15 @@ from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.forms import SCALARS, Form, apply, apply_any
 from compile_suite.hunting.generating.inputs import some_shape
 from compile_suite.hunting.generating.operators import call_operator, feed
-from compile_suite.hunting.generating.tensor_forms import ARITHMETIC, COPIES, PROMOTIONS, REDUCTIONS, VIEWS, WRITES
+from compile_suite.hunting.generating.tensor_forms import (
+    ARITHMETIC,
+    COPIES,
+    EVERYDAY,
+    PROMOTIONS,
+    REDUCTIONS,
+    VIEWS,
+    WRITES,
+)
 from compile_suite.shrinking.values import Recipe
 
 _OVERLAPS: list[Callable[[torch.Tensor], torch.Tensor]] = [
@@ -120,6 +128,17 @@ def dtypes(builder: Builder, dealer: Dealer) -> None:
             subject = builder.tensor(dtype=builder.dtype(evenly=True))
 
 
+def training(builder: Builder, dealer: Dealer) -> None:
+    """A chain of the commonest operators, which is always differentiated."""
+    subject = builder.tensor(dtype=builder.dtype([torch.float32, torch.float64, torch.bfloat16]), flavour="plain")
+    others = dealer.hand("around the everyday", [*VIEWS, *COPIES, *REDUCTIONS, *REDUCTIONS], 2)
+    chain = [*dealer.hand("everyday", EVERYDAY, 4), *others]
+    for form in builder.rng.sample(chain, len(chain)):
+        subject = _tensor_of(builder, apply(builder, form, _alive(builder, subject)), subject)
+        if not builder.value(_alive(builder, subject)).requires_grad:
+            subject = builder.tensor(dtype=torch.float32, flavour="plain")
+
+
 def python(builder: Builder, dealer: Dealer) -> None:
     """A container that is changed inside Python's constructs and then read, and arithmetic on numbers."""
     subject = feed(builder, builder.tensor(dtype=builder.dtype([torch.float32, torch.int64])))
@@ -165,4 +184,4 @@ def modules(builder: Builder, dealer: Dealer) -> None:
             subject = result
 
 
-THEMES = [aliasing, operators, python, dtypes, aliasing, operators, modules]
+THEMES = [aliasing, operators, python, dtypes, aliasing, operators, modules, training]
