@@ -22,7 +22,7 @@ from compile_suite.hunting.screening import Screened, companies, screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost, TimedOut
-from compile_suite.model import Cell, Mode, Outcome, Result
+from compile_suite.model import Cell, Mode, Outcome, Refusal, Result
 from compile_suite.modes import DYNAMO, mode_named
 from compile_suite.shrinking.candidate import Candidate, Edit
 from compile_suite.shrinking.listing import Listing
@@ -75,8 +75,7 @@ class Hunter:
             yield from (checked for part in screened for checked in self._checked(batch, part))
             for part in screened:
                 if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
-                    own = batch._replace(indexes=[it.index for it in part.programs])
-                    yield from self._checked(own, part, *self._folded(own, joined(part.programs), part.result, folder))
+                    yield from self._shrunk(batch._replace(indexes=[it.index for it in part.programs]), part, folder)
         finally:
             self._engine.close()
             for unwanted in (folder, self._runner.cache / "kernels"):
@@ -142,6 +141,16 @@ class Hunter:
                 result.ok, result.shrunk, result.xfail = bool(finding.entry), finding.shrunk, finding.failure.xfail
             yield Checked(program.index, result, program, finding, is_first and program is part.programs[0])
 
+    def _shrunk(self, batch: Batch, part: Screened, folder: Path) -> Iterator[Checked]:
+        """An error of ours leaves this one program red and not shrunk, and does not cost the rest of a long hunt."""
+        try:
+            return self._checked(batch, part, *self._folded(batch, joined(part.programs), part.result, folder))
+        except Refusal:
+            raise
+        except Exception as error:
+            message = f"{part.result.message} (shrinking it failed: {type(error).__name__}: {error})"
+            return self._checked(batch, part._replace(result=replace(part.result, message=message)))
+
     def _folded(self, batch: Batch, listing: Listing, failure: Result, folder: Path) -> tuple[Finding | None, bool]:
         """The lowest layer that fails is at fault, and is the quickest to shrink in."""
         if lowest := _lowest_failing(failure):
@@ -149,14 +158,11 @@ class Hunter:
             failure = self._run(batch, listing)
         program, cell = self._candidate(listing), self._cell(batch, batch.indexes)
         with contextlib.closing(Trials(self._runner, program, cell, self._plan.timeout, 1, children.prepare)) as trials:
-            try:
-                prepared = self._engine.ask(program, request(children.prepare, listing, listing, Edit(), folder))
-                if not prepared or not failure.outcome.fails:
-                    return None, False
-                start = Trial(prepared, failure, Symptom.of(failure).anywhere(), ())
-                shrunk = Triage(trials, start, lambda: self._findings.causes(failure)).run()
-            except Lost:
+            prepared = self._engine.ask(program, request(children.prepare, listing, listing, Edit(), folder))
+            if not prepared or not failure.outcome.fails:
                 return None, False
+            start = Trial(prepared, failure, Symptom.of(failure).anywhere(), ())
+            shrunk = Triage(trials, start, lambda: self._findings.causes(failure)).run()
             # The whole program may have had a fault of the backend's and one of torch's, and this may be the second.
             if not batch.mode.built_in and _lowest_failing(alone := self._run(batch, shrunk.listing, beneath=True)):
                 return self._folded(batch, shrunk.listing, alone, folder)

@@ -107,8 +107,9 @@ class Reducer:
         listing = self.best.listing.keeping(live, outputs)
         if len(live) <= _FEW_STEPS or not (wrong := self._wrong_when_exposed(listing)):
             return []
-        start = listing.names.index(Dependence(self.best.prepared).makers(wrong)[0]) + 1
         names, end = listing.names, len(listing.names)
+        makers = Dependence(self.best.prepared).makers(wrong)  # with later writes, which the output may not see
+        start = max((names.index(name) + 1 for name in makers if name in names), default=0)
         if self.adopt([self._part(names[start:], outputs)]):
             while end - start > _FEW_STEPS:
                 middle = (start + end) // 2

@@ -11,25 +11,34 @@ from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
 from compile_suite.hunting import children
+from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.programs import Generated, Move, as_member, member_of
 from compile_suite.hunting.screening import companies, screen
+from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.model import Cell
 from compile_suite.modes import DYNAMO
 from compile_suite.shrinking.candidate import Candidate
 from compile_suite.shrinking.listing import Invocation, Listing
+from compile_suite.shrinking.symptom import Symptom
+from compile_suite.shrinking.trials import Trials
 
 FINE, WRONG = "$x1.sin()", "$x1 + $x1.double()"
 BREAKS = "for _ in range(2):\n    torch._dynamo.graph_break()\n$x1.cos()"
 
 
 @pytest.fixture(scope="module")
-def engine():
+def runner():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(SUPPORT)
         with contextlib.closing(Launcher()) as launcher:
             launcher.prepare([("cpu", DYNAMO)])
-            yield Engine(ForkingRunner(launcher), 120)
+            yield ForkingRunner(launcher)
+
+
+@pytest.fixture
+def engine(runner):
+    return Engine(runner, 120)
 
 
 @pytest.fixture
@@ -78,3 +87,14 @@ def test_a_break_in_a_loop_does_not_make_its_neighbour_pass_uncompiled(engine, b
     assert ([1], "mismatch") in screened(engine, "subtle:does_not_promote", programs)[0]
     apart = companies(programs, functools.partial(run, engine, "dynamo", []))
     assert [[it.index for it in company] for company in apart] == [[1, 2], [0]]
+
+
+def test_triage_gets_past_a_write_that_the_wrong_output_never_sees(runner, tmp_path):
+    torch.save({"x1": torch.arange(6.0).view(2, 3)}, file := tmp_path / "inputs.pt")
+    steps = [Move("v1", "$x1.amax(0)", "amax"), *(Move(f"v{i + 1}", f"$v{i} * 2", "mul") for i in range(1, 6))]
+    listing = Listing((*steps, Move("v7", "$v1.add_(1)", "add_", assigns=False)), ("v6",), (Invocation(1, (file,)),))
+    cell = Cell(scenario="one", mode="subtle:gets_amax_wrong", device="cpu")
+    program = Candidate(listing=listing, imports=request(children.load))
+    with contextlib.closing(Trials(runner, program, cell, 120, 1, children.prepare)) as trials:
+        start = trials.first_of([(listing, listing)], Symptom.of(Engine(runner, 120).run(cell, program, beneath=False)))
+        assert Cause.of(Triage(trials, start, list).run()).title == "value: amax"

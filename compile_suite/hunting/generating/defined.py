@@ -53,6 +53,7 @@ class Defined(PassiveMode):
         _require(all(it.layout == torch.strided for it in used), "it has a sparse tensor")
         if func is torch.ops.aten.view.dtype and args[0].dtype != args[1]:
             _require(storage_of(args[0]) in self._exact, "it reads the bits of a rounded number")
+            _require(args[0].dtype != torch.bool, "it could give a boolean other bits than 0 or 1")
             self._punned.add(storage_of(args[0]))
         if func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
