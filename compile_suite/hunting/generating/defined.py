@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,11 +39,12 @@ class Undefined(BaseException):
 class Defined(PassiveMode):
     """Raises ``Undefined`` at the first operator whose result torch does not promise."""
 
-    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.seen: set[str] = set()
         self._exact = {storage_of(tensor) for tensor in inputs}  # no rounding has touched these
         self._punned: set[torch.UntypedStorage | None] = set()  # and these are read as another dtype
+        self._expanded = {storage_of(tensor) for tensor in inputs if _is_expanded(tensor)}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -56,9 +57,12 @@ class Defined(PassiveMode):
             _require(args[0].dtype != torch.bool, "it could give a boolean other bits than 0 or 1")
             self._punned.add(storage_of(args[0]))
         if func.is_view or torch.Tag.inplace_view in func.tags:
-            return func(*args, **kwargs)
+            views = func(*args, **kwargs)
+            self._expanded |= {storage_of(view) for view in tensors_in(views) if _is_expanded(view)}
+            return views
         written, given = written_by(func, args, kwargs), arguments_of(func, args, kwargs)
         _check_overlaps(written, used, torch.Tag.pointwise in func.tags or name == "copy")
+        _require(not self._expanded.intersection(map(storage_of, written)), "it writes to an expanded tensor")
         _check_indices(name, given)
         _check_ties(name, given)
         _check_cast(name, given)
@@ -109,6 +113,11 @@ def _require(holds: bool, otherwise: str) -> None:
 
 def _rounds(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    strides = zip(tensor.shape, tensor.stride(), strict=True) if tensor.layout == torch.strided else ()
+    return any(size > 1 and not stride for size, stride in strides)
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:
