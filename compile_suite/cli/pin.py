@@ -19,6 +19,7 @@ from compile_suite.hunting.pinning import Facts, pinned_name, read_facts, scenar
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.modes import DEFAULT_MODES
 from compile_suite.reporting.text import plural, printable
+from compile_suite.shrinking.script import inputs_beside
 
 
 def pin_command(arguments: argparse.Namespace) -> int:
@@ -32,8 +33,10 @@ def pin_command(arguments: argparse.Namespace) -> int:
     if taken := next((path for path in (file, xfails) if path.exists()), None):
         raise Refusal(f"{taken} exists already; to pin the finding again, remove it")
     with contextlib.ExitStack() as undo:
-        write_atomically(file, text)
-        undo.callback(file.unlink)
+        inputs = {file.with_suffix("".join(it.suffixes[-2:])): it.read_bytes() for it in inputs_beside(script)}
+        for path, content in {file: text.encode(), **inputs}.items():
+            write_atomically(path, content)
+            undo.callback(path.unlink)
         cells = _cells(file, facts, baselines)
         if not (own := next(cell for cell in cells if cell.mode == facts.mode)).outcome.fails:
             state = f"{own.outcome} in {own.mode} with torch {own.torch}" + f" ({own.message})" * bool(own.message)
@@ -49,7 +52,7 @@ def pin_command(arguments: argparse.Namespace) -> int:
             judge.judge(cell, Policy.BASELINE)
         written = judge.write_baselines()
         undo.pop_all()
-    print(printable("\n".join(f"wrote {path}" for path in (file, xfails, *written))))
+    print(printable("\n".join(f"wrote {path}" for path in (file, *inputs, xfails, *written))))
     modes = ", ".join(cell.mode for cell in failures)
     print(printable(f"{plural(len(failures), 'cell')} of {len(cells)} now expected to fail: {modes}"))
     return 0 if all(cell.ok for cell in cells) else 1

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+UPSTREAM = "https://github.com/pytorch/pytorch/issues/"
+
 
 def assert_values(actual: torch.Tensor | None, expected: Any, rtol: float = 1e-5) -> None:
     """Hold a tensor of any layout and dtype against known values."""

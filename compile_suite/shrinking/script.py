@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 import re
@@ -51,9 +52,13 @@ def write_script(path: Path, trial: Trial, origin: Origin, most_lines: float = M
     return text
 
 
+def inputs_beside(script: Path) -> list[Path]:
+    return sorted(script.parent.glob(f"{glob.escape(script.stem)}.*.pt"))
+
+
 def remove_script(path: Path) -> None:
     """With its inputs and its report."""
-    for file in (path, path.with_suffix(".md"), *path.parent.glob(f"{path.stem}.*.pt")):
+    for file in (path, path.with_suffix(".md"), *inputs_beside(path)):
         file.unlink(missing_ok=True)
 
 

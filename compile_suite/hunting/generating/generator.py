@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import re
 import warnings
@@ -25,7 +26,7 @@ from compile_suite.shrinking.candidate import Edit, Prepared
 from compile_suite.shrinking.listing import Invocation, Listing, Sizes, Step
 from compile_suite.shrinking.values import Recipe, Values
 
-_MOST_WRITTEN = 20_000  # elements of input that a script spells out
+_MOST_WRITTEN = 1000  # elements of input that a script spells out
 
 # A number or a size becomes symbolic at the second call, and only the third reuses that graph.
 _MANNERS = [
@@ -71,10 +72,12 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
 
 
 def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepared | None:
-    """As the shrinker's, for a child that is still defined and whose inputs a script can spell out."""
+    """As the shrinker's, for a child that is still defined. A recipe cannot stand in a script's file of inputs."""
     warnings.simplefilter("ignore")
-    prepared = running.prepare(parent, child, edit, folder, _MOST_WRITTEN)
-    return prepared if prepared and None not in prepared.written and _runs(prepared.listing) else None
+    given = values.stored(parent.calls[0].files)
+    has_recipes = any(isinstance(given.get(name), Recipe) for name in child.inputs)
+    prepared = running.prepare(parent, child, edit, folder, math.inf if has_recipes else _MOST_WRITTEN)
+    return prepared if prepared and not (has_recipes and None in prepared.written) and _runs(prepared.listing) else None
 
 
 def _runs(listing: Listing) -> bool:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import torch
 
 from compile_suite import Run, scenario
-from compile_suite.scenarios._shared import assert_values, parameter
-
-UPSTREAM = "https://github.com/pytorch/pytorch/issues/"
+from compile_suite.scenarios._shared import UPSTREAM, assert_values, parameter
 
 
 @scenario(requires="index_errors", links=UPSTREAM + "195402")

@@ -7,9 +7,7 @@ import math
 import torch
 
 from compile_suite import Run, scenario
-from compile_suite.scenarios._shared import assert_values, parameter
-
-UPSTREAM = "https://github.com/pytorch/pytorch/issues/"
+from compile_suite.scenarios._shared import UPSTREAM, assert_values, parameter
 
 
 @scenario(links=UPSTREAM + "126514")
