@@ -131,6 +131,7 @@ class _Comparer:
                 related = [node.related for node in (expected, actual) if node.related]
                 limit = BETWEEN_OUTPUTS if step.aside and expected.root == "between" and other == "NoneType" else ""
                 facts = {"root": expected.root, "related": related, "limit": limit}
+                facts["none_in_eager"] = fact == "type" and value == "NoneType"
                 self._add(_kind(fact, expected), step, path, detail, by_design, **facts)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break

@@ -16,7 +16,7 @@ _CIRCUMSTANCES = frozenset({VARYING, OVERLAPPING})
 _NOTHING_SPECIAL = "plain operators"
 _EVERYWHERE = {*PLAIN, "_to_copy", "copy", "copy_", "expand", "permute", "slice_scatter", "unsqueeze", "view"}
 _SITE = " at "
-_NONE = "gradient or None"
+_NONE = "gradient for None"
 # Errors of many causes surface in these places, so the place says nothing.
 _CROSSROADS = (
     *("__init__.py", "_ops.py", "cpp_builder.py", "exc.py", "fake_tensor.py", "functional_tensor.py"),
@@ -84,7 +84,7 @@ class Cause:
 def _name_of(symptom: Symptom, difference: Difference | None) -> str:
     signature = symptom.signature
     if difference and difference.kind is Kind.GRADIENT and not difference.elements:
-        return _NONE
+        return _NONE if difference.none_in_eager else "missing gradient"
     if symptom.kind is Kind.VALUE:
         return "gradient" if signature.where else "value"
     if symptom.raised_in and not symptom.raised_in.startswith(_CROSSROADS):

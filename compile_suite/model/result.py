@@ -36,6 +36,7 @@ class Difference:
     elements: int = 0  # how many numbers differ
     gap: float | None = None  # by how much the worst of them does, if that is finite
     related: list[Place] = field(default_factory=list)  # what it is, or shares storage with, in either run
+    none_in_eager: bool = False  # whether eager has None where the mode has a value
     limit: str = ""  # the known limit of torch that it comes from
 
     @property
