@@ -130,8 +130,8 @@ class _Comparer:
                 by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
                 limit = BETWEEN_OUTPUTS if step.aside and expected.root == "between" and other == "NoneType" else ""
-                facts = {"root": expected.root, "related": related, "limit": limit}
-                facts["none_in_eager"] = fact == "type" and value == "NoneType"
+                is_none = fact == "type" and value == "NoneType"
+                facts = {"root": expected.root, "related": related, "limit": limit, "none_in_eager": is_none}
                 self._add(_kind(fact, expected), step, path, detail, by_design, **facts)
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break

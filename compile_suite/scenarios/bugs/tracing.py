@@ -92,7 +92,7 @@ def larger_integer_becomes_a_float(run: Run) -> None:
 
     @run.compile(dynamic=True)
     def band(table: torch.Tensor, least: float) -> torch.Tensor:
-        return table.tril(max(1, least))
+        return table.tril(max(1, least))  # type: ignore[arg-type]
 
     assert_values(band(torch.ones(1, 3, device=run.device), 0.5), [[1, 1, 0]])
 
