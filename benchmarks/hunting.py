@@ -84,7 +84,7 @@ def planted(seed: int, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--part", choices=["speed", "planted"], action="append")
-    parser.add_argument("--programs", type=int, default=70, help="for the speed")
+    parser.add_argument("--programs", type=int, default=80, help="for the speed")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

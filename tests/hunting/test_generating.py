@@ -63,6 +63,8 @@ X = torch.tensor([0.5, -1.5, 2.5, 300.0])
         (["$x.sin().view(torch.int32)"], "bits of a rounded number"),
         (["($x > 0).view(torch.uint8)"], "boolean other bits"),
         (["!$x.expand(2, 4).diagonal().add_(1)"], "expanded"),
+        (["!$x.expand(2, 4)[2:].add_(1)"], "expanded"),
+        (["torch.nn.functional.multi_margin_loss($x.log(), torch.tensor([0]))"], "not finite"),
         (["($x * 0).sort()"], "equal elements"),
         (["torch.rand_like($x)"], "random"),
         (["$x.half() * 300"], "overflowed"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _MOVING = {
 }
 _NEVER_GROWING = {"bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "ge", "gt", "le", "lt", "ne"}
 _ZERO_READING = {"all", "any", "count_nonzero", "heaviside", "nonzero", "sgn", "sign"}
+_FINITE_ONLY = re.compile("grid_sampler|multi(label)?_margin_loss")
 _ORDERING = {"kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # The argument whose sign decides the result, even if it is a zero or a NaN.
 _SIGN_READING = {
@@ -44,7 +46,7 @@ class Defined(PassiveMode):
         self.seen: set[str] = set()
         self._exact = {storage_of(tensor) for tensor in inputs}  # no rounding has touched these
         self._punned: set[torch.UntypedStorage | None] = set()  # and these are read as another dtype
-        self._expanded = {storage_of(tensor) for tensor in inputs if _is_expanded(tensor)}
+        self._expanded = {tensor.untyped_storage() for tensor in inputs if _is_expanded(tensor)}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -58,18 +60,18 @@ class Defined(PassiveMode):
             self._punned.add(storage_of(args[0]))
         if func.is_view or torch.Tag.inplace_view in func.tags:
             views = func(*args, **kwargs)
-            self._expanded |= {storage_of(view) for view in tensors_in(views) if _is_expanded(view)}
+            self._expanded |= {view.untyped_storage() for view in tensors_in(views) if _is_expanded(view)}
             return views
         written, given = written_by(func, args, kwargs), arguments_of(func, args, kwargs)
         _check_overlaps(written, used, torch.Tag.pointwise in func.tags or name == "copy")
-        _require(not self._expanded.intersection(map(storage_of, written)), "it writes to an expanded tensor")
+        _require(all(it.untyped_storage() not in self._expanded for it in written), "it writes to an expanded tensor")
         _check_indices(name, given)
         _check_ties(name, given)
         _check_cast(name, given)
         self._check_signs(name, args)
         self._check_equality(name, args, kwargs)
         largest, finite = max(map(_magnitude, used), default=0), all(map(_is_finite, used))
-        _require(finite or not name.startswith("grid_sampler"), "it samples at a place that is not finite")
+        _require(finite or not _FINITE_ONLY.search(name), "it has a place or a margin that is not finite")
         _require(largest <= _LARGEST or name in _MOVING | _NEVER_GROWING, "it computes with huge numbers")
         exact = name in _MOVING and all(storage_of(it) in self._exact for it in used if _rounds(it))
         exact &= len({it.dtype for it in used if _rounds(it)}) < 2 and "dtype" not in kwargs

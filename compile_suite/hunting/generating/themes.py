@@ -166,6 +166,8 @@ def modules(builder: Builder, dealer: Dealer) -> None:
     subject = builder.tensor([(*batch, *rest) for batch in batches], torch.float32, "plain")
     module = builder.given(lambda _: Recipe(f"torch.nn.{layer.source.format(c=channels)}.to('cpu')"))
     held = [name for name in builder.value(module).state_dict() if "." not in name] or ["bias"]
+    # A change through .data goes behind autograd's back, so no gradient is promised after it.
+    changes = [it for it in module_forms.CHANGES if not (builder.manner.backward and ".data" in it.code)]
     for _ in range(2):
         _maybe_in_a_region(builder, autocast=0.3)
         subject = _alive(builder, subject)
@@ -174,7 +176,7 @@ def modules(builder: Builder, dealer: Dealer) -> None:
             result = _then(builder, rng.choice([WRITES, ARITHMETIC, VIEWS]), _alive(builder, result))
         builder.blocks, filled = (), {"s": f"${module}", "held": rng.choice(held)}
         if builder.chance(0.5):
-            apply(builder, rng.choice(module_forms.CHANGES), _alive(builder, result), **filled)
+            apply(builder, rng.choice(changes), _alive(builder, result), **filled)
         elif buffer := apply(builder, module_forms.HELD, _alive(builder, result), **filled):
             builder.blocks = ("torch.no_grad()",)
             _then(
