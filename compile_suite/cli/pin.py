@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -52,7 +53,7 @@ def pin_command(arguments: argparse.Namespace) -> int:
             judge.judge(cell, Policy.BASELINE)
         written = judge.write_baselines()
         undo.pop_all()
-    print(printable("\n".join(f"wrote {path}" for path in (file, *inputs, xfails, *written))))
+    print(printable("\n".join(f"wrote {os.path.relpath(path)}" for path in (file, *inputs, xfails, *written))))
     modes = ", ".join(cell.mode for cell in failures)
     print(printable(f"{plural(len(failures), 'cell')} of {len(cells)} now expected to fail: {modes}"))
     return 0 if all(cell.ok for cell in cells) else 1
