@@ -156,13 +156,15 @@ def written(values: Values, most: float) -> list[str] | None:
         if not isinstance(value, torch.Tensor):
             return str(literal(value))
         storage = value.untyped_storage()
-        if is_compact({"": value}) and sum(it.untyped_storage() is storage for it in tensors) == 1:
+        is_shared = sum(it.untyped_storage() is storage for it in tensors) > 1
+        if is_compact({"": value}) and not is_shared:
             text = _tensor_source(value)
         else:
             if storage not in bases:
                 bases[storage] = "storage" + f"_{len(bases)}" * bool(bases)
                 lines.append(f"{bases[storage]} = {_tensor_source(value.new_empty(0).set_(storage))}")
             text = f"{bases[storage]}.as_strided({[*value.shape]}, {[*value.stride()]}, {value.storage_offset()})"
+            text += ".detach()" * is_shared  # as a candidate has them; AOTAutograd treats views of one base otherwise
         if type(value) is torch.nn.Parameter:
             return f"torch.nn.Parameter({text}{', requires_grad=False' * (not value.requires_grad)})"
         return text + ".requires_grad_()" * value.requires_grad

@@ -9,6 +9,7 @@ from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.defined import Undefined
 from compile_suite.hunting.hunt import index_ranges
 from compile_suite.shrinking.listing import Listing, Step
+from compile_suite.shrinking.values import written
 
 # A child does this, since reading op_db changes torch's settings.
 DESCRIBE = """
@@ -115,3 +116,9 @@ def test_the_shards_have_each_index_once(start, stop, count):
     shards = [[index for some in index_ranges(start, stop, (i + 1, count)) for index in some] for i in range(count)]
     assert sorted(index for shard in shards for index in shard) == [*range(start, stop)]
     assert max(map(len, shards)) - min(map(len, shards)) <= 10
+
+
+def test_a_script_s_overlapping_inputs_share_memory_and_no_base():
+    exec("\n".join(written({"whole": X, "part": X[1:]}, 100)), made := {"torch": torch})
+    assert made["part"].data_ptr() == made["whole"][1:].data_ptr()
+    assert made["part"]._base is None and made["whole"]._base is None
