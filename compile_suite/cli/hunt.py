@@ -14,7 +14,7 @@ from compile_suite.cli.checking import Checking
 from compile_suite.execution.launcher import Launcher
 from compile_suite.expectations.baselines import Baselines
 from compile_suite.expectations.judge import xfails_for
-from compile_suite.files.places import output_file, project_root
+from compile_suite.files.places import baselines_folder, output_file
 from compile_suite.files.results import Results, write_results
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Findings
@@ -51,9 +51,7 @@ class _Command:
         if not any(index_ranges(self._start, self._stop, self._shard)):
             raise Refusal(f"no program falls to shard {arguments.shard}; ask for more programs or fewer shards")
         seed = options.parse_index(arguments.seed, "--seed")
-        self._known = Known(
-            xfails_for(Baselines(Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines")))
-        )
+        self._known = Known(xfails_for(Baselines(baselines_folder(arguments.baselines))))
         output_file(str(arguments.out / "script.py"))
         self._checking = checking = Checking(argparse.Namespace(**vars(arguments), vary=None))
         if idle := [mode.name for mode in checking.modes if not mode.compiles or mode.as_written]:

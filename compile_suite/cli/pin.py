@@ -13,7 +13,7 @@ from pathlib import Path
 
 from compile_suite.expectations.judge import Judge
 from compile_suite.expectations.suggestions import entries_text, entry_for
-from compile_suite.files.places import project_root
+from compile_suite.files.places import baselines_folder
 from compile_suite.files.results import read_results
 from compile_suite.files.text import write_atomically
 from compile_suite.hunting.pinning import Facts, pinned_name, read_facts, scenario_text
@@ -29,7 +29,7 @@ def pin_command(arguments: argparse.Namespace) -> int:
         raise Refusal(f"{script} is no Python file; give the script of a finding")
     facts, name = read_facts(script), pinned_name(script)
     text, file = scenario_text(script, facts), arguments.to / f"test_{name}.py"
-    baselines = Path(arguments.baselines or project_root(Path.cwd(), [str(arguments.to)]) / "baselines")
+    baselines = baselines_folder(arguments.baselines, [str(arguments.to)])
     xfails = baselines / "xfails" / f"{name}.toml"
     if taken := next((path for path in (file, xfails) if path.exists()), None):
         raise Refusal(f"{taken} exists already; to pin the finding again, remove it")

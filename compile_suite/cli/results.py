@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from compile_suite.files.places import project_root
+from compile_suite.files.places import baselines_folder
 from compile_suite.files.text import write_atomically
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.modes.ordering import first_failing_modes
@@ -91,10 +91,6 @@ def repro_command(arguments: argparse.Namespace) -> int:
     return 0 if confirmed == len(failing) else 1
 
 
-def _baselines(arguments: argparse.Namespace) -> Path:
-    return Path(arguments.baselines or project_root(Path.cwd(), []) / "baselines")
-
-
 def _with_expectations(paths: list[Path]) -> list[Result]:
     from compile_suite.sources import source_of
 
@@ -107,7 +103,9 @@ def _with_expectations(paths: list[Path]) -> list[Result]:
 def xfail_command(arguments: argparse.Namespace) -> int:
     from compile_suite.expectations.unreviewed import update_unreviewed
 
-    change = update_unreviewed(_baselines(arguments), _with_expectations(arguments.results), adds=not arguments.prune)
+    change = update_unreviewed(
+        baselines_folder(arguments.baselines), _with_expectations(arguments.results), adds=not arguments.prune
+    )
     for failure in change.left:
         print(printable(f"not listed: {failure.scenario} [{failure.column}]: {failure.outcome}: {failure.message}"))
     counts = f"{change.added} added, {change.removed} removed"
@@ -120,7 +118,7 @@ def accept_command(arguments: argparse.Namespace) -> int:
     from compile_suite.sources import source_of
 
     cells = _with_expectations(arguments.results)
-    judge = Judge(_baselines(arguments), accepting=True)
+    judge = Judge(baselines_folder(arguments.baselines), accepting=True)
     for cell in cells:
         judge.judge(cell, source_of(cell).policy)
     changed = judge.write_baselines()

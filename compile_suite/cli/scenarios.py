@@ -11,12 +11,11 @@ import pkgutil
 import sys
 from dataclasses import dataclass, field
 from importlib import metadata
-from pathlib import Path
 
 import pytest
 
 from compile_suite.authoring import TIERS
-from compile_suite.files.places import project_root
+from compile_suite.files.places import baselines_folder
 from compile_suite.model import Refusal
 from compile_suite.model.samples import CONFORMANCE_TIERS
 from compile_suite.plugin.planned import PLANNED
@@ -92,7 +91,7 @@ def lint_command(arguments: argparse.Namespace) -> int:
     from compile_suite.reporting.text import plural, printable
 
     collected = _collect(arguments.rest)
-    folder = Path(arguments.baselines or project_root(Path.cwd(), collected.paths) / "baselines")
+    folder = baselines_folder(arguments.baselines, collected.paths)
     if arguments.baselines and not folder.is_dir():
         raise Refusal(f"there is no folder {folder}")
     folder = folder if folder.is_dir() else BUILT_IN

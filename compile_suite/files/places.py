@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import site
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from compile_suite.model import Refusal
@@ -33,6 +34,11 @@ def project_root(directory: Path, arguments: list[str]) -> Path:
         if any((folder / marker).exists() for marker in _PROJECT_MARKERS):
             return folder
     return directory if start.is_relative_to(directory) else start
+
+
+def baselines_folder(given: str | None, paths: Sequence[str] = ()) -> Path:
+    """The one that ``--baselines`` names, or else that of the project which holds these paths."""
+    return Path(given or project_root(Path.cwd(), [*paths]) / "baselines")
 
 
 def user_paths(path: list[str]) -> list[str]:
