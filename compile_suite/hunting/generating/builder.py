@@ -12,7 +12,7 @@ import torch
 
 from compile_suite.eager.tensors import can_backpropagate
 from compile_suite.hunting.generating.defined import Defined, Undefined
-from compile_suite.hunting.generating.inputs import Layout, Shape, numbers, some_dtype, some_layout, some_shape
+from compile_suite.hunting.generating.inputs import Shape, numbers, some_dtype, some_layout, some_shape
 from compile_suite.hunting.generating.stock import DTYPES
 from compile_suite.hunting.programs import Move
 from compile_suite.shrinking import values
@@ -89,19 +89,13 @@ class Builder:
             self.values[call][name] = values.made({name: value})[name]
         return name
 
-    def tensor(
-        self,
-        shapes: Sequence[Shape] | None = None,
-        dtype: torch.dtype | None = None,
-        flavour: str = "",
-        layout: Layout | None = None,
-    ) -> str:
+    def tensor(self, shapes: Sequence[Shape] | None = None, dtype: torch.dtype | None = None, flavour: str = "") -> str:
         """A new input. ``shapes`` has one for each call."""
         chosen = shapes or self.grown(some_shape(self.rng))
         kind = dtype or self.dtype()
         flavours = {it: weight for it, weight in _FLAVOURS.items() if not (self.manner.backward and it == "special")}
         flavour = flavour or self.rng.choices([*flavours], [*flavours.values()])[0]
-        arranged = layout or some_layout(self.rng)
+        arranged = some_layout(self.rng)
         learns = self.manner.backward and (kind.is_floating_point or kind.is_complex) and self.chance(0.8)
         return self.given(
             lambda call: arranged(numbers(self.rng, chosen[call], kind, flavour)).detach().requires_grad_(learns)
