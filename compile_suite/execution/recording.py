@@ -31,7 +31,7 @@ def record(job: Job) -> Recording:
     device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
-    adapter = job.mode.adapter(Setup(job.cache, logs_operators=bool(options.ops)))
+    adapter = job.mode.adapter(Setup(job.cache, bool(options.ops), job.program.kernel_pool))
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps)
     driver = RecordingDriver(job, adapter, observer)
     recording = Recording(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from pathlib import Path
 from typing import Protocol
 
@@ -31,12 +32,13 @@ class Runner(Protocol):
 
 
 class ForkingRunner:
-    """Keeps a fork server for each of the last few files that programs came from."""
+    """Keeps a fork server for each of the last few files that programs came from. Threads may share one."""
 
     def __init__(self, launcher: Launcher) -> None:
         self.torch_version, self.cache, self.isolates = launcher.torch_version, launcher.cache, not launcher.in_process
         self.imports, self._launcher = launcher.imports, launcher
         self._servers: dict[Request[None], ForkServer] = {}
+        self._starting = threading.Lock()
 
     def new_stem(self) -> Path:
         return self._launcher.new_stem()
@@ -45,11 +47,15 @@ class ForkingRunner:
         return self._launcher.surroundings() if self.isolates else None
 
     def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
-        loading = program.loading()
+        with self._starting:
+            server = self._server_after(program.loading(), timeout)
+        return server.ask(request, stem, timeout)
+
+    def _server_after(self, loading: Request[None], timeout: float) -> ForkServer:
         if loading not in self._servers:
             if len(self._servers) == _SERVERS_KEPT:
                 oldest = self._servers.pop(next(iter(self._servers)))
                 if oldest.parent and oldest.parent is not self._launcher.server.parent:
                     oldest.parent.close()
             self._servers[loading] = self._launcher.server_after(loading, timeout)
-        return self._servers[loading].ask(request, stem, timeout)
+        return self._servers[loading]

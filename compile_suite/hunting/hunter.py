@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,13 +16,13 @@ from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Finding, Findings
-from compile_suite.hunting.programs import Generated, joined
-from compile_suite.hunting.screening import Screened, companies, screen
+from compile_suite.hunting.programs import Generated
+from compile_suite.hunting.screening import screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Cell, Mode, Outcome, Refusal, Result
-from compile_suite.modes import DYNAMO, mode_named
+from compile_suite.modes import mode_named
 from compile_suite.shrinking.candidate import Candidate, Edit
 from compile_suite.shrinking.listing import Listing
 from compile_suite.shrinking.symptom import Symptom
@@ -72,10 +71,10 @@ class Hunter:
             made = self._generated(batch, folder)
             yield from (it for it in made if isinstance(it, Checked))
             screened = self._screened(batch, [it for it in made if isinstance(it, Generated)])
-            yield from (checked for part in screened for checked in self._checked(batch, part))
-            for part in screened:
-                if self._plan.shrinks and part.result.outcome.fails and "eager" not in part.result.beneath:
-                    yield from self._shrunk(batch._replace(indexes=[it.index for it in part.programs]), part, folder)
+            yield from screened
+            for it in screened:
+                if self._plan.shrinks and it.result.outcome.fails and "eager" not in it.result.beneath:
+                    yield self._shrunk(batch, it, folder)
         finally:
             self._engine.close()
             for unwanted in (folder, self._runner.cache / "kernels"):
@@ -96,30 +95,32 @@ class Hunter:
             why = f"it could not be generated: {lost}"
 
         def missing(index: int) -> Checked:
-            result = self._engine.unrun(self._cell(batch, [index]), outcome, why)
+            result = self._engine.unrun(self._cell(batch, index), outcome, why)
             return Checked(index, replace(result, ok=outcome is Outcome.SKIP))
 
         return [made.get(index) or missing(index) for index in batch.indexes]
 
-    def _screened(self, batch: Batch, programs: list[Generated]) -> list[Screened]:
-        trace = functools.partial(self._run, batch._replace(mode=DYNAMO))
-        together = functools.partial(self._run, batch)
-        alone = functools.partial(together, beneath=self._plan.shrinks)
-        return [part for company in companies(programs, trace) for part in screen(company, together, alone)]
+    def _screened(self, batch: Batch, programs: list[Generated]) -> list[Checked]:
+        cells = [(self._cell(batch, it.index), self._candidate(it.listing)) for it in programs]
+        results = screen(self._runner, cells, self._plan.timeout, beneath=self._plan.shrinks)
+        return [
+            Checked(program.index, replace(result, ok=result.outcome.agrees or result.uncheckable), program)
+            for program, result in zip(programs, results, strict=True)
+        ]
 
     def _candidate(self, listing: Listing) -> Candidate:
         return Candidate(listing=listing, imports=request(children.load), options=self._plan.options)
 
     def _run(self, batch: Batch, listing: Listing, beneath: bool = False) -> Result:
-        return self._engine.run(self._cell(batch, batch.indexes), self._candidate(listing), beneath)
+        return self._engine.run(self._cell(batch, batch.indexes[0]), self._candidate(listing), beneath)
 
-    def _cell(self, batch: Batch, indexes: Sequence[int]) -> Cell:
+    def _cell(self, batch: Batch, index: int) -> Cell:
         seed, mode = self._plan.seed, batch.mode
-        flags = [f"--seed={seed}", f"--start={indexes[0]}", f"--programs={indexes[-1] - indexes[0] + 1}"]
+        flags = [f"--seed={seed}", f"--start={index}", "--programs=1"]
         flags += [f"--mode={mode.name}", f"--device={batch.device}"]
         flags += [*(f"--backend-option={option}" for option in mode.options), *self._plan.flags]
         return Cell(
-            scenario=f"hunt/seed {seed}[{indexes[0]}]",
+            scenario=f"hunt/seed {seed}[{index}]",
             mode=mode.name,
             device=batch.device,
             backend_options=list(mode.options),
@@ -128,35 +129,27 @@ class Hunter:
             rerun=shlex.join(["compile-suite", "hunt", *flags]),
         )
 
-    def _checked(
-        self, batch: Batch, part: Screened, finding: Finding | None = None, is_first: bool = False
-    ) -> Iterator[Checked]:
-        together = self._cell(batch, [it.index for it in part.programs])
-        is_ok = part.result.outcome.agrees or part.result.uncheckable
-        for program in part.programs:
-            cell = self._cell(batch, [program.index])
-            rerun = together.rerun if part.result.outcome.fails else cell.rerun
-            result = replace(part.result, scenario=cell.scenario, rerun=rerun, ok=is_ok)
-            if finding:
-                result.ok, result.shrunk, result.xfail = bool(finding.entry), finding.shrunk, finding.failure.xfail
-            yield Checked(program.index, result, program, finding, is_first and program is part.programs[0])
-
-    def _shrunk(self, batch: Batch, part: Screened, folder: Path) -> Iterator[Checked]:
+    def _shrunk(self, batch: Batch, checked: Checked, folder: Path) -> Checked:
         """An error of ours leaves this one program red and not shrunk, and does not cost the rest of a long hunt."""
+        assert checked.program
+        result, listing = checked.result, checked.program.listing
         try:
-            return self._checked(batch, part, *self._folded(batch, joined(part.programs), part.result, folder))
+            finding, is_first = self._folded(batch._replace(indexes=[checked.index]), listing, result, folder)
         except Refusal:
             raise
         except Exception as error:
-            message = f"{part.result.message} (shrinking it failed: {type(error).__name__}: {error})"
-            return self._checked(batch, part._replace(result=replace(part.result, message=message)))
+            message = f"{result.message} (shrinking it failed: {type(error).__name__}: {error})"
+            return replace(checked, result=replace(result, message=message))
+        if finding:
+            result = replace(result, ok=bool(finding.entry), shrunk=finding.shrunk, xfail=finding.failure.xfail)
+        return replace(checked, result=result, finding=finding, is_first=is_first)
 
     def _folded(self, batch: Batch, listing: Listing, failure: Result, folder: Path) -> tuple[Finding | None, bool]:
         """The lowest layer that fails is at fault, and is the quickest to shrink in."""
         if lowest := _lowest_failing(failure):
             batch = batch._replace(mode=lowest)
             failure = self._run(batch, listing)
-        program, cell = self._candidate(listing), self._cell(batch, batch.indexes)
+        program, cell = self._candidate(listing), self._cell(batch, batch.indexes[0])
         with contextlib.closing(Trials(self._runner, program, cell, self._plan.timeout, 1, children.prepare)) as trials:
             prepared = self._engine.ask(program, request(children.prepare, listing, listing, Edit(), folder))
             if not prepared or not failure.outcome.fails:

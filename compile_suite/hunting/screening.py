@@ -1,79 +1,48 @@
-"""Checks the programs of a batch in one graph, and takes apart only the batches that need it. No torch."""
+"""Checks the programs of a batch, each in a graph of its own, with their C++ kernels built together. No torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple
 
-from compile_suite.hunting.programs import Generated, index_in, joined
-from compile_suite.model import Outcome, Result
-from compile_suite.model.comparison import MOST_DIFFERENCES
-from compile_suite.shrinking.dependence import names_in
-from compile_suite.shrinking.listing import FILE, Listing
-
-_OF_A_NUMBER = {"aten::is_nonzero", "aten::item", "aten::to"}  # these run between graphs, as at a branch
+from compile_suite.caches.pool import KernelPool
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.runner import Runner
+from compile_suite.model import Cell, Outcome, Result
+from compile_suite.modes import mode_named
+from compile_suite.shrinking.candidate import Candidate
 
 
-class Screened(NamedTuple):
-    """A failure belongs to one program, unless it needs several in one graph."""
+def screen(runner: Runner, cells: Sequence[tuple[Cell, Candidate]], timeout: float, beneath: bool) -> list[Result]:
+    """A run stops at its first gross difference, since shrinking needs no more."""
 
-    programs: Sequence[Generated]
-    result: Result
+    def check(cell: Cell, program: Candidate) -> Result:
+        with contextlib.closing(Engine(runner, timeout, hasty=True)) as engine:
+            return engine.run(cell, program, beneath)
 
+    if sum(mode_named(cell.mode).builds_kernels and cell.device == "cpu" for cell, _ in cells) < 2:
+        return [check(*pair) for pair in cells]
+    pool = KernelPool(runner.new_stem().parent)
 
-def companies(programs: Sequence[Generated], trace: Callable[[Listing], Result]) -> list[Sequence[Generated]]:
-    """The programs that can share a graph.
+    def check_in_pool(member: int) -> Result:
+        cell, program = cells[member]
+        try:
+            return check(cell, replace(program, kernel_pool=pool.folder))
+        finally:
+            pool.leave(member)
 
-    Those with Python's constructs are first traced alone, at a fraction of a backend's cost. In company, one's graph
-    break could leave the others to eager, and one's recompile could hide another's missing guard.
-    """
-
-    def is_sociable(listing: Listing) -> bool:
-        if not any("\n" in step.code for step in listing.steps):
-            return True
-        result = trace(listing)
-        return result.outcome is Outcome.PASS and not _spreads(listing, result)
-
-    apart = [it for it in programs if len(programs) > 1 and not is_sociable(it.listing)]
-    return [[it for it in programs if it not in apart], *([it] for it in apart)]
-
-
-def screen(
-    programs: Sequence[Generated], together: Callable[[Listing], Result], alone: Callable[[Listing], Result]
-) -> list[Screened]:
-    """Most of a small program's time goes to starting the compiler and building a kernel, and a batch pays that once.
-
-    A program is called a failure only once it has failed alone. It is called a pass in company only if the run
-    compiled it, and compared it to the end.
-    """
-    if len(programs) <= 1:
-        return [Screened([it], alone(it.listing)) for it in programs]
-    result = together(listing := joined(programs))
-    is_telling = result.graphs and not _spreads(listing, result)
-    if is_telling and result.outcome is Outcome.PASS:
-        return [Screened(programs, result)]
-    if suspects := _suspects(listing, result) if is_telling else set():
-        cleared = replace(result, outcome=Outcome.PASS, message="", signature=None, call=0, differences=[], origin={})
-        found = [Screened([it], alone(it.listing)) for it in programs if it.index in suspects]
-        rest = [it for it in programs if it.index not in suspects]
-        found += [Screened(rest, cleared)] * bool(rest)
-    else:
-        half = len(programs) // 2
-        found = [*screen(programs[:half], together, alone), *screen(programs[half:], together, alone)]
-    needs_company = result.outcome.fails and not any(it.result.outcome.fails for it in found)
-    # Several programs take longer than one, which is no fault.
-    return [Screened(programs, alone(listing))] if needs_company and result.outcome is not Outcome.TIMEOUT else found
-
-
-def _suspects(listing: Listing, result: Result) -> set[int]:
-    """The programs whose values differ. There are none if the differences might not be all that is wrong."""
-    owners = [names_in(listing, difference) for difference in result.differences if difference.red]
-    is_whole = all(owners) and len(owners) < MOST_DIFFERENCES
-    return {index_in(name) for names in owners for name in names} if is_whole else set()
-
-
-def _spreads(listing: Listing, result: Result) -> bool:
-    """After a graph break in a loop or a try block, Dynamo leaves the whole function to eager."""
-    steps = [listing.step_at(found.line) if found.file == FILE else None for found in result.breaks]
-    return bool({*result.escaped_ops} - _OF_A_NUMBER) and any(not step or "\n" in step.code for step in steps)
+    members = range(len(cells))
+    for member in members:
+        pool.join(member)
+    with ThreadPoolExecutor(len(cells)) as threads:
+        futures = [threads.submit(contextvars.copy_context().run, check_in_pool, member) for member in members]
+    shutil.rmtree(pool.folder, ignore_errors=True)
+    # Waiting for the others takes time, which is no fault.
+    return [
+        check(*pair) if future.result().outcome is Outcome.TIMEOUT else future.result()
+        for pair, future in zip(cells, futures, strict=True)
+    ]

@@ -21,9 +21,9 @@ from compile_suite.standalone.settings import is_inductor
 
 
 class Inductor(Dynamo):
-    def __init__(self, cache: Path, aligns_draws: bool = True) -> None:
+    def __init__(self, cache: Path, aligns_draws: bool = True, kernel_pool: Path | None = None) -> None:
         super().__init__("inductor", aligns_draws)
-        self._cache = cache
+        self._cache, self._kernel_pool = cache, kernel_pool
         self._backward_is_lazy = False
 
     def is_under_test(self, backend: Any) -> bool:
@@ -52,7 +52,7 @@ class Inductor(Dynamo):
             return graph, information
 
         with (
-            binaries.reusing(self._cache),
+            binaries.reusing(self._cache, self._kernel_pool),
             mock.patch.object(GraphLowering, "compile_to_module", note_graph),
             mock.patch.object(FxGraphCache, "cache_hit_post_compile", staticmethod(note_hit)),
             super().watching(),

@@ -17,6 +17,7 @@ class Setup:
 
     cache: Path
     logs_operators: bool = False
+    kernel_pool: Path | None = None
 
 
 @dataclass(frozen=True)

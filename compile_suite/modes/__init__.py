@@ -50,7 +50,7 @@ def _aot(setup: Setup) -> Adapter:
 def _inductor(setup: Setup, aligns_draws: bool = True) -> Adapter:
     from compile_suite.inductor.adapter import Inductor
 
-    return Inductor(setup.cache, aligns_draws)
+    return Inductor(setup.cache, aligns_draws, setup.kernel_pool)
 
 
 def _own(setup: Setup) -> Adapter:

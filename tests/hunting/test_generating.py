@@ -15,14 +15,13 @@ from compile_suite.shrinking.values import written
 DESCRIBE = """
 import pathlib, sys
 from compile_suite.hunting import children
-from compile_suite.hunting.programs import joined
 from compile_suite.hunting.generating.builder import run_defined
 from compile_suite.shrinking import values
 
 cache, seed, indexes = pathlib.Path(sys.argv[1]), int(sys.argv[2]), [*map(int, sys.argv[3:])]
 programs = children.generate(seed, indexes, "cpu", cache, pathlib.Path())
 for program in programs:
-    run_defined(program.member, values.stored(program.member.calls[-1].files))
+    run_defined(program.listing, values.stored(program.listing.calls[-1].files))
 print({
     it.index: [it.listing.function(), [values.written(values.stored(c.files), 1e9) for c in it.listing.calls]]
     for it in programs

@@ -1,7 +1,6 @@
 """Screening and triage of written-out programs, through the real engine."""
 
 import contextlib
-import functools
 
 import pytest
 import torch
@@ -12,19 +11,16 @@ from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
 from compile_suite.hunting import children
 from compile_suite.hunting.causes import Cause
-from compile_suite.hunting.programs import Generated, Move, as_member, member_of
-from compile_suite.hunting.screening import companies, screen
+from compile_suite.hunting.programs import Move
+from compile_suite.hunting.screening import screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.model import Cell, Kind
-from compile_suite.modes import DYNAMO
+from compile_suite.modes import DYNAMO, INDUCTOR
 from compile_suite.shrinking.candidate import Candidate, Edit
 from compile_suite.shrinking.listing import Invocation, Listing
 from compile_suite.shrinking.symptom import Symptom
 from compile_suite.shrinking.trials import Trial, Trials
-
-FINE, WRONG = "$x1.sin()", "$x1 + $x1.double()"
-BREAKS = "for _ in range(2):\n    torch._dynamo.graph_break()\n$x1.cos()"
 
 
 @pytest.fixture(scope="module")
@@ -36,60 +32,22 @@ def runner():
             yield ForkingRunner(launcher)
 
 
-@pytest.fixture
-def engine(runner):
-    return Engine(runner, 120)
-
-
-@pytest.fixture
-def batch(tmp_path):
-    def program(index, code):
-        def listing(inputs):
-            torch.save({inputs: torch.arange(3.0)}, file := tmp_path / f"{index}{inputs}.pt")
-            return Listing((Move("v1", code, "step"),), ("v1",), (Invocation(1, (file,)),))
-
-        member = member_of(listing(as_member("x1", index)), index)
-        return Generated(index, listing("x1"), member, frozenset(), frozenset(), varies=False)
-
-    return lambda *codes: [program(index, code) for index, code in enumerate(codes)]
-
-
 def candidate(listing):
     return Candidate(listing=listing, imports=request(children.load))
 
 
-def run(engine, mode, sizes, listing):
-    sizes.append(len(listing.steps))
-    return engine.run(Cell(scenario="batch", mode=mode, device="cpu"), candidate(listing), beneath=False)
-
-
-def screened(engine, mode, programs):
-    check = functools.partial(run, engine, mode, sizes := [])
-    parts = screen(programs, check, check)
-    return sorted(([it.index for it in part.programs], str(part.result.outcome)) for part in parts), sizes
-
-
-def test_a_wrong_value_costs_one_more_run(engine, batch):
-    outcomes, sizes = screened(engine, "subtle:does_not_promote", batch(FINE, FINE, WRONG, FINE))
-    assert outcomes == [([0, 1, 3], "pass"), ([2], "mismatch")]
-    assert sizes == [4, 1]
-
-
-def test_an_error_is_found_by_halving_and_hides_no_other_failure(engine, batch):
-    outcomes, _ = screened(engine, "subtle:cannot_tan", batch(FINE, "$x1.tan()", FINE, WRONG))
-    assert outcomes == [([0], "pass"), ([1], "error"), ([2], "pass"), ([3], "mismatch")]
-
-
-def test_a_failure_that_needs_two_programs_belongs_to_both(engine, batch):
-    outcomes, _ = screened(engine, "subtle:mixes_up_two_outputs", batch(FINE, "$x1.cos()"))
-    assert outcomes == [([0, 1], "mismatch")]
-
-
-def test_a_break_in_a_loop_does_not_make_its_neighbour_pass_uncompiled(engine, batch):
-    programs = batch(BREAKS, WRONG, FINE)
-    assert ([1], "mismatch") in screened(engine, "subtle:does_not_promote", programs)[0]
-    apart = companies(programs, functools.partial(run, engine, "dynamo", []))
-    assert [[it.index for it in company] for company in apart] == [[1, 2], [0]]
+def test_each_program_of_a_batch_has_its_own_outcome_and_none_a_compiler_call_of_its_own(tmp_path):
+    torch.save({"x1": torch.arange(3.0)}, file := tmp_path / "inputs.pt")
+    codes = ["$x1.sin()", "$x1 * 7 + torch.compiler.is_compiling()", "$x1.cos()"]
+    listings = [Listing((Move("v1", code, "step"),), ("v1",), (Invocation(1, (file,)),)) for code in codes]
+    cells = [(Cell(scenario="one", mode="inductor", device="cpu"), candidate(listing)) for listing in listings]
+    with contextlib.closing(Launcher()) as launcher:
+        launcher.prepare([("cpu", INDUCTOR)])
+        runner = ForkingRunner(launcher)
+        runner.cache = tmp_path / "cache"  # a kernel that is built alone goes there
+        results = screen(runner, cells, 120, beneath=False)
+    assert [str(result.outcome) for result in results] == ["pass", "mismatch", "pass"]
+    assert not (runner.cache / "kernels").exists()
 
 
 def test_triage_gets_past_a_write_that_the_wrong_output_never_sees(runner, tmp_path):
@@ -109,7 +67,8 @@ def test_a_lost_gradient_is_not_taken_for_the_zeros_that_torch_makes_up(runner, 
     torch.save(inputs, file := tmp_path / "inputs.pt")
     steps = Move("v1", "$x1 * 2", "mul"), Move("v2", "$x2.add_($x3)", "add_", assigns=False)
     listing = Listing(steps, ("v1",), (Invocation(1, (file,)),), backward=True)
-    result = run(engine := Engine(runner, 120), mode, [], listing)
+    engine = Engine(runner, 120)
+    result = engine.run(Cell(scenario="one", mode=mode, device="cpu"), candidate(listing), beneath=False)
     prepared = engine.ask(candidate(listing), request(children.prepare, listing, listing, Edit(), tmp_path))
     lost = next(it for it in result.differences if it.kind is Kind.GRADIENT)
     assert Cause.of(Trial(prepared, result, Symptom.of(result, lost), ())).symptom == symptom

@@ -63,16 +63,6 @@ loses_the_sign_of_a_gradient = aot_autograd(
 )
 
 
-def cannot_tan(graph, inputs):
-    if any(node.target == "tan" for node in graph.graph.nodes):
-        raise NotImplementedError("no lowering for tan")
-    return does_not_promote(graph, inputs)
-
-
-def mixes_up_two_outputs(graph, _):
-    return lambda *inputs: graph(*inputs)[::-1]
-
-
 @interpreting
 def gets_amax_wrong(name, call, args, _):
     result = call(*args)

@@ -20,13 +20,14 @@ from compile_suite.hunting.generating.defined import Undefined
 from compile_suite.hunting.generating.operators import feed
 from compile_suite.hunting.generating.stock import stock
 from compile_suite.hunting.generating.themes import THEMES, python, training
-from compile_suite.hunting.programs import BATCH, Generated, Move, as_member, member_of
+from compile_suite.hunting.programs import Generated, Move
 from compile_suite.shrinking import running, values
 from compile_suite.shrinking.candidate import Edit, Prepared
 from compile_suite.shrinking.listing import Invocation, Listing, Sizes, Step
 from compile_suite.shrinking.values import Recipe, Values
 
 _MOST_WRITTEN = 1000  # elements of input that a script spells out
+_ALIKE = 5  # programs in a row share a theme and a manner, and so need about as many kernels
 
 # A number or a size becomes symbolic at the second call, and only the third reuses that graph.
 _MANNERS = [
@@ -46,13 +47,13 @@ _OWN_MANNERS = {
 def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> Generated | None:
     """It is built on the CPU, where a bad index is an exception. There is none if the device cannot run it."""
     warnings.simplefilter("ignore")
-    lap, place = divmod(index // BATCH, len(THEMES))
+    lap, place = divmod(index // _ALIKE, len(THEMES))
     theme = THEMES[place]
-    batches = lap * THEMES.count(theme) + THEMES[:place].count(theme)
-    manner = Dealer(seed, batches, ()).hand(f"manners of {theme.__name__}", _OWN_MANNERS.get(theme, _MANNERS), 1)[0]
+    groups = lap * THEMES.count(theme) + THEMES[:place].count(theme)
+    manner = Dealer(seed, groups, ()).hand(f"manners of {theme.__name__}", _OWN_MANNERS.get(theme, _MANNERS), 1)[0]
     rng = random.Random(f"{seed} {index}")
     builder = Builder(rng, manner)
-    theme(builder, Dealer(seed, batches * BATCH + index % BATCH, stock(cache)))
+    theme(builder, Dealer(seed, groups * _ALIKE + index % _ALIKE, stock(cache)))
     while not builder.aten:  # eager refused every step
         feed(builder, builder.tensor())
     listing = builder.finished()
@@ -61,14 +62,10 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
         calls = [_inputs_on(device, {name: inputs[name] for name in listing.inputs}) for inputs in builder.inputs]
     except (RuntimeError, TypeError):  # the device lacks a dtype, or strides
         return None
-    member = member_of(listing, index)
     listing = _stored(listing, calls, folder / f"{index}")
-    member = _stored(member, [{as_member(k, index): v for k, v in it.items()} for it in calls], folder / f"{index}m")
     if device != "cpu" and not _runs(listing):
         return None
-    return Generated(
-        index, listing, member, frozenset(builder.operators), frozenset(builder.aten), manner.other_scalars
-    )
+    return Generated(index, listing, frozenset(builder.operators), frozenset(builder.aten), manner.other_scalars)
 
 
 def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path) -> Prepared | None:
