@@ -13,6 +13,8 @@ from typing import Any
 import psutil
 
 from compile_suite.authoring import Options
+from compile_suite.cli.progress import Progress
+from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import in_parallel
@@ -21,7 +23,7 @@ from compile_suite.expectations.verdict import verdict
 from compile_suite.files.places import output_file
 from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Policy, Refusal, Result, options
-from compile_suite.model.variation import columns, parse_variations
+from compile_suite.model.variation import column_name, columns, parse_variations
 from compile_suite.modes import DEFAULT_MODES, OWN, mode_named, parse_modes
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.terminal import check_report
@@ -36,6 +38,7 @@ class Checking:
     """Making one refuses bad options, before anything has run."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
+        self.progress = Progress()
         self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
         self.variations = parse_variations(arguments.vary, self.modes)
         self.timeout = options.parse_timeout(arguments.timeout)
@@ -60,6 +63,8 @@ class Checking:
         """Returns the exit status."""
         cells, refused = self._results.cells, 0
         with contextlib.closing(Launcher(self._imports, self._cold)) as launcher:
+            if sys.stderr.isatty():
+                self.progress.say("starting torch")
             launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
             answers = in_parallel(launcher, self.timeout, self.workers, tasks, self._cells)
             for done, (results, why) in enumerate(answers, 1):
@@ -93,11 +98,18 @@ class Checking:
         source, device = task
         chosen = columns(self.modes, self.variations)
         varied = [(replace(source, variation=variation), mode) for variation, mode in chosen]
+
+        def check(number: int) -> Result:
+            program, mode = varied[number]
+            with doing(f"cell {number + 1} of {len(varied)} ({column_name(mode.name, program.variation)})"):
+                return program.check(engine, mode, device)
+
         try:
-            results = [program.check(engine, mode, device) for program, mode in varied[: len(self.modes)]]
-            if OWN not in self.modes and any(result.replaced_settings for result in results):
-                results.append(source.check(engine, OWN, device))
-            return results + [program.check(engine, mode, device) for program, mode in varied[len(self.modes) :]], ""
+            with self.progress.following(source.scenario):
+                results = [*map(check, range(len(self.modes)))]
+                if OWN not in self.modes and any(result.replaced_settings for result in results):
+                    results.append(source.check(engine, OWN, device))
+                return [*results, *map(check, range(len(self.modes), len(varied)))], ""
         except Refusal as refusal:  # the other programs still run
             cells = [program.cell(mode, device) for program, mode in varied]
             return [engine.unrun(cell, Outcome.INVALID, str(refusal)) for cell in cells], str(refusal)

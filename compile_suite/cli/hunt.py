@@ -42,7 +42,7 @@ class _Command:
     """Making one refuses bad options, before anything has run."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._arguments, self._started = arguments, time.monotonic()
+        self._arguments = arguments
         self._minutes = options.parse_minutes(arguments.minutes)
         self._start = options.parse_index(arguments.start, "--start")
         count = sys.maxsize if self._minutes else _DEFAULT_PROGRAMS
@@ -65,7 +65,7 @@ class _Command:
 
     def run(self, launcher: Launcher) -> int:
         arguments, checking = self._arguments, self._checking
-        self._progress("starting torch")
+        self._checking.progress.say("starting torch")
         launcher.prepare(itertools.product(checking.devices, checking.modes))
         try:
             stocked = launcher.ask(request(children.count_operators, launcher.cache))
@@ -74,7 +74,7 @@ class _Command:
         judged = {name: getattr(checking.options, name) for name in ("rtol", "atol", "strict")}
         origin = Origin(timeout=self._plan.timeout, imports=arguments.imports, **judged)
         findings, complete = Findings(arguments.out, self._known, launcher, origin), False
-        self._progress(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
+        self._checking.progress.say(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
         results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers)
         try:
             with contextlib.closing(results):
@@ -107,15 +107,14 @@ class _Command:
             self._cells[result.scenario, result.mode, result.device] = result
         if finding and checked.is_first:
             adjective = "known" if finding.entry else "new"
-            self._progress(f"{adjective}, from program {checked.index}: {heading(finding)}: {script_line(finding)}")
+            self._checking.progress.say(
+                f"{adjective}, from program {checked.index}: {heading(finding)}: {script_line(finding)}"
+            )
         if time.monotonic() > self._counted + _SECONDS_BETWEEN_COUNTS:
-            self._progress(self._tally.counts())
+            self._checking.progress.say(self._tally.counts())
             self._save(complete=False)
             self._counted = time.monotonic()
 
     def _save(self, complete: bool) -> None:
         if self._arguments.json:
             write_results(Path(self._arguments.json), Results(cells=[*self._cells.values()], complete=complete))
-
-    def _progress(self, text: str) -> None:
-        print(printable(f"[{time.monotonic() - self._started:4.0f} s] {text}"), file=sys.stderr, flush=True)

@@ -82,7 +82,7 @@ class _Command:
     def __init__(self, arguments: argparse.Namespace, checking: Checking, results: Results, minutes: float) -> None:
         self.status = 0
         self._arguments, self._checking, self._results = arguments, checking, results
-        self._started, self._seconds = time.monotonic(), minutes * 60
+        self._seconds = minutes * 60
         self._imports = dict.fromkeys(arguments.imports)
         self._done: set[object] = set()
 
@@ -132,7 +132,7 @@ class _Command:
         if not tasks:
             return
         with contextlib.closing(Launcher(tuple(self._imports), self._arguments.cold)) as launcher:
-            self._progress("starting torch")
+            self._checking.progress.say("starting torch")
             launcher.prepare((task.device, mode) for task in tasks for mode in task.modes)
             runner = ForkingRunner(launcher)
             engine = Engine(runner, self._checking.timeout, hasty=True)
@@ -143,10 +143,10 @@ class _Command:
                 self._checking.workers,
                 self._arguments.out,
                 self._arguments.bisect,
-                self._progress,
+                self._checking.progress.say,
             )
             for index, task in enumerate(tasks):
-                left = self._seconds - (time.monotonic() - self._started)
+                left = self._seconds - self._checking.progress.seconds
                 try:
                     self._shrink(bench, task, left / (len(tasks) - index) if self._seconds else _DEFAULT_SECONDS)
                 except Refusal as refusal:  # the other programs are still shrunk
@@ -185,7 +185,7 @@ class _Command:
         """A stored failure is run again too, so that what is shrunk fails on this torch."""
         results: list[Result] = []
         for mode in task.modes:
-            self._progress(f"checking {task.name} in {mode.name}")
+            self._checking.progress.say(f"checking {task.name} in {mode.name}")
             result = engine.run(task.program.cell(mode, task.device), task.program, beneath=False)
             result.ok = result.outcome in (Outcome.PASS, Outcome.SKIP)
             results.append(result)
@@ -207,9 +207,6 @@ class _Command:
     def _say(self, status: int, text: str) -> None:
         self.status = max(self.status, status)
         print(printable(text), flush=True)
-
-    def _progress(self, text: str) -> None:
-        print(printable(f"[{time.monotonic() - self._started:4.0f} s] {text}"), file=sys.stderr, flush=True)
 
 
 def _mode_of(result: Result) -> Mode:

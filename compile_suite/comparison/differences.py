@@ -16,7 +16,8 @@ from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.rounding import Float64Runs
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
 from compile_suite.model import Difference, Kind, Place
-from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules
+from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules, first_of
+from compile_suite.model.keeping import Extent
 from compile_suite.model.limit import BETWEEN_OUTPUTS
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
@@ -32,7 +33,7 @@ class _Comparer:
     draws: Trace | None
     found: Comparison = field(default_factory=Comparison)
     _said: set[tuple[str, str, str]] = field(default_factory=set)
-    _rounded: list[str] = field(default_factory=list)
+    _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
     _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
@@ -43,15 +44,12 @@ class _Comparer:
                 self._observation(index, eager, mode)
             elif not (eager and mode and mode.aside and eager.label == mode.label):
                 break
-        if self._rounded:
-            self.found.notes.append(f"accepted by the float64 rule: {_first_of(self._rounded, 1)}")
         for why, paths in self._uncompared.items():
-            self.found.unchecked.append(f"not compared: {_first_of([*paths], 5)}, since {why}")
-        self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
+            self.found.unchecked.append(f"not compared: {first_of([*paths], 5)}, since {why}")
+        self.found.sort()
         if not self.draws:  # otherwise some may yet be put down to chance
             del self.found.differences[MOST_DIFFERENCES:]
         del self.found.unchecked[MOST_DIFFERENCES:]
-        self.found.notes[:0] = self.found.unchecked
         return self.found
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
@@ -141,12 +139,14 @@ class _Comparer:
         """Whether a Python integer or boolean differs only since rounding met a step."""
         if expected.whole is None or actual.whole is None or self.rules.metadata_only:
             return False
-        self.found.may_be_rounding = True
+        place = Place(where=step.label, path=path)
+        self.found.rounded[place] = Extent(index + 1)
         runs = [run for run in (*self.references, *self.probes) if run.flips is not None]
         nodes = filter(None, (_node_in(run, index, step.label, path) for run in runs))
         if is_flip(expected.whole, actual.whole, runs, {node.whole for node in nodes}, self.rules.narrow):
-            self._rounded.append(f"{step.label}, {path} (at the edge of a step)")
+            self.found.accepted.append(f"{step.label}, {path} (at the edge of a step)")
             return True
+        self.found.unexplained[place] = Extent(index + 1)
         self.found.may_be_steps |= bool(runs) and self._is_worth_probes(expected)
         return False
 
@@ -182,25 +182,44 @@ class _Comparer:
             if expected.facts.get("shape") == actual.facts.get("shape"):
                 why = "it is too large to compare, and a broadcast view in only one of the runs"
                 self._add(Kind.UNREADABLE, step, path, why, root=expected.root)
-        elif self.draws and getattr(_node_in(self.draws, index, step.label, path), "drawn", True):
-            self._report(step, path, expected, compare_finiteness(first, second, self.rules.name))
+        elif first.digest != second.digest:
+            self._numbers(index, step, path, expected, first, second)
+
+    def _numbers(self, index: int, step: Observation, path: str, node: Node, first: Numbers, second: Numbers) -> None:
+        place, extent = Place(where=step.label, path=path), Extent(index + 1, first.size, first.digest)
+        is_drawn = self.draws and getattr(_node_in(self.draws, index, step.label, path), "drawn", True)
+        if not is_drawn:
+            if (pair := (path, first.digest, second.digest)) in self._met:  # neither has changed since
+                return
+            self._met.add(pair)
+        if not (first.file and second.file):
+            self.found.left[place] = extent
+        elif is_drawn:
+            self._report(step, place, extent, node, compare_finiteness(first, second, self.rules.name))
         else:
             # A Python float may have come out of a float32 tensor.
-            precision = first.dtype if "dtype" in expected.facts else torch.float32
+            precision = first.dtype if "dtype" in node.facts else torch.float32
             runs = self._float64_runs(index, step.label, path, first)
-            self._report(step, path, expected, compare_numbers(first, second, precision, self.rules, runs))
+            self._report(step, place, extent, node, compare_numbers(first, second, precision, self.rules, runs))
 
-    def _report(self, step: Observation, path: str, node: Node, findings: Findings) -> None:
-        self.found.may_be_rounding |= findings.wants_float64
+    def _report(self, step: Observation, place: Place, extent: Extent, node: Node, findings: Findings) -> None:
+        if findings.wants_float64:
+            self.found.rounded[place] = extent
         for finding in findings.found:
             if finding.kind is None:
-                self._rounded.append(f"{step.label}, {path} ({finding.detail})")
+                self.found.accepted.append(f"{step.label}, {place.path} ({finding.detail})")
                 continue
-            self.found.may_be_steps |= finding.wants_probes and self._is_worth_probes(node)
+            if finding.wants_probes:
+                self.found.unexplained[place] = extent
+            if finding.wants_probes and self._is_worth_probes(node):
+                if place in self.rules.unprobed:
+                    self.found.left[place] = extent
+                    continue
+                self.found.may_be_steps = True
             self.found.poisoned |= finding.actual == POISON
             kind = Kind(node.role) if finding.kind is Kind.VALUE and node.role != "output" else finding.kind
             facts = {"root": node.root, "elements": finding.elements, "gap": finding.gap}
-            self._add(kind, step, path, finding.detail, node.incidental and not node.data, **facts)
+            self._add(kind, step, place.path, finding.detail, node.incidental and not node.data, **facts)
 
     def _float64_runs(self, index: int, where: str, path: str, like: Numbers) -> Float64Runs | None:
         def numbers(trace: Trace) -> Numbers | None:
@@ -214,10 +233,6 @@ class _Comparer:
             return None
         candidates = getattr(_node_in(self.references[0], index, where, path), "candidates", None)
         return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair], candidates)
-
-
-def _first_of(items: list[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:

@@ -35,8 +35,6 @@ class Findings:
 def compare_numbers(
     expected: Numbers, actual: Numbers, precision: torch.dtype, rules: Rules, runs: Float64Runs | None
 ) -> Findings:
-    if all(first == second for first, second in zip(expected.chunks(), actual.chunks(), strict=True)):
-        return Findings()
     names = ("eager", rules.name, "float64")
     if not (expected.dtype.is_floating_point or expected.dtype.is_complex):
         return Findings([judge_integers(expected, actual, runs, rules.narrow, names)], wants_float64=True)

@@ -14,11 +14,13 @@ import numpy
 import torch
 
 from compile_suite.comparison.contents import Contents, attributes_of, contents_of, is_immutable
-from compile_suite.comparison.trace import Candidates, Node, NumberFile, Observation, Placement, Trace
+from compile_suite.comparison.storage import NumberFile
+from compile_suite.comparison.trace import Candidates, Node, Observation, Placement, Trace
 from compile_suite.eager import tensors
 from compile_suite.eager.draws import Draws
 from compile_suite.eager.steps import Steps
 from compile_suite.model import Place
+from compile_suite.model.keeping import Keeping
 
 MAX_DEPTH = 100
 _DENSE_LIMIT = 1 << 24
@@ -49,6 +51,9 @@ class _Walk:
     tensors: list[Sighting] = field(default_factory=list)
     later: list[tuple[str, Any, Node, int]] = field(default_factory=list)
 
+    def place(self, path: str) -> Place:
+        return Place(where=self.observation.label, path=path)
+
 
 class Observer:
     """Builds the trace of one run."""
@@ -59,10 +64,12 @@ class Observer:
         readable: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor,
         draws: Draws | None = None,
         steps: Steps | None = None,
+        keeping: Keeping | None = None,
+        reference: Trace | None = None,
     ) -> None:
         self.trace = Trace()
         self._stem = stem
-        self._file = NumberFile(stem)
+        self.file = NumberFile(stem, keeping or Keeping(), reference)
         self._readable, self._draws, self._steps = readable, draws, steps
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
@@ -82,6 +89,8 @@ class Observer:
             for role, roots in (("state", state), ("output", outputs)):
                 for path, value in roots.items():
                     self._visit(walk, path, value, Node(role, "", path), 0)
+                if self.file.portion:
+                    self.file.portion.weigh()
             for path, value, node, depth in walk.later:  # it grows meanwhile
                 self._visit(walk, path, value, node, depth)
             _note_overlaps(walk)
@@ -92,11 +101,8 @@ class Observer:
     def forget_storages(self) -> None:
         self._owners.clear()
 
-    def flush(self) -> None:
-        self._file.flush()
-
     def finish(self) -> Trace:
-        self._file.close()
+        self.file.close()
         if self._steps:
             self.trace.flips, self.trace.ties = self._steps.flips, self._steps.ties
         self.trace.save(self._stem)
@@ -134,18 +140,19 @@ class Observer:
         if isinstance(value, torch.Tensor):
             return self._tensor_and_attributes(walk, path, value, node)
         if isinstance(value, (float, numpy.floating)):
-            node.numbers = self._file.add_float(float(value))
+            if self.file.wants(place := walk.place(path), 8):
+                node.numbers = self.file.add_float(float(value), place, node.role)
             return Contents()
         if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
             node.facts["type"] = type(value).__name__.removeprefix("Sym").lower()
             return Contents()
         if isinstance(value, numpy.ndarray):
-            return Contents(parts=self._array(path, value, node))
+            return Contents(parts=self._array(walk.place(path), value, node))
         if not is_immutable(value):
             first, _ = walk.seen.setdefault((id(value), node.incidental), (path, value))
             node.facts["identity"] = "a separate object" if first == path else f"the same object as {first}"
             if first != path:
-                node.related = Place(where=walk.observation.label, path=first)
+                node.related = walk.place(first)
                 return Contents()
         contents = contents_of(value, path)
         node.facts.update(contents.facts)
@@ -170,10 +177,10 @@ class Observer:
             found.incidental = set()
         return found
 
-    def _array(self, path: str, array: numpy.ndarray, node: Node) -> list[tuple[str, Any]]:
+    def _array(self, place: Place, array: numpy.ndarray, node: Node) -> list[tuple[str, Any]]:
         node.facts.update(dtype=str(array.dtype), shape=list(array.shape))
         if array.dtype.kind not in "biufc":
-            return [(f"{path}.tolist()", array.tolist())]
+            return [(f"{place.path}.tolist()", array.tolist())]
         native = array.dtype.newbyteorder("=")
         tensor = torch.from_numpy(
             array.astype({"g": "d", "G": "D"}.get(native.char, native))
@@ -181,7 +188,7 @@ class Observer:
         base = array.base
         if isinstance(base, torch.Tensor) and base.numpy().__array_interface__ == array.__array_interface__:
             tensor = base
-        self._store(tensor, node)
+        self._store(place, tensor, node)
         return []
 
     def _tensor(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> list[tuple[str, Any]]:
@@ -209,7 +216,7 @@ class Observer:
             facts["coalesced"] = tensor.is_coalesced()
         sharing = node.role != "gradient" and not node.incidental
         if sharing and (storage := tensors.storage_of(tensor)) is not None:
-            self._note_sharing(storage, tensor, Place(where=walk.observation.label, path=path), node)
+            self._note_sharing(storage, tensor, walk.place(path), node)
         if tensor.layout == torch.strided and all(isinstance(step, int) for step in tensor.stride()):
             facts["stride"] = _stride(tensor)
         if not tensors.has_values(tensor):
@@ -217,7 +224,7 @@ class Observer:
         elif tensor.layout in (torch.sparse_coo, *tensors.COMPRESSED_LAYOUTS) and tensor.numel() > _DENSE_LIMIT:
             parts += _nonzeros(self._readable(tensor).detach(), path)
         else:
-            self._store(tensor, node)
+            self._store(walk.place(path), tensor, node)
         return parts
 
     def _note_sharing(self, storage: torch.UntypedStorage, tensor: torch.Tensor, place: Place, node: Node) -> None:
@@ -229,13 +236,17 @@ class Observer:
             node.facts["alias"] = f"shares storage with {owner.place.path}{earlier}"
             node.related, node.placement = owner.place, Placement((owner.stride, stride), start - owner.start)
 
-    def _store(self, tensor: torch.Tensor, node: Node) -> None:
+    def _store(self, place: Place, tensor: torch.Tensor, node: Node) -> None:
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():  # or a sparse one cannot be read
-            self._store_values(tensor, node)
+            self._store_values(place, tensor, node)
 
-    def _store_values(self, tensor: torch.Tensor, node: Node) -> None:
-        values = tensors.materialized(self._readable(tensor))
+    def _store_values(self, place: Place, tensor: torch.Tensor, node: Node) -> None:
         node.drawn = bool(self._draws and self._draws.reach(tensor))
+        if not self.file.wants(place, tensor.numel() * tensor.itemsize):
+            return
+        if self.file.portion and node.role == "state":
+            self.file.portion.note_weight(tensor)
+        values = tensors.materialized(self._readable(tensor))
         if values.layout == torch.strided and values.numel() > _BROADCAST_LIMIT:  # copies of a row need no room
             values = values[tuple(slice(None if step else 1) for step in values.stride())]
         if values.layout != torch.strided:
@@ -243,9 +254,9 @@ class Observer:
         dtype = values.dtype
         if dtype != tensor.dtype and dtype.to_real() == torch.float64 and tensor.dtype.to_real() != torch.float64:
             dtype = torch.complex64 if dtype.is_complex else torch.float32  # enough for a float64 shadow
-        node.numbers = self._file.add_tensor(values, dtype)
+        node.numbers = self.file.add_tensor(values, dtype, place, node.role)
         if self._steps and (choice := self._steps.choice_behind(tensor)):
-            node.candidates = Candidates(*(self._file.add_tensor(part, part.dtype) for part in choice))
+            node.candidates = Candidates(*(self.file.add_tensor(part, part.dtype, None, node.role) for part in choice))
 
 
 def _stride(tensor: torch.Tensor) -> list[int]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 import pickle
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +18,15 @@ CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class Numbers:
-    file: str
-    offset: int
     dtype: torch.dtype
     shape: tuple[int, ...]
+    digest: bytes = b""
+    file: str = ""  # there is none if only the digest was kept
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def chunks(self) -> Iterator[bytes]:
         count, size = torch.Size(self.shape).numel(), self.dtype.itemsize
@@ -111,45 +116,15 @@ class Trace:
     ties: dict[int, set[int]] = field(default_factory=dict)  # likewise
     stopped: bool = False  # on purpose, before the program's end
 
+    def arrays(self) -> Iterator[tuple[Place, Numbers]]:
+        for step in self.observations:
+            for path, node in step.nodes.items():
+                if node.numbers:
+                    yield Place(where=step.label, path=path), node.numbers
+
     def save(self, stem: Path) -> None:
         stem.with_suffix(".trace").write_bytes(pickle.dumps(self))
 
     @staticmethod
     def load(stem: Path) -> Trace:
         return pickle.loads(stem.with_suffix(".trace").read_bytes())
-
-
-class NumberFile:
-    def __init__(self, stem: Path) -> None:
-        self._path = str(stem.with_suffix(".numbers"))
-        self._stream = open(self._path, "wb")  # noqa: SIM115
-
-    def add_tensor(self, tensor: torch.Tensor, dtype: torch.dtype) -> Numbers:
-        numbers = Numbers(self._path, self._stream.tell(), dtype, tuple(tensor.shape))
-        if tensor.numel():
-            for piece in _pieces(tensor):
-                packed = torch.empty(piece.shape, dtype=dtype, device="cpu").copy_(piece.cpu())
-                self._stream.write(packed.view(-1).view(torch.uint8).numpy().data)
-        return numbers
-
-    def add_float(self, value: float) -> Numbers:
-        numbers = Numbers(self._path, self._stream.tell(), torch.float64, ())
-        self._stream.write(struct.pack("d", value))
-        return numbers
-
-    def flush(self) -> None:
-        self._stream.flush()
-
-    def close(self) -> None:
-        self._stream.close()
-
-
-def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Views that hold the elements in order. Flattening would copy a strided tensor whole."""
-    if tensor.numel() <= CHUNK:
-        yield tensor  # a young backend may have no views yet
-    elif rows := CHUNK // (tensor.numel() // len(tensor)):
-        yield from tensor.split(rows)
-    else:
-        for row in tensor:
-            yield from _pieces(row)

@@ -13,7 +13,7 @@ from compile_suite.model.variation import CHANGING_EAGER
 def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tuple[str, ...]) -> None:
     vars(result).update(vars(recording.evidence))
     comparison = recording.comparison
-    result.differences, result.notes = list(comparison.differences), list(comparison.notes)
+    result.differences, result.notes = list(comparison.differences), comparison.all_notes
     result.unchecked, result.calls, result.backwards = list(comparison.unchecked), recording.calls, recording.backwards
     result.uncheckable = False
     result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call
@@ -81,13 +81,17 @@ def conclude_lost(result: Result, lost: Lost, place: str = "") -> None:
 
 
 def conclude_unrepeatable(result: Result, difference: Difference, poisoned: bool) -> None:
+    result.outcome, result.message = Outcome.INVALID, why_unrepeatable(difference, poisoned)
+    result.call, result.uncheckable = difference.call, True
+
+
+def why_unrepeatable(difference: Difference | None, poisoned: bool) -> str:
     cause = (
         "it returns uninitialised memory, as from torch.empty"
         if poisoned
         else "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
     )
-    result.outcome, result.message = Outcome.INVALID, f"eager cannot be repeated: {cause} ({difference})"
-    result.call, result.uncheckable = difference.call, True
+    return f"eager cannot be repeated: {cause} ({difference})" if difference else ""
 
 
 def absent_operators(required_ops: tuple[str, ...], eager: Recording) -> str:

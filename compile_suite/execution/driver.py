@@ -34,14 +34,18 @@ class Stopped(BaseException):
     """Ends a hasty run."""
 
 
+class NoRoom(BaseException):
+    """It holds what the disk said. The program must not be able to catch this."""
+
+
 class RecordingDriver(Driver):
-    def __init__(self, job: Job, adapter: Adapter, observer: Observer) -> None:
+    def __init__(self, job: Job, adapter: Adapter, observer: Observer, reference: Trace | None) -> None:
         super().__init__(torch.device(job.device), job.dropped, job.draw_seed, job.program.variation)
         self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
         self._mode, self._adapter, self._observer = job.mode, adapter, observer
         # A run that stops for what proves to be rounding must be made again, so only a gross difference stops it.
         self._rules, self._depth = replace(job.rules, rtol=_GROSS, atol=_GROSS), job.depth
-        self._expected = Trace.load(job.reference).observations if job.hasty and job.reference else []
+        self._expected = reference.observations if job.hasty and reference else []
 
     def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
         return self._adapter.compile(function, **options)
@@ -66,7 +70,7 @@ class RecordingDriver(Driver):
         except TooDeep as error:
             raise Invalid(str(error), step.call, uncheckable=True) from None
         except OSError as error:
-            raise Invalid(no_room(error), step.call) from None
+            raise NoRoom(error) from None
         self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
         self._stop_if_different(step)
         return seen
@@ -79,7 +83,7 @@ class RecordingDriver(Driver):
     def _stop_if_different(self, step: Step) -> None:
         trace = self._observer.trace
         if (expected := self._expected[len(trace.observations) - 1 :][:1]) and step != END:
-            self._observer.flush()
+            self._observer.file.flush()
             with unobserved():
                 trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), self._rules).red)
         if trace.stopped or (len(trace.observations) == self._depth and step != END):
@@ -98,10 +102,6 @@ class RecordingDriver(Driver):
     def _refuse_switches(self) -> None:
         if self._mode.compiles and (switch := active_switch()):
             raise Invalid(switch)
-
-
-def no_room(error: OSError) -> str:
-    return f"the results cannot be saved: {error.strerror}; set TMPDIR to a place with room"
 
 
 def _asks_for_cuda_graphs(options: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ Every run has a process of its own, so no run sees the caches, counters or damag
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from compile_suite.execution import generator
+from compile_suite.execution.activity import doing
 from compile_suite.execution.conclusion import (
     absent_operators,
     conclude,
@@ -23,13 +25,15 @@ from compile_suite.execution.conclusion import (
     conclude_unrepeatable,
     note_limits,
     why_not_varied,
+    why_unrepeatable,
 )
 from compile_suite.execution.jobs import Program, Recording, graph_caches_of
-from compile_suite.execution.reference import Reference
+from compile_suite.execution.reference import NOTHING, Reference
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.messages import Reply, Request
 from compile_suite.isolation.process import Died, Lost, TimedOut, read_output
 from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
+from compile_suite.model.keeping import first_portion
 from compile_suite.modes import AOT, EAGER, INDUCTOR, mode_named
 
 
@@ -80,7 +84,7 @@ class Engine:
         reference, stem = self._reference_for(program, device), self._runner.new_stem()
         try:
             with contextlib.suppress(Died, TimedOut):
-                reference.run(mode, stem)
+                reference.run(mode, stem, keeping=NOTHING)
         finally:
             shutil.rmtree(stem.parent, ignore_errors=True)
 
@@ -149,7 +153,6 @@ class Engine:
                 return
             try:
                 recording = self._run_mode(mode, apart)
-                generator.drop_chance_differences(apart, recording)
                 if recording.comparison.red or recording.invalid:
                     conclude(result, mode, replace(recording, evidence=_evidence_of(result)), ())
                 else:
@@ -162,19 +165,39 @@ class Engine:
 
     def _run_mode(self, mode: Mode, reference: Reference) -> Recording:
         recording = self._run_once(mode, reference, self._hasty)
-        only_rounding = recording.stopped and not recording.comparison.red
-        return self._run_once(mode, reference, hasty=False) if only_rounding else recording
+        if recording.stopped and not recording.comparison.red:  # it was only rounding
+            recording = self._run_once(mode, reference, hasty=False)
+        self._compare_what_is_left(mode, reference, recording)
+        return recording
+
+    def _compare_what_is_left(self, mode: Mode, reference: Reference, recording: Recording) -> None:
+        """Arrays whose digests differ, and which there was no room for, are made again a portion at a time."""
+        comparison, size, done = recording.comparison, reference.recording.portion or math.inf, 1
+        while comparison.left and not (comparison.red or recording.invalid):
+            waiting = sum({extent.digest: extent.size for extent in comparison.left.values()}.values())
+            portion, done = first_portion(comparison.left, size), done + 1
+            comparison.left = {place: extent for place, extent in comparison.left.items() if place not in portion}
+            total = done - 1 + max(1, math.ceil(waiting / size))
+            with doing(f"portion {done} of about {total}"), contextlib.closing(reference.for_portion(portion)) as part:
+                recording.invalid = part.recording.invalid or why_unrepeatable(part.unrepeatable, part.poisoned)
+                if not recording.invalid:
+                    later = self._run_once(mode, part, hasty=False)
+                    recording.invalid, recording.traceback = later.invalid, recording.traceback or later.traceback
+                    comparison.add(later.comparison)
 
     def _run_once(self, mode: Mode, reference: Reference, hasty: bool) -> Recording:
         stem = self._runner.new_stem()
         try:
-            if reference.program.variation == "warm":
-                recording = self._run_warm(mode, reference, stem)
-            else:
-                recording = reference.run(mode, stem, reference.stem, hasty=hasty)
+            with doing(f"running {mode.name}"):
+                if reference.program.variation == "warm":
+                    recording = self._run_warm(mode, reference, stem)
+                else:
+                    recording = reference.run(mode, stem, reference.stem, hasty=hasty)
             self.exception = recording.exception
-            if recording.comparison.may_be_rounding:
+            if recording.comparison.rounded:
                 recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison, recording.stopped)
+            if reference.draws:
+                generator.drop_chance_differences(reference, recording)
             return recording
         finally:
             self.output = read_output(stem)
@@ -183,7 +206,7 @@ class Engine:
     def _run_warm(self, mode: Mode, reference: Reference, stem: Path) -> Recording:
         first = self._runner.new_stem()
         try:
-            cold = reference.run(mode, first)
+            cold = reference.run(mode, first, keeping=NOTHING)
             warm = reference.run(mode, stem, reference.stem, graph_caches=graph_caches_of(first))
         finally:
             shutil.rmtree(first.parent, ignore_errors=True)
@@ -197,7 +220,11 @@ class Engine:
             return self._reference
         self.close()
         reference = Reference(self._runner, program, device, program.options.timeout or self._timeout)
-        reference.make()
+        try:
+            reference.make()
+        except BaseException:
+            reference.close()
+            raise
         self._reference = reference
         return reference
 

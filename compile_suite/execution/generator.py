@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 
 from compile_suite.execution.jobs import Recording
-from compile_suite.execution.reference import Reference
+from compile_suite.execution.reference import NOTHING, Reference
 from compile_suite.execution.support import FOLLOWING_DRAWS, REPEAT
 from compile_suite.isolation.process import Lost
 from compile_suite.model import Difference, Kind
@@ -20,7 +20,7 @@ def reference_for_other_draws(reference: Reference) -> Reference:
     apart.make()
     if not apart.lost:
         try:
-            apart.run(FOLLOWING_DRAWS, stem := apart.new_stem())
+            apart.run(FOLLOWING_DRAWS, stem := apart.new_stem(), keeping=NOTHING)
             apart.draws = stem
         except Lost as lost:
             apart.lost = lost

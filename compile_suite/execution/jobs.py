@@ -11,6 +11,7 @@ from compile_suite.authoring import Options
 from compile_suite.isolation.messages import Request
 from compile_suite.model import Evidence, Mode, Origin
 from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.keeping import Keeping
 from compile_suite.model.traits import Traits
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Program(abc.ABC):
     kernel_pool: Path | None = None  # if set, the folder where its C++ kernels are built with those of other runs
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
+    compares_in_portions: ClassVar[bool] = False  # whether to bound the disk, at the price of more runs
 
     @abc.abstractmethod
     def loading(self) -> Request[None]:
@@ -74,6 +76,7 @@ class Job:
     graph_caches: Path | None = None  # if set, the folder that an earlier run left, in place of an empty one
     hasty: bool = False  # whether to stop at the first observation that is far from the reference
     depth: int | None = None  # if set, stop after this many observations
+    keeping: Keeping = field(default_factory=Keeping)
 
 
 @dataclass
@@ -97,6 +100,8 @@ class Recording:
     observed: list[str] = field(default_factory=list)
     comparison: Comparison = field(default_factory=Comparison)
     differentiated: dict[str, list[str]] = field(default_factory=dict)
+    is_whole: bool = True  # whether every array has at least a digest
+    portion: int | None = None  # the bytes to compare at a time, if the job asked for portions
     exception: BaseException | None = None  # in the client's own process only, for the debugger
 
 

@@ -7,13 +7,14 @@ import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from compile_suite.caches.store import cache_dir
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.execution import startup
 from compile_suite.execution.jobs import Surroundings
+from compile_suite.files.room import check_room, refusing_full_disk
 from compile_suite.isolation.fork_server import STARTUP_TIMEOUT, ForkServer, Parent
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.isolation.process import Lost, Supervisor
@@ -33,7 +34,7 @@ class Launcher:
         self, imports: tuple[str, ...] = (), cold: bool = False, in_process: bool = False, ahead: tuple[str, ...] = ()
     ) -> None:
         """``imports`` are the user's. ``ahead`` are those that the programs will want anyway."""
-        with _refusing_full_disk():
+        with refusing_full_disk():
             self._scratch = tempfile.TemporaryDirectory(prefix="compile-suite-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
         self.imports, self._modules = imports, (*ahead, *imports)
@@ -54,7 +55,8 @@ class Launcher:
     def new_stem(self) -> Path:
         """A place for the files of one run."""
         folder = Path(self._scratch.name, str(next(self._numbers)))
-        with _refusing_full_disk():
+        with refusing_full_disk():
+            check_room(folder.parent)
             folder.mkdir()
         return folder / "run"
 
@@ -96,11 +98,3 @@ class Launcher:
         if self._supervisor:
             self._supervisor.close()
         self._scratch.cleanup()
-
-
-@contextlib.contextmanager
-def _refusing_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Refusal(f"cannot make a temporary folder: {error.strerror}; set TMPDIR to a place with room") from None

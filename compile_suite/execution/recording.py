@@ -15,8 +15,9 @@ from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
-from compile_suite.execution.driver import RecordingDriver, Stopped, no_room
+from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
+from compile_suite.files.room import no_room
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.mode import Setup
@@ -32,8 +33,9 @@ def record(job: Job) -> Recording:
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
     adapter = job.mode.adapter(Setup(job.cache, bool(options.ops), job.program.kernel_pool))
-    observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps)
-    driver = RecordingDriver(job, adapter, observer)
+    reference = Trace.load(job.reference) if job.reference else None
+    observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
+    driver = RecordingDriver(job, adapter, observer, reference)
     recording = Recording(
         evidence=adapter.evidence,
         traits=adapter.traits,
@@ -46,6 +48,8 @@ def record(job: Job) -> Recording:
             driver.execute(lambda: job.program.body(driver))
     except (Refusal, KeyboardInterrupt):
         raise
+    except NoRoom as full:
+        raise no_room(full.args[0]) from None
     except Stopped:
         recording.stopped = len(observer.trace.observations)
     except Invalid as invalid:
@@ -58,11 +62,13 @@ def record(job: Job) -> Recording:
     try:
         trace = observer.finish()
     except OSError as error:
-        return Recording(invalid=no_room(error))
+        raise no_room(error) from None
     if is_reference and not recording.invalid:  # in another mode, it is a difference from eager
         recording.invalid = next(_unreadable(trace), "")
-    if job.reference:
-        recording.comparison = compare(Trace.load(job.reference), trace, job.rules)
+    if reference:
+        recording.comparison = compare(reference, trace, job.rules)
+    recording.is_whole = observer.file.is_whole
+    recording.portion = observer.file.portion.size if observer.file.portion else None
     _note_errors(recording, trace, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
     recording.backwards = len({step.call for step in trace.observations if step.backward})

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from compile_suite.execution import jobs
+from compile_suite.execution.activity import doing
 from compile_suite.execution.jobs import Job, Program, Recording
 from compile_suite.execution.runner import Runner
+from compile_suite.execution.shadow_runs import ShadowRuns
 from compile_suite.execution.support import POISONED, REPEAT, UNPOISONED, float64
+from compile_suite.files.room import check_room, refusing_full_disk
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.isolation.process import Broken, Lost
-from compile_suite.model import Difference, Mode
+from compile_suite.model import Difference, Mode, Place
 from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.keeping import MIB, Arrays, Keeping, depth_of, first_portion
+from compile_suite.model.options import parse_gib
 from compile_suite.model.origin import ALL_EXTRAS
 from compile_suite.modes import EAGER
 
+NOTHING = Keeping(only=frozenset())  # for a run whose numbers nobody reads
+
+_LEAST_PORTION = 16 * MIB
+_PORTIONS_AT_ONCE = 7
 _FLOAT64_RUNS = 4  # one exact, and three with simulated rounding
 _PROBE_PAIRS = (2, 4, 8)  # how many there are after each round
 
@@ -39,9 +49,9 @@ class Reference:
         self.draws: Path | None = None  # the trace that says what is left out for depending on random numbers
         self._runner, self._surroundings = runner, runner.surroundings()
         self._stems: list[Path] = []
-        self._float64: list[Path] = []
-        self._probes: list[Path] = []
-        self._depth: int | None = None  # of those runs
+        self._float64, self._probes = ShadowRuns(self._sample), ShadowRuns(self._probe)
+        self._arrays: Arrays | None = None  # if set, all that its runs are made for
+        self._repeats_wholly = False  # whether the second eager run was compared in all its numbers
         self._narrow = False
         self.stem = self.new_stem()
 
@@ -53,10 +63,22 @@ class Reference:
     def sibling(self, draw_seed: int) -> Reference:
         return Reference(self._runner, self.program, self.device, self.timeout, draw_seed)
 
+    def for_portion(self, arrays: Arrays) -> Reference:
+        """A reference whose runs keep these arrays alone, and end after the last. Raises ``Lost``."""
+        part = Reference(self._runner, self.program, self.device, self.timeout, self.draw_seed)
+        part.dropped, part.incidental, part.draws, part._arrays = self.dropped, self.incidental, self.draws, arrays
+        self._stems.append(part.stem)  # in case the run is lost
+        with doing("the eager reference"):
+            part.recording = replace(part.run(EAGER, part.stem), portion=self.recording.portion)
+        if not (self._repeats_wholly or part.recording.invalid):
+            part._repeat()
+        return part
+
     def make(self) -> None:
         while True:
             try:
-                self.recording = self.run(EAGER, self.stem)
+                with doing("the eager reference"):
+                    self.recording = self.run(EAGER, self.stem)
                 # In the client's own process, a breakpoint should be met once.
                 stopped = self.recording.skip or self.recording.invalid or self.recording.failed_extras
                 if self._runner.isolates and not stopped:
@@ -78,8 +100,13 @@ class Reference:
         graph_caches: Path | None = None,
         hasty: bool = False,
         depth: int | None = None,
+        keeping: Keeping | None = None,
     ) -> Recording:
         """Run the program in a mode, and compare it with an earlier run if one is given."""
+        if self._arrays:
+            depth, keeping = depth or depth_of(self._arrays), keeping or Keeping(frozenset(self._arrays))
+        elif self.program.compares_in_portions and not (keeping or against):
+            keeping = Keeping(portion=_least_portion())
         job = Job(
             self.program,
             mode,
@@ -94,6 +121,7 @@ class Reference:
             graph_caches,
             hasty and not self.draws,
             depth,
+            keeping or Keeping(),
         )
         return self._ask(request(jobs.record, job), stem)
 
@@ -102,18 +130,23 @@ class Reference:
 
         For a run that stopped after ``depth`` observations, they go no further.
         """
-        comparison = first
-        if not self._float64 or (self._depth and (not depth or depth > self._depth)):
-            self._float64, self._probes, self._depth = [], [], depth
+        comparison, is_large = first, bool(self._arrays or first.left)
+        depth = depth_of(first.rounded) if is_large else depth
         try:
-            self._make_float64_runs(_FLOAT64_RUNS)
-            comparison = self._judge(mode, stem, self._float64)
+            runs = self._float64.first(_FLOAT64_RUNS, first.rounded, depth)
+            comparison = self._judge(mode, stem, runs)
+            probed, portion = comparison.unexplained, self.recording.portion
+            probed = first_portion(probed, portion / 8) if is_large and portion else probed
+            unprobed = frozenset(comparison.unexplained.keys() - probed)
             for pairs in _PROBE_PAIRS:
                 if comparison.may_be_steps:
-                    self._make_probes(pairs)
-                    comparison = self._judge(mode, stem, self._float64, self._probes[: 2 * pairs])
+                    probes = self._probes.first(2 * pairs, probed, depth)
+                    comparison = self._judge(mode, stem, runs, probes, unprobed=unprobed)
         except Lost as lost:
             return replace(comparison, notes=[*comparison.notes, f"the float64 rule could not be applied: {lost}"])
+        finally:
+            if is_large:
+                self._discard_shadow_runs()
         return comparison
 
     def new_stem(self) -> Path:
@@ -121,8 +154,15 @@ class Reference:
         return self._stems[-1]
 
     def close(self) -> None:
-        self._float64, self._probes, self._depth = [], [], None
-        while self._stems:
+        self._discard_shadow_runs()
+        self._discard_stems()
+
+    def _discard_shadow_runs(self) -> None:
+        self._float64.discard()
+        self._probes.discard()
+
+    def _discard_stems(self, kept: int = 0) -> None:
+        while len(self._stems) > kept:
             shutil.rmtree(self._stems.pop().parent, ignore_errors=True)
 
     def _impossible_extras(self) -> dict[str, str]:
@@ -136,6 +176,14 @@ class Reference:
         return {label: f"eager raises {error}" for label, error in eager.failed_extras.items()}
 
     def _repeat(self) -> None:
+        kept = len(self._stems)
+        try:
+            with doing("repeating eager"):
+                self._compare_repeats()
+        finally:
+            self._discard_stems(kept)
+
+    def _compare_repeats(self) -> None:
         """Find out whether eager repeats itself, up to rounding, and reads no uninitialised memory.
 
         One run with ``torch.empty`` filled usually shows both. But it is made under a dispatch mode, which can change
@@ -145,6 +193,7 @@ class Reference:
         try:
             filled = self.run(POISONED, filled_stem, self.stem).comparison
             if not filled.red:
+                self._repeats_wholly = not filled.left
                 return
         except Lost as lost:
             filled = Comparison()
@@ -161,13 +210,14 @@ class Reference:
 
     def _beyond_rounding(self, stem: Path, comparison: Comparison) -> Difference | None:
         """The first difference between two eager runs that the order of additions does not explain."""
-        rounds = comparison.may_be_rounding and bool(comparison.red)
+        rounds = bool(comparison.rounded and comparison.red)
         if rounds:
             # In float64 the order hardly matters, and an unseeded input still does. The rule would take it for noise.
-            self._make_float64_runs(1)
-            again = self._shadowed(0)
-            while self._leave_out_captured(exact := self._judge(REPEAT, again, against=self._float64[0])):
+            (once,) = self._float64.first(1, comparison.rounded, None)
+            again, _ = self._sample(0, Keeping(frozenset(comparison.rounded)), None)
+            while self._leave_out_captured(exact := self._judge(REPEAT, again, against=once)):
                 pass
+            shutil.rmtree(again.parent, ignore_errors=True)
             rounds = not exact.red
         while True:
             comparison = self.judged_by_float64(REPEAT, stem, comparison) if rounds else self._judge(REPEAT, stem)
@@ -179,20 +229,20 @@ class Reference:
         self.incidental |= more
         return bool(more)
 
-    def _make_float64_runs(self, count: int) -> None:
-        while len(self._float64) < count:
-            self._float64.append(self._shadowed(len(self._float64)))
+    def _sample(self, number: int, keeping: Keeping, depth: int | None) -> tuple[Path, Recording]:
+        with doing(f"float64 run {number + 1} of {_FLOAT64_RUNS}"):
+            return self._shadowed(float64(number), keeping, depth)
 
-    def _make_probes(self, pairs: int) -> None:
-        while (made := len(self._probes)) < 2 * pairs:
-            self._probes.append(self._shadowed(made // 2 + 1, -1 if made % 2 else 1))
+    def _probe(self, number: int, keeping: Keeping, depth: int | None) -> tuple[Path, Recording]:
+        with doing(f"edge probe {number + 1} of at most {2 * _PROBE_PAIRS[-1]}"):
+            return self._shadowed(float64(number // 2 + 1, -1 if number % 2 else 1), keeping, depth)
 
-    def _shadowed(self, seed: int, sign: int = 0) -> Path:
-        recording = self.run(float64(seed, sign), stem := self.new_stem(), depth=self._depth)
+    def _shadowed(self, mode: Mode, keeping: Keeping, depth: int | None) -> tuple[Path, Recording]:
+        recording = self.run(mode, stem := self._runner.new_stem(), depth=depth, keeping=keeping)
         if recording.invalid:
             raise Broken(recording.invalid)
         self._narrow |= recording.traits.narrow
-        return stem
+        return stem, recording
 
     def _judge(
         self,
@@ -201,9 +251,13 @@ class Reference:
         runs: Sequence[Path] = (),
         probes: Sequence[Path] = (),
         against: Path | None = None,
+        unprobed: frozenset[Place] = frozenset(),
     ) -> Comparison:
-        question = request(jobs.judge, against or self.stem, stem, self._rules(mode), [*runs], [*probes])
-        return self._ask(question, self.new_stem())
+        rules = replace(self._rules(mode), unprobed=unprobed)
+        with doing("comparing"):
+            return self._ask(
+                request(jobs.judge, against or self.stem, stem, rules, [*runs], [*probes]), self.new_stem()
+            )
 
     def _rules(self, mode: Mode) -> Rules:
         options = self.program.options
@@ -220,4 +274,13 @@ class Reference:
         )
 
     def _ask(self, question: Request[Reply], stem: Path) -> Reply:
-        return self._runner.ask(self.program, question, stem, self.timeout)
+        try:
+            return self._runner.ask(self.program, question, stem, self.timeout)
+        finally:
+            with refusing_full_disk():  # whatever the run says then, the disk is the likely cause
+                check_room(stem.parent)
+
+
+def _least_portion() -> int:
+    allowed = parse_gib(os.environ.get("COMPILE_SUITE_DISK_GIB"), "COMPILE_SUITE_DISK_GIB")
+    return int(allowed * 1024 * MIB / _PORTIONS_AT_ONCE) if allowed else _LEAST_PORTION

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compile_suite.model.result import Difference
+from compile_suite.model.keeping import Arrays
+from compile_suite.model.result import Difference, Place
 
 MOST_DIFFERENCES = 20
 
@@ -21,6 +22,7 @@ class Rules:
     unrepeatable: frozenset[str] = frozenset()
     narrow: bool = False  # whether the program rounds to 16 bits anywhere
     draws: Path | None = None  # if the runs draw other random numbers: a trace that says what those reach
+    unprobed: frozenset[Place] = frozenset()  # the arrays that the edge probes had no room for
 
 
 @dataclass
@@ -28,7 +30,10 @@ class Comparison:
     differences: list[Difference] = field(default_factory=list)  # the red ones first
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    may_be_rounding: bool = False
+    accepted: list[str] = field(default_factory=list)  # by the float64 rule
+    left: Arrays = field(default_factory=dict)  # they differ, and their numbers were not kept
+    rounded: Arrays = field(default_factory=dict)  # those that the float64 rule is to judge
+    unexplained: Arrays = field(default_factory=dict)  # those that it finds wrong, as far as it has been probed
     may_be_steps: bool = False  # the float64 rule left a difference that its edge probes might explain
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
 
@@ -36,3 +41,25 @@ class Comparison:
     def red(self) -> list[Difference]:
         """Without those from a known limit of torch, which say nothing about the rest."""
         return [difference for difference in self.differences if difference.red and not difference.limit]
+
+    @property
+    def all_notes(self) -> list[str]:
+        accepted = [f"accepted by the float64 rule: {first_of(self.accepted, 1)}"] if self.accepted else []
+        return [*self.unchecked, *accepted, *self.notes]
+
+    def add(self, later: Comparison) -> None:
+        """What a later portion shows. All that is not in numbers it shows again."""
+        said = {(found.kind, found.path, found.limit) for found in self.differences}
+        self.differences += [found for found in later.differences if (found.kind, found.path, found.limit) not in said]
+        self.sort()
+        del self.differences[MOST_DIFFERENCES:]
+        self.notes += [note for note in later.notes if note not in self.notes]
+        self.accepted += later.accepted
+        self.left = later.left | self.left
+
+    def sort(self) -> None:
+        self.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
+
+
+def first_of(items: list[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -34,6 +34,13 @@ def parse_minutes(text: str | None) -> float:
     return float(text or 0)
 
 
+def parse_gib(text: str | None, what: str) -> float:
+    """Zero if none are given."""
+    if text and not 0 < _number(text) < math.inf:
+        raise Refusal(f"{what} must be a positive number of GiB, not {text!r}")
+    return float(text or 0)
+
+
 def parse_count(text: str, what: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise Refusal(f"{what} must be a positive whole number, not {text!r}")

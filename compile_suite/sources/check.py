@@ -62,6 +62,7 @@ class CheckTarget(Source[CheckOrigin]):
     policy = Policy.MUST_PASS
     origin_type = CheckOrigin
     has_extras = True
+    compares_in_portions = True
 
     family: str = "check"
     directory: str = field(default_factory=os.getcwd)  # where it was typed

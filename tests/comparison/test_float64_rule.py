@@ -167,7 +167,7 @@ FAULTS = {
 def test_rounding_is_accepted_and_said(judge, name):
     found = [judge(*ROUNDING[name], seed) for seed in range(5)]
     assert [comparison.red for comparison in found] == [[]] * 5
-    assert any("float64 rule" in note for comparison in found for note in comparison.notes)
+    assert any(comparison.accepted for comparison in found)
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -50,7 +50,7 @@ def test_rounding_is_accepted_and_a_fault_is_not(judge, name):
         return lambda x: FORMS[name](function, x)
 
     accepted = judge(through(chain), through(fused), inputs)
-    assert not accepted.red and any("float64 rule" in note for note in accepted.notes)
+    assert not accepted.red and accepted.accepted
     assert judge(through(chain), through(faulty), inputs).red
 
 

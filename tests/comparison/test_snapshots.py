@@ -101,7 +101,7 @@ def test_equal_to_itself_and_any_change_is_found(differences, seed):
         paths = []
         original = grow(random.Random(case), "out", None, paths)
         same = differences(original, grow(random.Random(case), "out", None, []), strict=True)
-        assert (same.differences, same.notes) == ([], [])
+        assert (same.differences, same.all_notes) == ([], [])
         planted = random.Random(case).choice(paths)
         changed = grow(random.Random(case), "out", planted, [])
         assert {found.path for found in differences(original, changed).red} == {planted}
@@ -167,7 +167,7 @@ def test_private_state_is_a_note_only_where_the_class_asks_whether_it_is_compile
 
 def test_what_cannot_be_compared_is_said(differences):
     value = [threading.Lock(), iter([1]), lambda: 1, torch.ones(2, device="meta")]
-    notes = differences(value, value).notes
+    notes = differences(value, value).all_notes
     assert [note.split(",")[0] for note in notes] == [f"not compared: out[{index}]" for index in range(4)]
 
 
