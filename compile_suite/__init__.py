@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from compile_suite.databases.optimizers import optimizer_configs
     from compile_suite.standalone.run import Run
 
+__version__ = "0.1.0"
 __all__ = ["Run", "optimizer_configs", "scenario"]
 
 _NEEDS_TORCH = {"Run": "compile_suite.standalone.run", "optimizer_configs": "compile_suite.databases.optimizers"}

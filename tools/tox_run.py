@@ -15,20 +15,28 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
+from builds import RELEASES, build_for  # noqa: E402
+
 from compile_suite.cli import environments  # noqa: E402
 from compile_suite.model import Refusal  # noqa: E402
 from compile_suite.model.variation import VARIATIONS  # noqa: E402
 from compile_suite.modes import MODES  # noqa: E402
 
-RELEASES = {path.stem.removeprefix("torch"): path for path in (ROOT / "requirements").glob("torch*.txt")}
-DEFAULT_RELEASE = "2.13"
-EXTRAS = {"tests": "[test]", "slow": "[test]", "lint": "[lint]", "libraries": "[libraries]", "suites": "[suites]"}
+DEVICES = ("cpu", "cuda", "mps", "xpu")
+EXTRAS = {
+    "tests": "test",
+    "slow": "test",
+    "lint": "lint",
+    "libraries": "libraries",
+    "disk": "libraries",
+    "suites": "suites",
+}
 
 
 def commands_for(name: str, results: Path, label: str, given: list[str]) -> list[list[str]]:
     """The arguments of each Python command."""
     suite = ["-m", "compile_suite"]
-    if cell := re.fullmatch(rf"(cpu|cuda|mps|xpu)-({'|'.join(MODES)})(-varied)?", name):
+    if cell := re.fullmatch(rf"({'|'.join(DEVICES)})-({'|'.join(MODES)})(-varied)?", name):
         (results / f"{label}.json").unlink(missing_ok=True)
         options = [f"--device={cell[1]}", f"--mode={cell[2]}", f"--json={results / label}.json"]
         options += [f"--vary={','.join(VARIATIONS)}"] if cell[3] else []
@@ -45,6 +53,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],
         "hunting": [["benchmarks/hunting.py", *given]],
+        "disk": [["benchmarks/disk.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],
         "lint": [
@@ -69,10 +78,13 @@ def main(label: str, work_dir: str, *given: str) -> int:
     if len(releases) > (0 if python else 1) or not set(releases) <= set(RELEASES):
         raise Refusal("choose one torch: a release factor from tox.ini, or COMPILE_SUITE_PYTHON")
     if not python:
-        release = releases[0] if releases else DEFAULT_RELEASE
-        requirements = [*RELEASES[release].read_text().split(), "-e", f"{ROOT}{EXTRAS.get(name, '')}"]
+        device = next((factor for factor in factors if factor in DEVICES), "cpu")
+        build = build_for(device, "".join(releases))
+        project = ["-e", f"{ROOT}[{EXTRAS[name]}]" if name in EXTRAS else str(ROOT)]
+        folder = Path(work_dir, "torch", build.folder)
+        environments.ensure(folder, build.requirements)  # apart, since a vendor's index has only its own packages
         stamp = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
-        python = environments.ensure(Path(work_dir, "torch", release), requirements, stamp)
+        python = environments.ensure(folder, project, stamp)
     try:
         return max(abs(subprocess.run([python, *command], cwd=ROOT, check=False).returncode) for command in commands)
     except OSError as error:

@@ -28,7 +28,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.9", "2.13", "2.14", "2.16"]
+        torch: ["2.9", "2.11", "2.13", "2.14", "2.16"]
         shard: [1, 2]
     steps:
       - uses: actions/checkout@v4

@@ -19,6 +19,8 @@ def cached(folder: Path, key: object, make: Callable[[], bytes]) -> bytes:
     name = hashlib.sha256(repr(key).encode()).hexdigest()
     entry = folder / name[:2] / name
     if (content := _read(entry)) is not None:
+        with contextlib.suppress(OSError):
+            os.utime(entry)  # the limit on the cache's size goes by this
         return content
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):  # filelock's Timeout is an OSError too

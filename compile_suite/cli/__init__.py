@@ -9,11 +9,20 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from compile_suite import __version__
 from compile_suite.model import Refusal
 from compile_suite.model.variation import VARIATIONS
 from compile_suite.reporting.text import printable
 
 _PYTEST_COMMANDS = ("run", "list", "lint", "compare")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from compile_suite.cli.versions import version_of
+
+        print(f"compile-suite {__version__} (torch {version_of('torch')}, Python {sys.version.split()[0]})")
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 is green, 1 is red, 2 is a wrong call or an unusable environment.",
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the versions of compile-suite and torch")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, module: str, text: str, usage: str = "") -> argparse.ArgumentParser:
@@ -53,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--strict", action="store_true", help="strides, signs of zero and tiny elements must agree")
         sub.add_argument("--rtol", metavar="X", help="the relative tolerance, in place of that of each dtype")
         sub.add_argument("--atol", metavar="X", help="the absolute tolerance, likewise")
-        sub.add_argument("-n", "--workers", metavar="N", help="programs to check at once (default: one a core)")
+        sub.add_argument("-n", "--workers", metavar="N", help="programs to check at once (default: as many as fit)")
 
     def importing(sub: argparse.ArgumentParser) -> None:
         text = "import this first, as an out-of-tree device may need"

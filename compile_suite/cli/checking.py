@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-import psutil
 
 from compile_suite.authoring import Options
 from compile_suite.cli.progress import Progress
@@ -18,6 +15,7 @@ from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import in_parallel
+from compile_suite.execution.workers import HOST_GIB, fitting_workers
 from compile_suite.expectations.baseline_file import Records
 from compile_suite.expectations.verdict import verdict
 from compile_suite.files.places import output_file
@@ -42,8 +40,7 @@ class Checking:
         self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
         self.variations = parse_variations(arguments.vary, self.modes)
         self.timeout = options.parse_timeout(arguments.timeout)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
-        self.workers = options.parse_count(arguments.workers or str(cores), "--workers")
+        self._workers = options.parse_count(arguments.workers, "--workers") if arguments.workers else 0
         self._imports, self._cold = tuple(arguments.imports), arguments.cold
         self.devices = options.parse_devices(arguments.device or "cpu")
         rtol, atol = (options.parse_tolerance(getattr(arguments, name), f"--{name}") for name in ("rtol", "atol"))
@@ -59,6 +56,9 @@ class Checking:
         self._results = Results(complete=False)
         self._save()  # an earlier run's file must not pass for this run's
 
+    def workers(self, host_gib: float = HOST_GIB) -> int:
+        return self._workers or fitting_workers(self.devices, self._imports, host_gib=host_gib)
+
     def run(self, tasks: Sequence[Task]) -> int:
         """Returns the exit status."""
         cells, refused = self._results.cells, 0
@@ -66,7 +66,7 @@ class Checking:
             if sys.stderr.isatty():
                 self.progress.say("starting torch")
             launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
-            answers = in_parallel(launcher, self.timeout, self.workers, tasks, self._cells)
+            answers = in_parallel(launcher, self.timeout, self.workers() if len(tasks) > 1 else 1, tasks, self._cells)
             for done, (results, why) in enumerate(answers, 1):
                 for result in results:
                     result.ok = verdict(result, Policy.MUST_PASS, Records(), None, accepting=False).ok

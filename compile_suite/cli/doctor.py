@@ -8,8 +8,8 @@ import os
 import platform
 import shutil
 import sys
-from importlib import metadata
 
+from compile_suite.cli.versions import version_of
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.execution import startup
 from compile_suite.execution.launcher import Launcher
@@ -21,13 +21,6 @@ from compile_suite.modes import EAGER
 from compile_suite.reporting.text import aligned, printable
 
 
-def _version(distribution: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "not installed"
-
-
 def doctor_command(arguments: argparse.Namespace) -> int:
     required = parse_devices(arguments.device or "cpu")
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
@@ -37,7 +30,7 @@ def doctor_command(arguments: argparse.Namespace) -> int:
         rows = [
             ["python", f"{platform.python_version()} ({sys.executable})"],
             ["torch", launcher.torch_version],
-            *([name, _version(name)] for name in ("triton", "pytest", "pytest-xdist")),
+            *([name, version_of(name)] for name in ("triton", "pytest", "pytest-xdist")),
             ["C++ compiler", shutil.which(compiler) or f"{compiler} is not on PATH"],
             ["cells start by", "exec, since fork is not safe here" if launcher.server.pending else "fork"],
             ["cache", str(launcher.cache)],

@@ -30,6 +30,7 @@ from compile_suite.reporting.text import printable
 _DEFAULT_PROGRAMS = 200
 _DEFAULT_TIMEOUT = 120.0  # the programs are small, and a hang is waited for several times
 _SECONDS_BETWEEN_COUNTS = 30
+_BATCH_GIB = 2.5  # of memory, for the runs of a batch that go on side by side
 
 
 def hunt_command(arguments: argparse.Namespace) -> int:
@@ -75,7 +76,7 @@ class _Command:
         origin = Origin(timeout=self._plan.timeout, imports=arguments.imports, **judged)
         findings, complete = Findings(arguments.out, self._known, launcher, origin), False
         self._checking.progress.say(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
-        results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers)
+        results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers(_BATCH_GIB))
         try:
             with contextlib.closing(results):
                 for checked in results:

@@ -140,7 +140,7 @@ class _Command:
                 launcher,
                 runner,
                 engine,
-                self._checking.workers,
+                self._checking.workers(),
                 self._arguments.out,
                 self._arguments.bisect,
                 self._checking.progress.say,

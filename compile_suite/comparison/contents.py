@@ -95,7 +95,9 @@ def _container_or_object(value: Any, path: str) -> Contents:
     elif not hasattr(value, "__dict__") and not _slots(value):
         text = repr(value)
         opaque = _ADDRESS.search(text)
-        return Contents(uncompared=f"a {type(value).__name__} is opaque") if opaque else Contents({"value": text})
+        return (
+            Contents(uncompared=f"the type {type(value).__name__} is opaque") if opaque else Contents({"value": text})
+        )
     attributes = _attributes(value)
     if type(value).__module__.startswith("torch") and hasattr(value, "__enter__"):
         # Such as autocast, which notes what to restore on itself. Dynamo restores it in another way.

@@ -34,12 +34,14 @@ class _Comparer:
     found: Comparison = field(default_factory=Comparison)
     _said: set[tuple[str, str, str]] = field(default_factory=set)
     _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
+    _answers: dict[object, Findings] = field(default_factory=dict)
     _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
             if (actual.stopped and not mode) or self._parts_by_chance(index, eager, mode):
                 break
+            self.found.depths |= {step.label: index + 1 for step in (eager, mode) if step}
             if self._same_step(eager, mode):
                 self._observation(index, eager, mode)
             elif not (eager and mode and mode.aside and eager.label == mode.label):
@@ -200,7 +202,9 @@ class _Comparer:
             # A Python float may have come out of a float32 tensor.
             precision = first.dtype if "dtype" in node.facts else torch.float32
             runs = self._float64_runs(index, step.label, path, first)
-            self._report(step, place, extent, node, compare_numbers(first, second, precision, self.rules, runs))
+            if (asked := (first, second, precision, runs)) not in self._answers:  # as for tied weights
+                self._answers[asked] = compare_numbers(first, second, precision, self.rules, runs)
+            self._report(step, place, extent, node, self._answers[asked])
 
     def _report(self, step: Observation, place: Place, extent: Extent, node: Node, findings: Findings) -> None:
         if findings.wants_float64:
@@ -232,7 +236,7 @@ class _Comparer:
         if exact is None:
             return None
         candidates = getattr(_node_in(self.references[0], index, where, path), "candidates", None)
-        return Float64Runs(exact, [*filter(None, samples)], [probe for pair in pairs for probe in pair], candidates)
+        return Float64Runs(exact, (*filter(None, samples),), (*itertools.chain(*pairs),), candidates)
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import torch
 
 from compile_suite.comparison.findings import Finding, Worst, distance, same, side_by_side
-from compile_suite.comparison.trace import CHUNK, Candidates, Numbers
+from compile_suite.comparison.trace import Candidates, Numbers
 from compile_suite.model import Kind
 
 _MARGIN = 4  # the mode may be this many times further from float64 than rounding noise is
 _LUCK = 16  # a few samples may understate noise by this much
 _LOST = 100  # this many times eager's error is lost accuracy; ten times more among a handful of elements
 _HANDFUL = 16
+_MOST_KEPT = 1 << 20  # elements that are read only once
 
 
 class Bounds(NamedTuple):
@@ -29,8 +30,8 @@ class Bounds(NamedTuple):
 
 class Float64Runs(NamedTuple):
     exact: Numbers
-    samples: list[Numbers]  # with simulated rounding
-    probes: list[Numbers]  # in pairs, pushed in opposite ways
+    samples: tuple[Numbers, ...]  # with simulated rounding
+    probes: tuple[Numbers, ...]  # in pairs, pushed in opposite ways
     candidates: Candidates | None = None
 
 
@@ -80,7 +81,7 @@ class _Chunks:
         self.count = math.prod(expected.shape)
         self._arrays, self._samples = (expected, actual, runs.exact, *runs.samples, *runs.probes), len(runs.samples)
         self._kept: list[_Chunk] = []
-        self._kept = list(self) if self.count <= CHUNK else []
+        self._kept = list(self) if self.count <= _MOST_KEPT else []
 
     def __iter__(self) -> Iterator[_Chunk]:
         read = (_Chunk(number, columns, self._samples) for number, columns in side_by_side(*self._arrays))
@@ -161,6 +162,7 @@ class _Rule:
 
     def __init__(self, chunks: _Chunks, bounds: Bounds) -> None:
         self._bounds = bounds
+        self._held_against = functools.lru_cache(maxsize=1)(self._truth_and_noise)
         eager, mode, self._spread, reach, size = chunks.measure(
             lambda c: (c.eager_error, distance(c.compiled, c.exact), c.spread, c.reach, _finite_size(c.exact))
         )
@@ -214,7 +216,7 @@ class _Rule:
     def _tolerance(self, values: torch.Tensor) -> torch.Tensor:
         return self._atol + self._bounds.rtol * _finite_size(values)
 
-    def _held_against(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
+    def _truth_and_noise(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
         """Each element's true value, as far as it is known, and its noise."""
         explained = self._tolerance(chunk.eager) + _LUCK * self._spread.most + 2 * chunk.reach
         trusted = chunk.eager_error <= (explained if self._credible else self._tolerance(chunk.eager))

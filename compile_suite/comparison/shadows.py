@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from compile_suite.comparison.jitter import amplitude, jitter_, push_
 from compile_suite.comparison.operators import cancelled_size, is_inexact, name_of, rounding_dtype
+from compile_suite.comparison.tf32 import COARSE, operand_rounding
 from compile_suite.comparison.widening import Shadows, home, widened
 from compile_suite.eager.adapter import Eager
 from compile_suite.eager.passive import (
@@ -103,6 +104,9 @@ class _ShadowMode(PassiveMode):
         dtype = rounding_dtype(func, kwargs, inputs, inexact)
         terms = max((tensor.numel() for tensor in inputs), default=1) / max(1, inexact[0].numel()) if dtype else 1
         self._traits.narrow |= dtype is not None and dtype.itemsize == 2
+        if coarse := operand_rounding(name_of(func), inexact[0].device) if dtype == torch.float32 else None:
+            dtype = coarse[1]
+            self._traits.coarse.add(f"float32 {coarse[0]} round their operands to {COARSE[dtype]}")
 
         def widen(value: Any) -> Any:
             if isinstance(value, torch.dtype):
@@ -134,7 +138,7 @@ class _ShadowMode(PassiveMode):
             if tensor.itemsize == 1:
                 self.shadows.of(tensor).copy_(self.shadows.of(tensor).to(tensor.dtype))
             elif dtype and self._sign and tensor.layout == torch.strided and tensor.numel():
-                self._push(func, inputs, tensor, terms)
+                self._push(func, inputs, tensor, terms, dtype if coarse else tensor.dtype.to_real())
         return result
 
     def _note_choice(self, func: Any, args: Any, kwargs: Any, first: torch.Tensor, last: torch.Tensor) -> None:
@@ -160,10 +164,12 @@ class _ShadowMode(PassiveMode):
 
         return mock.patch.object(torch.Tensor, "tolist", shadowed)
 
-    def _push(self, func: Any, inputs: list[torch.Tensor], real: torch.Tensor, terms: float) -> None:
+    def _push(
+        self, func: Any, inputs: list[torch.Tensor], real: torch.Tensor, terms: float, dtype: torch.dtype
+    ) -> None:
         shadow = self.shadows.of(real)
         moved = shadow.resolve_conj().contiguous()
-        size = self._sign * amplitude(real.dtype.to_real(), terms, generous=True)
+        size = self._sign * amplitude(dtype, terms, generous=True)
         floor = cancelled_size(func, inputs, _as_real(moved), terms)
         push_(_as_real(moved), _as_real(real.resolve_conj()), size, floor, self._seed)
         shadow.copy_(moved)

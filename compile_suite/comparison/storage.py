@@ -11,10 +11,12 @@ from pathlib import Path
 
 import torch
 
-from compile_suite.comparison.trace import CHUNK, Numbers, Trace
+from compile_suite.comparison.trace import Numbers, Trace
 from compile_suite.files.room import check_room
 from compile_suite.model import Place
 from compile_suite.model.keeping import MIB, Keeping
+
+_PIECE = 1 << 20  # elements
 
 Bytes = Callable[[], Iterable[bytes | memoryview]]
 
@@ -38,7 +40,7 @@ class NumberFile:
                 packed = torch.empty(piece.shape, dtype=dtype, device="cpu").copy_(piece.cpu())
                 yield packed.view(-1).view(torch.uint8).numpy().data
 
-        read_once = [*pieces()].__iter__ if tensor.numel() <= CHUNK else pieces
+        read_once = [*pieces()].__iter__ if tensor.numel() <= _PIECE else pieces
         return self._add(read_once, Numbers(dtype, tuple(tensor.shape)), place, role)
 
     def add_float(self, value: float, place: Place, role: str) -> Numbers:
@@ -115,9 +117,9 @@ class FirstPortion:
 
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """Views that hold the elements in order. Flattening would copy a strided tensor whole."""
-    if tensor.numel() <= CHUNK:
+    if tensor.numel() <= _PIECE:
         yield tensor  # a young backend may have no views yet
-    elif rows := CHUNK // (tensor.numel() // len(tensor)):
+    elif rows := _PIECE // (tensor.numel() // len(tensor)):
         yield from tensor.split(rows)
     else:
         for row in tensor:

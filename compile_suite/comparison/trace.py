@@ -13,7 +13,7 @@ import torch
 
 from compile_suite.model import Place
 
-CHUNK = 1 << 20
+CHUNK = 1 << 15  # elements; the arrays of several runs then fit the processor's cache
 
 
 @dataclass(frozen=True)

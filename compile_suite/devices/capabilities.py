@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable
-from pathlib import Path
 
-import psutil
 import torch
+from torch._dynamo.device_interface import get_interface_for_device
 from torch.utils._foreach_utils import _get_foreach_kernels_supported_devices
 
+from compile_suite.devices.machine import free_memory_gib
 from compile_suite.model import Refusal
 from compile_suite.model.errors import unknown
+from compile_suite.standalone.accelerators import as_current
 
 Probe = Callable[[torch.device], bool]
 
@@ -48,10 +50,21 @@ def _has_dtype(dtype: torch.dtype) -> Probe:
             torch.empty(1, dtype=dtype, device=device)
         except (TypeError, RuntimeError):
             return False
-        supported = getattr(torch.get_device_module(device), "is_bf16_supported", None)
-        return dtype != torch.bfloat16 or supported is None or bool(supported())
+        return dtype != torch.bfloat16 or _has_native_bfloat16(device)
 
     return probe
+
+
+def _has_native_bfloat16(device: torch.device) -> bool:
+    """As Inductor asks it, which leaves a graph to eager where bfloat16 is only emulated, as on a T4."""
+    module = torch.get_device_module(device)
+    if not hasattr(module, "is_bf16_supported"):
+        return True
+    with as_current(device):
+        with contextlib.suppress(NotImplementedError):  # the device has no interface, or that has no answer
+            return bool(get_interface_for_device(device.type).is_bf16_supported(including_emulation=False))
+        knows_emulation = "including_emulation" in inspect.signature(module.is_bf16_supported).parameters
+        return bool(module.is_bf16_supported(**{"including_emulation": False} if knows_emulation else {}))
 
 
 def _is_capturable(device: torch.device) -> bool:
@@ -103,8 +116,4 @@ def missing_requirement(device: torch.device, requires: tuple[str, ...], memory_
 def free_gib(device: torch.device) -> float:
     if ask := getattr(torch.get_device_module(device), "mem_get_info", None):
         return ask(device)[0] / 2**30
-    free = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # a container sees the host's memory
-            free = min(free, int(Path(limit).read_text()))
-    return free / 2**30
+    return free_memory_gib()

@@ -75,11 +75,6 @@ def is_traced(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, FakeTensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
-def is_capturing() -> bool:
-    """While a CUDA graph is being captured no kernel runs, and reading a value would end the capture."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-
-
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Run the harness's own operators outside the program's modes."""

@@ -15,11 +15,12 @@ from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
 from compile_suite.comparison.trace import Raised, Trace
 from compile_suite.dynamo.switches import active_switch
-from compile_suite.eager.tensors import can_backpropagate, is_attached, is_capturing, unobserved
+from compile_suite.eager.tensors import can_backpropagate, is_attached, unobserved
 from compile_suite.execution.jobs import Job
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model.limit import limit_behind
 from compile_suite.modes.adapter import Adapter
+from compile_suite.standalone.accelerators import is_capturing
 from compile_suite.standalone.compiler import is_compiler_failure
 from compile_suite.standalone.copies import is_as_restored
 from compile_suite.standalone.run import END, Call, Driver, Invalid, Names, Step

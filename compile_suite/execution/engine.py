@@ -173,9 +173,9 @@ class Engine:
     def _compare_what_is_left(self, mode: Mode, reference: Reference, recording: Recording) -> None:
         """Arrays whose digests differ, and which there was no room for, are made again a portion at a time."""
         comparison, size, done = recording.comparison, reference.recording.portion or math.inf, 1
-        while comparison.left and not (comparison.red or recording.invalid):
-            waiting = sum({extent.digest: extent.size for extent in comparison.left.values()}.values())
-            portion, done = first_portion(comparison.left, size), done + 1
+        while (wanted := comparison.wanted) and not recording.invalid:
+            waiting = sum({extent.digest: extent.size for extent in wanted.values()}.values())
+            portion, done = first_portion(wanted, size), done + 1
             comparison.left = {place: extent for place, extent in comparison.left.items() if place not in portion}
             total = done - 1 + max(1, math.ceil(waiting / size))
             with doing(f"portion {done} of about {total}"), contextlib.closing(reference.for_portion(portion)) as part:

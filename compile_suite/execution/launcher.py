@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from compile_suite.caches.limit import kept_small
 from compile_suite.caches.store import cache_dir
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.execution import startup
@@ -25,6 +26,7 @@ _CHILD_DEFAULTS = {
     "OMP_WAIT_POLICY": "PASSIVE",  # idle OpenMP threads must not spin on the other workers' cores
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asks whether CUDA is there without starting it
 }
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 class Launcher:
@@ -41,15 +43,22 @@ class Launcher:
         self.in_process = in_process
         scratch = Path(self._scratch.name)
         self.cache = scratch / "cache" if cold else cache_dir()
-        self._defaults = {**_CHILD_DEFAULTS, "TRITON_CACHE_DIR": str(scratch / "triton")}
+        self._closing = contextlib.ExitStack()
+        self._closing.enter_context(kept_small(self.cache))
+        self._overrides: dict[str, str] = {}
         self._first_variables = {*os.environ}
-        environment = {**self._defaults, **os.environ, "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
+        environment = {**self._variables(self.cache), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
         self._supervisor = None if in_process else Parent(lambda: Supervisor(scratch, environment))
         self.server = ForkServer(self._supervisor)
         self.torch_version = ""
 
-    def surroundings(self) -> Surroundings:
-        variables = {**self._defaults, **os.environ}
+    def _variables(self, cache: Path) -> dict[str, str]:
+        """Triton finds its kernels by their content, but fails where it cannot write them."""
+        triton = (cache if os.access(cache, os.W_OK) else Path(self._scratch.name)) / "triton"
+        return {**_CHILD_DEFAULTS, "TRITON_CACHE_DIR": str(triton), **os.environ, **self._overrides}
+
+    def surroundings(self, cache: Path) -> Surroundings:
+        variables = self._variables(cache)
         return Surroundings(os.getcwd(), variables, frozenset(self._first_variables - {*variables}))
 
     def new_stem(self) -> Path:
@@ -67,8 +76,7 @@ class Launcher:
         if compiles and (switch := switch_in_environment()):
             raise Refusal(switch)
         try:
-            devices = tuple({device for device, _ in needs})
-            self._extend(request(startup.import_modules, self._modules, sys.path), devices=devices)
+            self._import(tuple({device for device, _ in needs} or {"cpu"}))
             self.torch_version = self.ask(request(startup.check_devices, needs))
             if not self.in_process:
                 self._extend(request(startup.import_ahead, needs), optional=True)
@@ -85,6 +93,16 @@ class Launcher:
     def server_after(self, loading: Request[None], timeout: float) -> ForkServer:
         return self.server.extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)
 
+    def _import(self, devices: tuple[str, ...]) -> None:
+        bare = self.server
+        self._extend(request(startup.import_modules, self._modules, sys.path), devices=devices)
+        wants_cuda = any(device.partition(":")[0] == "cuda" for device in devices)
+        if not (self.in_process or wants_cuda) and self.ask(request(startup.cuda_is_a_mirage)):
+            if self.server.parent and self.server.parent is not bare.parent:
+                self.server.parent.close()
+            self.server, self._overrides = bare, _NO_GPU
+            self._extend(request(startup.import_modules, self._modules, sys.path, (*_NO_GPU.items(),)), devices=devices)
+
     def _warm_up(self, needs: startup.Needs) -> None:
         for assuming in (True, False):
             with contextlib.suppress(Lost, Refusal):  # check_modes words the complaint, if there is one
@@ -97,4 +115,5 @@ class Launcher:
     def close(self) -> None:
         if self._supervisor:
             self._supervisor.close()
+        self._closing.close()
         self._scratch.cleanup()

@@ -53,6 +53,7 @@ class Reference:
         self._arrays: Arrays | None = None  # if set, all that its runs are made for
         self._repeats_wholly = False  # whether the second eager run was compared in all its numbers
         self._narrow = False
+        self._coarse: set[str] = set()
         self.stem = self.new_stem()
 
     def serves(self, program: Program, device: str) -> bool:
@@ -132,21 +133,24 @@ class Reference:
         """
         comparison, is_large = first, bool(self._arrays or first.left)
         depth = depth_of(first.rounded) if is_large else depth
+        portion = self.recording.portion
+        spare = 0 if is_large else min(portion or _LEAST_PORTION, _LEAST_PORTION) // 8  # to serve the other modes too
         try:
-            runs = self._float64.first(_FLOAT64_RUNS, first.rounded, depth)
+            runs = self._float64.first(_FLOAT64_RUNS, first.rounded, depth, spare)
             comparison = self._judge(mode, stem, runs)
-            probed, portion = comparison.unexplained, self.recording.portion
+            probed = comparison.unexplained
             probed = first_portion(probed, portion / 8) if is_large and portion else probed
             unprobed = frozenset(comparison.unexplained.keys() - probed)
             for pairs in _PROBE_PAIRS:
                 if comparison.may_be_steps:
-                    probes = self._probes.first(2 * pairs, probed, depth)
+                    probes = self._probes.first(2 * pairs, probed, depth, spare)
                     comparison = self._judge(mode, stem, runs, probes, unprobed=unprobed)
         except Lost as lost:
             return replace(comparison, notes=[*comparison.notes, f"the float64 rule could not be applied: {lost}"])
         finally:
             if is_large:
                 self._discard_shadow_runs()
+        comparison.notes += [f"{fact} here, and the float64 rule allows for that" for fact in sorted(self._coarse)]
         return comparison
 
     def new_stem(self) -> Path:
@@ -242,6 +246,7 @@ class Reference:
         if recording.invalid:
             raise Broken(recording.invalid)
         self._narrow |= recording.traits.narrow
+        self._coarse |= recording.traits.coarse
         return stem, recording
 
     def _judge(

@@ -44,7 +44,7 @@ class ForkingRunner:
         return self._launcher.new_stem()
 
     def surroundings(self) -> Surroundings | None:
-        return self._launcher.surroundings() if self.isolates else None
+        return self._launcher.surroundings(self.cache) if self.isolates else None
 
     def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
         with self._starting:

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from compile_suite.execution.jobs import Recording
 from compile_suite.model import Place
-from compile_suite.model.keeping import MIB, Keeping
-
-_SPARE = 2 * MIB  # so that the runs of a small program serve all its modes
+from compile_suite.model.keeping import Keeping
 
 Maker = Callable[[int, Keeping, int | None], tuple[Path, Recording]]  # from its number, what to keep, and its depth
 
@@ -23,7 +21,7 @@ class ShadowRuns:
         self._depth: int | None = None
         self._are_whole = True
 
-    def first(self, count: int, places: Iterable[Place], depth: int | None) -> list[Path]:
+    def first(self, count: int, places: Iterable[Place], depth: int | None, spare: int = 0) -> list[Path]:
         """Those that were made for an earlier question are used again, if they have these places."""
         places = frozenset(places)
         is_deep_enough = not self._depth or bool(depth and depth <= self._depth)
@@ -32,7 +30,7 @@ class ShadowRuns:
             self._depth = depth
         self._places |= places
         while len(self._stems) < count:
-            stem, recording = self._make(len(self._stems), Keeping(self._places, _SPARE), self._depth)
+            stem, recording = self._make(len(self._stems), Keeping(self._places, spare), self._depth)
             self._stems.append(stem)
             self._are_whole &= recording.is_whole
         return self._stems[:count]

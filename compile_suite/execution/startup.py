@@ -24,6 +24,7 @@ from compile_suite.model.mode import Setup
 from compile_suite.modes import AOT, EAGER, MODES
 
 Needs = list[tuple[str, Mode]]
+Variables = tuple[tuple[str, str], ...]
 
 _warmed: set[tuple[str, Mode]] = set()
 
@@ -36,7 +37,8 @@ class DeviceReport:
     capabilities: list[str] = field(default_factory=list)
 
 
-def import_modules(modules: tuple[str, ...], path: list[str]) -> None:
+def import_modules(modules: tuple[str, ...], path: list[str], variables: Variables = ()) -> None:
+    os.environ.update(variables)
     sys.path[:] = path
     if os.getcwd() not in path:  # as for a backend that is given as MODULE:FUNCTION
         sys.path.append(os.getcwd())
@@ -102,6 +104,25 @@ def check_devices(needs: Needs) -> str:
     return str(torch.__version__)
 
 
+def cuda_is_a_mirage() -> bool:
+    """NVML shows a GPU even where the driver is too old for this torch. Dynamo would then fail to start it."""
+    import torch
+
+    from compile_suite.devices.availability import device_problem
+
+    return torch.cuda.is_available() and bool(device_problem("cuda"))
+
+
+def free_on_each(name: str) -> list[float]:
+    """In GiB: on the device of this name, or on each of its kind if the name has no number."""
+    import torch
+
+    device = torch.device(name)
+    module = torch.get_device_module(device)
+    indexes = range(module.device_count()) if device.index is None else [device.index]
+    return [module.mem_get_info(index)[0] / 2**30 for index in indexes] if hasattr(module, "mem_get_info") else []
+
+
 def can_warm_up() -> bool:
     import torch
 
@@ -160,6 +181,7 @@ def check_modes(needs: Needs, cache: Path) -> None:
 def mode_problem(device: str, mode: Mode, cache: Path, training: bool = False) -> str:
     import torch
 
+    from compile_suite.standalone.accelerators import as_current
     from compile_suite.standalone.run import Call
 
     def pointwise(values: torch.Tensor) -> torch.Tensor:  # a matmul alone would need no C++ compiler or Triton
@@ -167,7 +189,7 @@ def mode_problem(device: str, mode: Mode, cache: Path, training: bool = False) -
 
     adapter = mode.adapter(Setup(cache))
     try:
-        with adapter.watching():
+        with as_current(torch.device(device)), adapter.watching():
             values = torch.ones(32, device=device, requires_grad=training)
             adapter.call(Call(pointwise, adapter.compile(pointwise), {}, (values,), {}))
     except Exception as error:

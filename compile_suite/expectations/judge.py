@@ -60,8 +60,16 @@ class Judge:
             judged = _as_inherited(result) if explaining[0] and explaining[0] not in covering else result
             found = verdict(judged, policy, self.baselines.records_for(result, policy), xfail, self.accepting)
         result.ok, result.verdict, result.xfail = found.ok, found.why, _note(found.known, explaining)
+        result.unrecorded = not self.accepting and self._is_unrecorded(result, policy)
         if found.recordable and self.accepting:
             self._recordable[policy].append(result)
+
+    def _is_unrecorded(self, result: Result, policy: Policy) -> bool:
+        if policy is Policy.MUST_PASS or not (result.ok and result.outcome.agrees):
+            return False
+        records = self.baselines.records_for(result, policy)
+        variation = "" if policy is Policy.GAPS else result.variation  # gaps count across variations
+        return bool(records) and result.environment not in records.environments(variation)
 
     def write_baselines(self) -> list[Path]:
         recordable, self._recordable = self._recordable, defaultdict(list)

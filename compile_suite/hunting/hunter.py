@@ -77,7 +77,7 @@ class Hunter:
                     yield self._shrunk(batch, it, folder)
         finally:
             self._engine.close()
-            for unwanted in (folder, self._runner.cache / "kernels"):
+            for unwanted in (folder, self._runner.cache / "kernels", self._runner.cache / "triton"):
                 shutil.rmtree(unwanted, ignore_errors=True)
 
     def _generated(self, batch: Batch, folder: Path) -> list[Generated | Checked]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     accepted: list[str] = field(default_factory=list)  # by the float64 rule
+    depths: dict[str, int] = field(default_factory=dict)  # how many observations lead to each, by its label
     left: Arrays = field(default_factory=dict)  # they differ, and their numbers were not kept
     rounded: Arrays = field(default_factory=dict)  # those that the float64 rule is to judge
     unexplained: Arrays = field(default_factory=dict)  # those that it finds wrong, as far as it has been probed
@@ -43,14 +45,24 @@ class Comparison:
         return [difference for difference in self.differences if difference.red and not difference.limit]
 
     @property
+    def wanted(self) -> Arrays:
+        """The arrays that are left, and might hold the first difference."""
+        failing = min((self.depths.get(found.where, math.inf) for found in self.red), default=math.inf)
+        return {place: extent for place, extent in self.left.items() if extent.depth < failing}
+
+    @property
     def all_notes(self) -> list[str]:
         accepted = [f"accepted by the float64 rule: {first_of(self.accepted, 1)}"] if self.accepted else []
         return [*self.unchecked, *accepted, *self.notes]
 
     def add(self, later: Comparison) -> None:
         """What a later portion shows. All that is not in numbers it shows again."""
-        said = {(found.kind, found.path, found.limit) for found in self.differences}
-        self.differences += [found for found in later.differences if (found.kind, found.path, found.limit) not in said]
+        firsts: dict[object, Difference] = {}
+        for found in sorted(
+            [*self.differences, *later.differences], key=lambda it: self.depths.get(it.where, math.inf)
+        ):
+            firsts.setdefault((found.kind, found.path, found.limit), found)
+        self.differences = [*firsts.values()]
         self.sort()
         del self.differences[MOST_DIFFERENCES:]
         self.notes += [note for note in later.notes if note not in self.notes]

@@ -141,6 +141,7 @@ class Result(Evidence, Cell):
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # the notes that say what a green does not cover
+    unrecorded: bool = False  # its baseline knows nothing of this device and release, so no drift can fail it
     uncheckable: bool = False  # invalid for what the program is, and not for a failure of the harness or machine
     beneath: dict[str, Outcome] = field(default_factory=dict)  # of a failure: lower layers, up to the first that fails
     inherits: dict[str, str] = field(default_factory=dict)  # the mode and message of torch's layer that fails alike

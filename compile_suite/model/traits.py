@@ -11,4 +11,5 @@ class Traits:
     refused_settings: set[str] = field(default_factory=set)  # keywords that the backend does not take
     draws: bool = False  # whether a graph draws random numbers
     cache_hits: int = 0  # the graphs that came from torch's caches
+    coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
     narrow: bool = False  # whether an operator rounds to 16 bits

@@ -10,6 +10,9 @@ from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.discovery import Discovery
 from compile_suite.plugin.settings import MARKERS, Settings, add_options
 from compile_suite.plugin.worker import Worker
+from compile_suite.plugin.workers import Spreading, pytest_xdist_auto_num_workers
+
+__all__ = ["pytest_addoption", "pytest_configure", "pytest_xdist_auto_num_workers"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
         pytest.exit(f"compile-suite: {refusal}", returncode=2)
     worker = Worker(settings)
     controller = None if hasattr(config, "workerinput") else Controller(config, settings)
-    parts: list[object] = [Discovery(settings), Collection(settings), worker, controller]
+    parts: list[object] = [Spreading(config, settings), Discovery(settings), Collection(settings), worker, controller]
     if settings.replay:
         from compile_suite.plugin.replay import ReplayPlugin
 

@@ -42,7 +42,10 @@ class Worker:
 
             # Now, so that no test's changes to the environment reach the processes that cells start from.
             self._path, settings = tuple(sys.path), self._settings
-            self._launcher = Launcher(settings.imports, settings.cold, settings.in_process, ahead=("pytest",))
+            try:
+                self._launcher = Launcher(settings.imports, settings.cold, settings.in_process, ahead=("pytest",))
+            except Refusal as refusal:
+                self.refusal = str(refusal)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:

@@ -7,7 +7,7 @@ from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
-from compile_suite.reporting.text import family_table, headline, markdown, plural, totals
+from compile_suite.reporting.text import family_table, headline, markdown, plural, totals, unrecorded
 
 # GitHub drops a job summary of more than 1 MiB.
 _MOST_ROWS = 200
@@ -64,6 +64,7 @@ def render_markdown(merged: Merged) -> str:
     lines = [f"## compile-suite: {state}", "", f"{plural(len(cells), 'cell')}: {totals(cells) or 'nothing ran'}"]
     for gap in merged.gaps[:_MOST_ROWS]:
         lines += ["", f"> **Warning:** {markdown(gap)}"]
+    lines += [line for sentence in unrecorded(cells) for line in ("", f"> **Note:** {markdown(sentence)}")]
     if cells:
         header, *rows = family_table(cells)
         lines += _table(header, rows)

@@ -7,7 +7,7 @@ from typing import Any
 
 from compile_suite.model import Result
 from compile_suite.reporting.library import GROUPS, Blocker, blockers, lost_calls, standings, unreached
-from compile_suite.reporting.text import plural, printable
+from compile_suite.reporting.text import plural, printable, unrecorded
 
 _SCREEN = 50
 _MOST_ENTRIES = (20, 10, 5, 3, 2, 1)  # of each list; the first at which all fits is taken
@@ -27,7 +27,7 @@ def replay_summary(results: Sequence[Result], coverage: dict[str, Any], verbose:
     lists.setdefault("never called by any test", [])
     sections += [(title, [[name] for name in names]) for title, names in lists.items()]
     closing = [f"{sum(it.backward for it in found)} of {plural(len(found), 'callable')} had a backward"]
-    closing += lost_calls(coverage)
+    closing += [*lost_calls(coverage), *unrecorded(results)]
     lines = list(_lines(sections, None))
     for most in () if verbose else _MOST_ENTRIES:
         if len(lines) + len(closing) < _SCREEN:

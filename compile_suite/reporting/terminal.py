@@ -8,20 +8,22 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from compile_suite.model import Outcome, Result
+from compile_suite.model import Kind, Outcome, Result
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
 from compile_suite.reporting.library import calls_checked
-from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
+from compile_suite.reporting.text import aligned, family_table, headline, plural, printable, unrecorded
 
 _MOST_NOTES = 10
 _TORCH_FRAMES = re.compile(r'(?:  File "[^"]*/torch/.*\n(?:    .*\n)*){2,}(?=  File)')  # --json keeps them
 
 
 def differences(result: Result) -> Iterator[str]:
+    strides = [found for found in result.differences if found.kind is Kind.STRIDE and not found.red]
     for difference in result.differences:
-        if not result.message.endswith(str(difference)):
-            yield f"{'also' if difference.red else 'note'}: {difference}"
+        if not result.message.endswith(str(difference)) and difference not in strides[1:]:
+            more = f" (and {len(strides) - 1} more)" if strides[1:] and difference is strides[0] else ""
+            yield f"{'also' if difference.red else 'note'}: {difference}{more}"
     for failure in _distinct(result)[1:]:
         yield f"also: {failure.outcome}: {failure.message}"
     if len(result.failures) > 1:
@@ -113,6 +115,7 @@ def summary(results: Sequence[Result], with_table: bool = True, core: Core | Non
     lines += _core_operators(results, core or {})
     if unreviewed := sum(result.xfail.get("reviewed") == "no" for result in results):
         lines += ["", f"not yet reviewed: the xfail entries of {plural(unreviewed, 'cell')}"]
+    lines += [line for sentence in unrecorded(results) for line in ("", sentence)]
     remarks = in_order(r for r in results if r.ok and r.verdict and not r.xfail)
     if remarks:
         lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]

@@ -16,7 +16,7 @@ from compile_suite.reporting.text import printable
 from compile_suite.sources import source_of
 
 _STANDALONE = Path(__file__).resolve().parents[1] / "standalone"
-_COMMON = ("compiler", "reach", "backward", "run", "settings", "runtime")
+_COMMON = ("accelerators", "compiler", "reach", "backward", "run", "settings", "runtime")
 
 _START = """\
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from compile_suite.standalone.accelerators import as_current, wait_for
 from compile_suite.standalone.backward import (
     MOST_OUTPUTS,
     as_for_backward,
@@ -118,7 +119,9 @@ class Driver(abc.ABC):
 
     def execute(self, body: Callable[[], object]) -> None:
         seed_everything()
-        returned = body()
+        with as_current(self.device):
+            returned = body()
+            wait_for(self.device)
         if self._overlapped:  # a thread keeps its errors to itself
             raise Invalid(_THREADS, uncheckable=True)
         self.look(END, {}, {"returned": returned})
@@ -136,12 +139,14 @@ class Driver(abc.ABC):
     def call(self, call: Call, more: Callable[[], Names] = dict) -> Made:
         """Call the region and observe what a caller could."""
         with self._one_at_a_time():
+            wait_for(self.device)  # an error of the program's own kernels is none of this call
             self.calls += 1
             step = Step(f"call {self.calls}", self.calls)
             everything = reachable(call.function, call.args, call.kwargs) if self.variation == "backward" else dict
             try:
                 with self._inside(), torch.inference_mode() if self.variation == "inference" else _AS_IT_IS:
                     result, shown = self.make(call._replace(number=step.call))
+                wait_for(self.device)
             except (Exception, SystemExit) as error:
                 self._failed_call = step.call
                 self.raised(step, error, global_state(self.device))
@@ -165,6 +170,7 @@ class Driver(abc.ABC):
                     try:
                         with as_for_backward():
                             more = differentiate()
+                        wait_for(self.device)
                     except Exception as error:
                         self.raised(step, error)
                     else:
@@ -225,6 +231,7 @@ class Driver(abc.ABC):
             try:
                 with as_for_backward():
                     backpropagate(outputs)
+                wait_for(self.device)
             except Exception as error:
                 self.raised(step, error)
                 return False

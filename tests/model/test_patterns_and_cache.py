@@ -1,8 +1,10 @@
 import itertools
+import os
 import random
 
 import pytest
 
+from compile_suite.caches.limit import kept_small
 from compile_suite.caches.store import cached
 from compile_suite.files.text import safe_name
 from compile_suite.model import patterns
@@ -44,3 +46,22 @@ def test_a_damaged_cache_entry_is_made_again(tmp_path, damage):
 def test_an_unwritable_cache_is_survived(tmp_path):
     (tmp_path / "file").touch()  # unlike permissions, this stops root too
     assert cached(tmp_path / "file" / "cache", "key", lambda: b"made") == b"made"
+
+
+def test_the_cache_is_cut_to_its_limit_by_last_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPILE_SUITE_CACHE_GIB", str(2500 / 2**30))
+    triton, foreign = tmp_path / "triton" / "KEY" / "kernel.cubin", tmp_path / "kernels" / "my" / "notes"
+    for file in (triton, foreign):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(bytes(1000))
+    for key in "abc":
+        cached(tmp_path / "kernels", key, lambda: bytes(1000))
+    for file in tmp_path.rglob("*"):
+        os.utime(file, (1, 1))
+    with kept_small(tmp_path):
+        with kept_small(tmp_path):
+            for key in "ac":
+                cached(tmp_path / "kernels", key, bytes)
+        assert triton.exists()  # the other run may be about to read it
+    assert not triton.parent.exists() and foreign.exists()
+    assert [len(cached(tmp_path / "kernels", key, bytes)) for key in "abc"] == [1000, 0, 1000]

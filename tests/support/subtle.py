@@ -1,5 +1,6 @@
 """Backends with one narrow fault each, which only some programs show."""
 
+import itertools
 import operator
 
 import torch
@@ -72,3 +73,30 @@ def gets_amax_wrong(name, call, args, _):
 @interpreting
 def keeps_the_first_dtype(name, call, args, _):
     return call(*args).to(args[0].dtype) if name in ("add", "sub", "mul") and torch.is_tensor(args[0]) else call(*args)
+
+
+@interpreting
+def multiplies_in_float64(name, call, args, _):
+    """It is right, and rounds otherwise than eager."""
+    return call(args[0].double(), args[1].double()).float() if name == "linear" else call(*args)
+
+
+def spoils_the_sixth_gradient(graph, inputs):
+    calls = itertools.count(1)
+
+    def run(*inputs):
+        if next(calls) == 6:
+            weight = [it for it in inputs if it.requires_grad][-1]
+            weight.register_hook(lambda gradient: gradient.index_put((torch.tensor(3),) * 2, gradient[3, 3] + 50))
+        return graph(*inputs)
+
+    return run
+
+
+def writes_to_a_weight(graph, _):
+    def run(*inputs):
+        outputs = graph(*inputs)
+        inputs[-1].data[0, 0] = 7
+        return outputs
+
+    return run

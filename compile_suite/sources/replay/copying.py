@@ -22,7 +22,11 @@ from compile_suite.sources.replay.package import CACHED
 from compile_suite.sources.replay.trampoline import original_code
 from compile_suite.standalone.copies import Restorer
 
-_AUTOCAST_DEVICES = ("cpu", "cuda")
+_AUTOCAST_DEVICES = [
+    kind
+    for kind in ("cpu", "cuda", "hpu", "ipu", "maia", "mps", "mtia", "xla", "xpu")
+    if torch.amp.is_autocast_available(kind)
+]
 # Their state is a plain selection of attributes, so their __setstate__ can take all of them.
 _PLAIN_STATES = (
     getattr(object, "__getstate__", None),
@@ -108,9 +112,8 @@ class Copying:
 
 def current_modes() -> tuple[Any, ...]:
     """The arguments of ``in_modes``."""
-    autocasts = [
-        (kind, torch.get_autocast_dtype(kind)) for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)
-    ]
+    kinds = [*_AUTOCAST_DEVICES, torch._C._get_privateuse1_backend_name()]  # a test may yet import its device
+    autocasts = [(kind, torch.get_autocast_dtype(kind)) for kind in kinds if torch.is_autocast_enabled(kind)]
     return torch.is_grad_enabled(), torch.get_default_dtype(), autocasts, torch.is_inference_mode_enabled()
 
 

@@ -1,0 +1,52 @@
+"""How many workers a machine has room for, and which GPU each gets. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+
+from compile_suite.devices.machine import free_memory_gib, usable_cores
+from compile_suite.execution import startup
+from compile_suite.execution.launcher import Launcher
+from compile_suite.isolation.messages import request
+from compile_suite.isolation.process import Lost
+from compile_suite.model import Refusal
+
+HOST_GIB = 1.5  # for a worker and its cell
+_DEVICE_GIB = 2.0  # for a cell's context, and the kernels that it loads
+
+
+def fitting_workers(
+    devices: Sequence[str], imports: tuple[str, ...], spreads: bool = False, host_gib: float = HOST_GIB
+) -> int:
+    """With ``spreads``, they share out all the GPUs. Otherwise all are on the device as it was named."""
+    limits = [usable_cores(), int(free_memory_gib() // host_gib)]
+    for device in {*devices} - {"cpu"}:
+        if free := _free_gib(device, imports):
+            used = free if spreads and can_spread(devices) and device == "cuda" else free[:1]
+            limits.append(len(used) * int(min(used) // _DEVICE_GIB))
+    return max(1, min(limits))
+
+
+def can_spread(devices: Sequence[str]) -> bool:
+    """A GPU that is named by its number must keep it."""
+    return [device for device in devices if device.partition(":")[0] == "cuda"] == ["cuda"]
+
+
+def gpu_variables(worker: int, imports: tuple[str, ...]) -> dict[str, str]:
+    """Every worker still sees every GPU, but another one first, so that for each "cuda" is "cuda:0"."""
+    name = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    count = len(_free_gib("cuda", imports))
+    gpus = os.environ[name].split(",")[:count] if name in os.environ else [*map(str, range(count))]
+    return {name: ",".join(gpus[worker % count :] + gpus[: worker % count])} if count > 1 else {}
+
+
+@functools.cache
+def _free_gib(device: str, imports: tuple[str, ...]) -> list[float]:
+    """Empty if the device does not say. One that does not work is refused when its first cell runs."""
+    with contextlib.suppress(Lost, Refusal), contextlib.closing(Launcher(imports)) as launcher:
+        launcher.prepare([])
+        return launcher.ask(request(startup.free_on_each, device))
+    return []
