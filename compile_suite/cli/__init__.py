@@ -116,8 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     checking(hunt, hunts=True)
     baselines(hunt)
 
-    pin = command("pin", "pin", "make a finding of a hunt a scenario with an xfail entry")
-    pin.add_argument("script", metavar="SCRIPT", type=Path, help="the finding's .py file")
+    pin = command("pin", "pin", "make a script from hunt or shrink a scenario with an xfail entry")
+    pin.add_argument("script", metavar="SCRIPT", type=Path, help="its .py file")
+    pin.add_argument("--name", help="for the scenario's file and the xfail list (default: after the script)")
     pin.add_argument("--to", metavar="DIR", type=Path, default=Path("tests"), help="for the scenario (default: tests)")
     baselines(pin)
 

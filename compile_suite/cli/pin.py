@@ -1,4 +1,4 @@
-"""``pin``: make a finding of a hunt a scenario, with its baselines and an xfail entry."""
+"""``pin``: make a script that a hunt or ``shrink`` wrote a scenario, with its baselines and an xfail entry."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from compile_suite.shrinking.script import inputs_beside
 def pin_command(arguments: argparse.Namespace) -> int:
     script = arguments.script
     if script.suffix != ".py" or not script.is_file():
-        raise Refusal(f"{script} is no Python file; give the script of a finding")
-    facts, name = read_facts(script), pinned_name(script)
+        raise Refusal(f"{script} is no Python file; give a script that hunt or shrink wrote")
+    facts, name = read_facts(script), pinned_name(script, arguments.name)
     text, file = scenario_text(script, facts), arguments.to / f"test_{name}.py"
     baselines = baselines_folder(arguments.baselines, [str(arguments.to)])
     xfails = baselines / "xfails" / f"{name}.toml"
     if taken := next((path for path in (file, xfails) if path.exists()), None):
-        raise Refusal(f"{taken} exists already; to pin the finding again, remove it")
+        raise Refusal(f"{taken} exists already; to pin the script again, remove it")
     with contextlib.ExitStack() as undo:
         inputs = {file.with_suffix("".join(it.suffixes[-2:])): it.read_bytes() for it in inputs_beside(script)}
         for path, content in {file: text.encode(), **inputs}.items():
@@ -43,9 +43,10 @@ def pin_command(arguments: argparse.Namespace) -> int:
             state = f"{own.outcome} in {own.mode} with torch {own.torch}" + f" ({own.message})" * bool(own.message)
             print(printable(f"nothing was pinned, since the scenario does not fail here: {state}"))
             return 1
-        reason = f"Found by a hunt, as '{facts.title}'."
+        reason = f"Found by a hunt, as '{facts.title}'." if facts.title else "Found by shrinking a failure."
+        titles = (facts.title,) if facts.title else ()
         failures = [cell for cell in cells if cell.outcome.fails]
-        entries = [replace(entry_for(cell), reason=reason, findings=(facts.title,)) for cell in failures]
+        entries = [replace(entry_for(cell), reason=reason, findings=titles) for cell in failures]
         write_atomically(xfails, entries_text(entries))
         undo.callback(xfails.unlink)
         judge = Judge(baselines, accepting=True)

@@ -1,4 +1,4 @@
-"""A finding's script as a scenario. No torch."""
+"""A script that a hunt or ``shrink`` wrote, as a scenario. No torch."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compile_suite.files.records import read_record
+from compile_suite.files.results import read_results
 from compile_suite.files.text import read_text
 from compile_suite.model import Origin, Refusal
+from compile_suite.repro.script import origin_of
 
 _SCENARIO = """\
 @scenario{options}
@@ -38,15 +40,32 @@ class Facts:
 
 def read_facts(script: Path) -> Facts:
     if not (path := script.with_suffix(".json")).exists():
-        raise Refusal(f"{script} is not the script of a finding: a hunt leaves {path.name} beside each")
+        return _facts_from_shrinking(script)
     try:
         return read_record(Facts, json.loads(read_text(path)))
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} does not describe a finding: {error}") from None
 
 
-def pinned_name(script: Path) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", f"found {script.stem}".lower()).strip("_")
+def _facts_from_shrinking(script: Path) -> Facts:
+    """It has no title, since no hunt needs to know it."""
+    results = script.with_name("results.json")
+    for cell in (part for cell in read_results(results).cells for part in cell.parts) if results.exists() else ():
+        if cell.shrunk and Path(cell.shrunk.script).name == script.name:
+            origin = origin_of(cell)
+            return Facts(
+                title="", mode=cell.mode, device=cell.device, backend_options=cell.backend_options, origin=origin
+            )
+    raise Refusal(
+        f"nothing says how {script} fails: a hunt leaves {script.stem}.json beside each script, "
+        "and shrink a results.json that names it"
+    )
+
+
+def pinned_name(script: Path, chosen: str | None) -> str:
+    if chosen is not None and not re.fullmatch(r"\w{1,100}", chosen, re.ASCII):
+        raise Refusal(f"--name must be up to 100 letters, digits and underscores, not {chosen!r}")
+    return chosen or re.sub(r"[^a-z0-9]+", "_", f"found {script.stem}".lower()).strip("_")
 
 
 def scenario_text(script: Path, facts: Facts) -> str:

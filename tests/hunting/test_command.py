@@ -85,6 +85,7 @@ def test_an_xfail_of_an_operator_s_cell_knows_its_finding(project):
         (["hunt", "--out=pytest.ini"], "cannot write"),
         (["pin", "missing.py"], "missing.py is no Python file"),
         (["pin", "plain.py"], "a hunt leaves plain.json beside each"),
+        (["pin", "edited.py", "--name=../up"], "--name must be"),
         (["pin", "edited.py"], "must still have the functions program and run"),
     ],
 )
