@@ -13,6 +13,7 @@ from compile_suite.model.options import parse_gib
 
 _DEFAULT_GIB = 1.0
 _KERNELS = f"kernels/??/{'[0-9a-f]' * 64}"
+_TRITONS = f"triton/{'[A-Z2-7]' * 52}"
 
 
 @contextlib.contextmanager
@@ -31,7 +32,7 @@ def kept_small(cache: Path) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_last = True
-            _trim([*cache.glob(_KERNELS), *(cache.glob("triton/*") if is_last else ())], limit)
+            _trim([*cache.glob(_KERNELS), *(cache.glob(_TRITONS) if is_last else ())], limit)
 
 
 def _trim(entries: list[Path], limit: float) -> None:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 
 import torch
 
 # TF32 has the 10 bits of mantissa that float16 has.
 COARSE = {torch.float16: "TF32", torch.bfloat16: "bfloat16"}
 
+# Under inference_mode, an operator such as conv2d is seen whole, and not as what it is made of.
 _KINDS = {
-    **dict.fromkeys(("convolution", "_convolution", "convolution_backward"), "convolutions"),
-    **dict.fromkeys(("_cudnn_rnn", "_cudnn_rnn_backward"), "recurrent layers"),
-    **dict.fromkeys(("mm", "addmm", "bmm", "baddbmm", "addbmm", "_addmm_activation"), "matrix products"),
+    "convolutions": re.compile(r"_?convolution(_backward|_mode)?|conv(_transpose)?\dd"),
+    "recurrent layers": re.compile(r"_cudnn_rnn(_backward)?|lstm|gru|rnn_(relu|tanh)"),
+    "matrix products": re.compile(
+        r"(add)?b?mm|baddbmm|_addmm_activation|(linalg_)?matmul|(bi)?linear|einsum|tensordot"
+        r"|scaled_dot_product_attention|_native_multi_head_attention|_transformer_encoder_layer_fwd"
+    ),
 }
 _SIZE = 64  # small operands may get a plain kernel
 
@@ -24,7 +29,7 @@ def operand_rounding(operator: str, device: torch.device) -> tuple[str, torch.dt
     On CUDA torch's switch decides, since the libraries choose a kernel for each shape and layout, and the mode's need
     not be eager's. Elsewhere a kernel is tried, so that a vendor's default counts whatever its switch is called.
     """
-    if not (kind := _KINDS.get(operator)):
+    if not (kind := next((kind for kind, names in _KINDS.items() if names.fullmatch(operator)), None)):
         return None
     cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
     switches = {"convolutions": cudnn.conv, "recurrent layers": cudnn.rnn}  # type: ignore[attr-defined]

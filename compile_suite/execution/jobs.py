@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from compile_suite.authoring import Options
 from compile_suite.isolation.messages import Request
-from compile_suite.model import Evidence, Mode, Origin
+from compile_suite.model import Evidence, Mode, Origin, Place
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.keeping import Keeping
 from compile_suite.model.traits import Traits
@@ -101,6 +101,7 @@ class Recording:
     comparison: Comparison = field(default_factory=Comparison)
     differentiated: dict[str, list[str]] = field(default_factory=dict)
     is_whole: bool = True  # whether every array has at least a digest
+    missed: Place | None = None  # an array that the job asked for by name, and that the run did not have
     portion: int | None = None  # the bytes to compare at a time, if the job asked for portions
     exception: BaseException | None = None  # in the client's own process only, for the debugger
 

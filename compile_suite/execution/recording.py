@@ -68,6 +68,7 @@ def record(job: Job) -> Recording:
     if reference:
         recording.comparison = compare(reference, trace, job.rules)
     recording.is_whole = observer.file.is_whole
+    recording.missed = next(iter(job.keeping.only.difference(dict(trace.arrays()))), None) if job.keeping.only else None
     recording.portion = observer.file.portion.size if observer.file.portion else None
     _note_errors(recording, trace, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated

@@ -71,8 +71,16 @@ class Reference:
         self._stems.append(part.stem)  # in case the run is lost
         with doing("the eager reference"):
             part.recording = replace(part.run(EAGER, part.stem), portion=self.recording.portion)
+        if (
+            missed := part.recording.missed
+        ) and not part.recording.invalid:  # so it cannot be compared, and must not pass for that
+            cause = part.recording.unexpected or "it went another way"
+            part.recording.invalid = (
+                f"eager cannot be repeated: a later run has no {missed.path} at {missed.where} ({cause})"
+            )
         if not (self._repeats_wholly or part.recording.invalid):
             part._repeat()
+            self.unchecked += [note for note in part.unchecked if note not in self.unchecked]
         return part
 
     def make(self) -> None:

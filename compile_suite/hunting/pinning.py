@@ -50,7 +50,8 @@ def read_facts(script: Path) -> Facts:
 def _facts_from_shrinking(script: Path) -> Facts:
     """It has no title, since no hunt needs to know it."""
     results = script.with_name("results.json")
-    for cell in (part for cell in read_results(results).cells for part in cell.parts) if results.exists() else ():
+    cells = read_results(results).cells if results.exists() else []
+    for cell in (part for whole in cells for part in whole.parts):
         if cell.shrunk and Path(cell.shrunk.script).name == script.name:
             origin = origin_of(cell)
             return Facts(

@@ -1,6 +1,6 @@
 """Builds the kernels of several runs with one call of the C++ compiler.
 
-Two thirds of a call on a small kernel go to torch's header, whatever the kernel. The runs of a pool each leave their
+Most of a call on a small kernel goes to torch's header, whatever the kernel. The runs of a pool each leave their
 kernel in its folder, and try for one lock. The run that gets it waits until all have left one, builds them as one
 file, and hands each its copy. If it dies, another gets the lock and does the same.
 """

@@ -32,12 +32,12 @@ Arrays = dict[Place, Extent]
 
 
 def first_portion(arrays: Mapping[Place, Extent], size: float) -> Arrays:
-    """As many as fit, and at least one. Equal arrays are stored once."""
+    """As many as fit, and at least one that has a size, or no round would get further. Equal ones are stored once."""
     chosen: Arrays = {}
     digests: set[bytes] = set()
     for place, extent in arrays.items():
         size -= extent.size * (extent.digest not in digests)
-        if size < 0 and chosen:
+        if size < 0 and any(it.size for it in chosen.values()):
             break
         chosen[place] = extent
         digests.add(extent.digest)

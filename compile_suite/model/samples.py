@@ -7,7 +7,6 @@ from dataclasses import dataclass
 OPS, OPS_FULL, MODULES = "ops", "ops-full", "modules"
 CONFORMANCE_TIERS = (OPS, OPS_FULL, MODULES)
 NETWORKS = "networks"  # the family that stands for them in the default tier
-FAMILIES = (NETWORKS, *CONFORMANCE_TIERS)
 ERRORS, DRAWS = "errors", "draws"
 
 

@@ -78,7 +78,7 @@ def headline(result: Result) -> str:
 def unrecorded(results: Iterable[Result]) -> list[str]:
     counts = Counter(result.environment for result in results if result.unrecorded)
     return [
-        f"{environment} has no records for {plural(count, 'green cell')}. They agree with eager, but a change in what "
-        "compiles cannot fail them; EXPECTTEST_ACCEPT=1 records them"
+        f"{environment} has no records for {plural(count, 'green cell')}, so drift cannot fail them; "
+        "EXPECTTEST_ACCEPT=1 records them"
         for environment, count in sorted(counts.items())
     ]

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from compile_suite.model.shrunk import Line
 
-FILE = "listing.py"  # what a listing is compiled as
 _USE = re.compile(r"\$(\w+)")
 
 
@@ -137,11 +136,6 @@ class Listing:
 
     def definitions(self) -> list[str]:
         return sorted({source for step in self.steps for source in step.definitions})
-
-    def step_at(self, line: int) -> Step | None:
-        """The step on this line of ``function``, counted from 1."""
-        ends = (len(replace(self, steps=self.steps[:count]).function()) - 1 for count in range(1, len(self.steps) + 1))
-        return next((step for step, end in zip(self.steps, ends, strict=True) if line <= end), None)
 
     def function(self, remarks: Sequence[str] = ()) -> list[str]:
         """The lines of ``def program``, with a comment for each step that has a remark."""

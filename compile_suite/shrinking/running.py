@@ -15,7 +15,7 @@ import torch
 from compile_suite.eager.tensors import is_traced, storage_of
 from compile_suite.shrinking import values
 from compile_suite.shrinking.candidate import Edit, Form, Prepared
-from compile_suite.shrinking.listing import FILE, Invocation, Listing, Step, within
+from compile_suite.shrinking.listing import Invocation, Listing, Step, within
 from compile_suite.shrinking.values import Recipe, Values
 from compile_suite.standalone.run import Driver, seed_everything
 
@@ -42,7 +42,7 @@ def _inside(blocks: tuple[str, ...]) -> Iterator[None]:
 
 def call_listing(driver: Driver, listing: Listing) -> None:
     names = set_up(listing)
-    exec(compile("\n".join(listing.function()), FILE, "exec"), names)
+    exec(compile("\n".join(listing.function()), "listing.py", "exec"), names)
     bind = driver.region(names["program"], {key: eval(source, names) for key, source in listing.all_keywords().items()})
     for call in listing.calls:
         inputs = values.load(call.files)

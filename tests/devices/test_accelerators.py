@@ -90,10 +90,11 @@ def test_recording_keeps_the_autocast_of_any_device(project):
 
 def test_tf32_reddens_no_correct_network_and_hides_no_large_fault(project):
     project.write("tf32.py", TF32)
-    ran = project.command("check", "tf32.py:build", "--mode=tf32:rounds_otherwise,tf32:one_percent_off")
-    right = ran.cell(":build", "tf32:rounds_otherwise")
-    assert right["outcome"] == "pass" and any("operands to TF32" in note for note in right["notes"]), ran.output
-    assert ran.cell(":build", "tf32:one_percent_off")["outcome"] == "mismatch"
+    ran = project.command(
+        "check", "tf32.py:build", "--mode=tf32:one_percent_off,tf32:rounds_otherwise", "--vary=inference"
+    )
+    assert [cell["outcome"] for cell in ran.results["cells"]] == ["mismatch", "pass"] * 2, ran.output
+    assert any("operands to TF32" in note for note in ran.results["cells"][1]["notes"])
 
 
 @pytest.mark.skipif(not torch.version.cuda or torch.cuda.is_available(), reason="needs a CUDA build and no GPU")

@@ -10,7 +10,8 @@ from local import Body, LocalRunner
 
 from compile_suite.execution.activity import watched
 from compile_suite.execution.engine import Engine
-from compile_suite.model import Cell, Refusal
+from compile_suite.model import Cell, Place, Refusal
+from compile_suite.model.keeping import Extent, first_portion
 from compile_suite.standalone.check import check_target
 
 SIDE, LAYERS, CALLS = 128, 8, 3
@@ -83,6 +84,22 @@ def test_a_weight_that_was_not_kept_is_still_compared(runner):
     result = runner.check(frozen, "subtle:writes_to_a_weight")
     assert str(result.outcome) == "mismatch"
     assert result.message.startswith("state at call 1, fn[7].weight: 1 of")  # the output is wrong only in call 2
+
+
+def test_an_array_that_a_later_run_does_not_reach_is_not_passed(runner):
+    def tiring():
+        model, calls = learning()
+        if runner.runs.count("eager") > 1:
+            model.register_forward_pre_hook(lambda *_: 1 / 0)
+        return model, calls
+
+    result = runner.check(tiring, "subtle:multiplies_in_float64")
+    assert str(result.outcome) == "invalid" and "a later run has no" in result.message
+
+
+def test_a_python_integer_does_not_take_the_place_of_the_first_array():
+    count, large, later = (Place(where="call 1", path=path) for path in "abc")
+    assert [*first_portion({count: Extent(1), large: Extent(1, 9, b"b"), later: Extent(1, 9)}, 4)] == [count, large]
 
 
 def test_equal_digests_need_no_second_portion(runner):

@@ -6,7 +6,9 @@ from harness import result
 
 from compile_suite.expectations.baseline_file import format_baseline, read_baseline
 from compile_suite.expectations.baselines import Baselines, accepting
-from compile_suite.model import Refusal
+from compile_suite.expectations.judge import Judge
+from compile_suite.model import Policy, Refusal
+from compile_suite.reporting.terminal import summary
 
 CLEAN = """\
 format: 1
@@ -112,3 +114,14 @@ def test_a_killed_writer_leaves_whole_files(tmp_path):
         assert [len(body) for body in records.values()] == [2] * 40
     accept_many(tmp_path, "dynamo", 1)
     assert [path.name for path in tmp_path.iterdir()] == ["f.expect"]
+
+
+def test_a_summary_says_where_no_record_holds_a_green(tmp_path):
+    accepting = Judge(tmp_path, accepting=True)
+    accepting.judge(result(), Policy.BASELINE)
+    accepting.write_baselines()
+    cells = [result(), result(device="cuda"), result(torch="2.16.0")]
+    for cell in cells:
+        Judge(tmp_path, accepting=False).judge(cell, Policy.BASELINE)
+    assert [(cell.ok, cell.unrecorded) for cell in cells] == [(True, False), (True, True), (True, True)]
+    assert "cuda@2.13 has no records for 1 green cell" in summary(cells) and "no records" not in summary(cells[:1])

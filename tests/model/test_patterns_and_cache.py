@@ -50,7 +50,7 @@ def test_an_unwritable_cache_is_survived(tmp_path):
 
 def test_the_cache_is_cut_to_its_limit_by_last_use(tmp_path, monkeypatch):
     monkeypatch.setenv("COMPILE_SUITE_CACHE_GIB", str(2500 / 2**30))
-    triton, foreign = tmp_path / "triton" / "KEY" / "kernel.cubin", tmp_path / "kernels" / "my" / "notes"
+    triton, foreign = tmp_path / "triton" / ("K" * 52) / "kernel.cubin", tmp_path / "triton" / "my" / "notes"
     for file in (triton, foreign):
         file.parent.mkdir(parents=True)
         file.write_bytes(bytes(1000))

@@ -62,7 +62,6 @@ class Operator:
     elementwise: bool
     fussy: bool
     has_in_place: bool
-    has_out: bool
     lowerings: frozenset[str]  # the ATen operators of its samples for which Inductor writes code of its own
 
     def call(self, arguments: tuple[str, ...], in_place: bool = False) -> str:
@@ -104,7 +103,6 @@ def _operators() -> Iterator[Operator]:
                     elementwise=isinstance(entry, (BinaryUfuncInfo, UnaryUfuncInfo)),
                     fussy=bool(_FUSSY.search(entry.name)),
                     has_in_place=hasattr(torch.Tensor, f"{entry.name}_"),
-                    has_out=entry.supports_out and "." in function,
                     lowerings=frozenset(seen & lowered),
                 )
                 break
