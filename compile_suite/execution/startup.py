@@ -37,12 +37,23 @@ class DeviceReport:
     capabilities: list[str] = field(default_factory=list)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Starting up makes little garbage, and collecting is a fifth of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_uncollected()
 def import_modules(modules: tuple[str, ...], path: list[str], variables: Variables = ()) -> None:
     os.environ.update(variables)
     sys.path[:] = path
     if os.getcwd() not in path:  # as for a backend that is given as MODULE:FUNCTION
         sys.path.append(os.getcwd())
-    gc.disable()  # imports make no garbage, and collecting is a fifth of their time
     with _importing("torch"):
         import torch._dynamo  # noqa: F401
 
@@ -50,8 +61,6 @@ def import_modules(modules: tuple[str, ...], path: list[str], variables: Variabl
     for module in modules:
         with _importing(module):
             importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
 
 
 @contextlib.contextmanager
@@ -148,6 +157,7 @@ def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
             _warmed.add(("cpu", mode))
 
 
+@_uncollected()
 def import_ahead(needs: Needs) -> None:
     """What a first run would import or read, which is safe even where warming up is not."""
     import torch
