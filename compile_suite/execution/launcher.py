@@ -17,8 +17,9 @@ from compile_suite.execution import startup
 from compile_suite.execution.jobs import Surroundings
 from compile_suite.files.room import check_room, refusing_full_disk
 from compile_suite.isolation.fork_server import STARTUP_TIMEOUT, ForkServer, Parent
+from compile_suite.isolation.lending import Lender, borrow
 from compile_suite.isolation.messages import Reply, Request, request
-from compile_suite.isolation.process import Lost, Supervisor
+from compile_suite.isolation.process import Lost, Process, Supervisor
 from compile_suite.model import Mode, Refusal
 
 _CHILD_DEFAULTS = {
@@ -69,22 +70,55 @@ class Launcher:
             folder.mkdir()
         return folder / "run"
 
-    def prepare(self, needs: Iterable[tuple[str, Mode]]) -> None:
-        """Get ready for these pairs of device and mode, or refuse with what is missing."""
+    def prepare(self, needs: Iterable[tuple[str, Mode]], lender: Path | None = None) -> None:
+        """Get ready for these pairs of device and mode, or refuse with what is missing.
+
+        ``lender`` is the address of a launcher that is getting ready for at least those.
+        """
         needs = sorted(set(needs), key=lambda need: (need[0], need[1].name))
         compiles = any(mode.compiles for _, mode in needs)
         if compiles and (switch := switch_in_environment()):
             raise Refusal(switch)
         try:
-            self._import(tuple({device for device, _ in needs} or {"cpu"}))
+            if not (is_borrowed := bool(lender and self._borrow(lender))):
+                self._import(tuple({device for device, _ in needs} or {"cpu"}))
             self.torch_version = self.ask(request(startup.check_devices, needs))
-            if not self.in_process:
+            if not (self.in_process or is_borrowed):
                 self._extend(request(startup.import_ahead, needs), optional=True)
                 if compiles and self.ask(request(startup.can_warm_up)):
                     self._warm_up(needs)
             self.ask(request(startup.check_modes, needs, self.cache))
         except Lost as lost:
             raise Refusal(f"torch cannot be started: {lost}\n{lost.stack}".rstrip()) from None
+
+    def lend(self, needs: startup.Needs) -> Path:
+        """Prepare in the background, for other clients. Returns the address, or raises ``OSError``."""
+
+        def prepared() -> Parent | None:
+            with contextlib.suppress(Refusal):  # what a borrower needs may still work
+                self.prepare(needs)
+                return None if self.server.pending or self._overrides else self.server.parent
+            return None
+
+        address = Path(self._scratch.name, "lender")
+        self._closing.callback(Lender(address, prepared).close)
+        return address
+
+    def _borrow(self, lender: Path) -> bool:
+        path = [*sys.path]
+
+        def start() -> Process:
+            process = borrow(lender)
+            process.ask(request(startup.import_modules, (), path), self.new_stem(), STARTUP_TIMEOUT)
+            return process
+
+        try:
+            parent = Parent(start)
+        except Lost:
+            return False
+        self._closing.callback(parent.close)
+        self.server = ForkServer(parent)
+        return True
 
     def ask(self, question: Request[Reply]) -> Reply:
         """The answer from a process of its own, which has imported torch and no program."""
@@ -113,7 +147,7 @@ class Launcher:
         self.server = self.server.extended(preparation, can_fork, self.new_stem(), STARTUP_TIMEOUT, optional)
 
     def close(self) -> None:
+        self._closing.close()
         if self._supervisor:
             self._supervisor.close()
-        self._closing.close()
         self._scratch.cleanup()

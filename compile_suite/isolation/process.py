@@ -92,6 +92,11 @@ class Process:
             raise Broken(f"compile-suite itself failed: {reply.error}", reply.traceback)
         return reply.value
 
+    def hand_over(self, receiver: socket.socket) -> None:
+        """The process ends when its new client hangs up."""
+        with self._connection:
+            channel.send(receiver, self._pid, self._connection.fileno())
+
     def close(self) -> None:
         if self._kill() and self._parent:
             with self._parent._lock:
@@ -128,7 +133,8 @@ class Process:
 
     def _cause_of_death(self) -> tuple[str, str]:
         """In words, and the name of the signal if it was one."""
-        assert self._parent
+        if not self._parent:
+            raise ServerLost("the process that starts cells was killed")
         for _ in range(100):  # the socket closes just before the process ends
             if self._has_died():
                 break

@@ -9,8 +9,9 @@ from compile_suite.plugin.collection import Collection
 from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.discovery import Discovery
 from compile_suite.plugin.settings import MARKERS, Settings, add_options
+from compile_suite.plugin.sharing import Sharing
+from compile_suite.plugin.spreading import Spreading, pytest_xdist_auto_num_workers
 from compile_suite.plugin.worker import Worker
-from compile_suite.plugin.workers import Spreading, pytest_xdist_auto_num_workers
 
 __all__ = ["pytest_addoption", "pytest_configure", "pytest_xdist_auto_num_workers"]
 
@@ -30,6 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     worker = Worker(settings)
     controller = None if hasattr(config, "workerinput") else Controller(config, settings)
     parts: list[object] = [Spreading(config, settings), Discovery(settings), Collection(settings), worker, controller]
+    parts += [Sharing(settings)] if controller else []
     if settings.replay:
         from compile_suite.plugin.replay import ReplayPlugin
 

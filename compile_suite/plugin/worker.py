@@ -6,6 +6,7 @@ import gc
 import sys
 from collections.abc import Generator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from compile_suite.model import Mode, Outcome, Policy, Refusal, Result
 from compile_suite.plugin.planned import PLANNED
 from compile_suite.plugin.settings import Settings
+from compile_suite.plugin.sharing import AHEAD, offered
 
 if TYPE_CHECKING:
     from compile_suite.execution.engine import Engine
@@ -27,6 +29,7 @@ class Worker:
         self.refusal = ""  # why nothing can run here
         self._settings = settings
         self._launcher: Launcher | None = None
+        self._lender: Path | None = None
         self._engine: Engine | None = None
         self._judge: Judge | None = None
         self._needs: set[tuple[str, Mode]] = set()
@@ -43,7 +46,8 @@ class Worker:
             # Now, so that no test's changes to the environment reach the processes that cells start from.
             self._path, settings = tuple(sys.path), self._settings
             try:
-                self._launcher = Launcher(settings.imports, settings.cold, settings.in_process, ahead=("pytest",))
+                self._launcher = Launcher(settings.imports, settings.cold, settings.in_process, ahead=AHEAD)
+                self._lender = offered(session.config)
             except Refusal as refusal:
                 self.refusal = str(refusal)
 
@@ -54,7 +58,7 @@ class Worker:
             from compile_suite.execution.runner import ForkingRunner
 
             try:
-                self._launcher.prepare(self._needs)
+                self._launcher.prepare(self._needs, self._lender)
                 self._engine = Engine(ForkingRunner(self._launcher), self._settings.timeout)
             except Refusal as refusal:
                 self.refusal = str(refusal)
