@@ -17,6 +17,8 @@ import torch
 from compile_suite.model import GraphBreak
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+# In this order, since the first line of a log message holds a path, which no baseline may.
+_TITLES = (r"([^\n]+)\n\s*Explanation:", r"Reason: ([^\n]+)", r"^([^\n]+)")
 _FOLDERS = (Path(torch.__file__).parent, Path(contextlib.__file__), *Path(__file__).parents[1].iterdir())
 _NOT_THE_USERS = tuple(str(path) + os.sep * path.is_dir() for path in _FOLDERS if path.name != "scenarios")
 
@@ -53,7 +55,7 @@ def _parse(message: str) -> GraphBreak | None:
         return None
     # Torch 2.9 logs a skipped frame without the reason, which is then in the exception being handled.
     reason = message if "Graph Break Reason:" in message else str(sys.exc_info()[1] or message)
-    title = re.search(r"([^\n]+)\n\s*Explanation:", reason) or re.search(r"(?:Reason: |^)([^\n]+)", reason)
+    title = next(filter(None, (re.search(pattern, reason) for pattern in _TITLES)), None)
     identifier = re.search(r"\bgb\d{4}\b", reason)
     deepest_file, _, function = frames[-1]
     file, line, _ = next((frame for frame in reversed(frames) if not frame[0].startswith(_NOT_THE_USERS)), frames[-1])

@@ -1,3 +1,4 @@
+import re
 from importlib import metadata
 
 import pytest
@@ -5,6 +6,7 @@ from harness import ROOT
 from torch.utils import backend_registration
 
 from compile_suite import optimizer_configs
+from compile_suite.dynamo.breaks import _parse
 
 
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the page lists optim_db of torch 2.13")
@@ -36,3 +38,13 @@ def test_an_out_of_tree_device_autocasts_to_float32(project):
     assert "float32[2,2]" in ran.cell("[bfloat16-enabled]", "aot")["observed"]
     assert "float32[2,2]" not in ran.cell("[bfloat16-disabled]", "aot")["observed"]
     assert "toy lacks sparse" in ran.cell("to_dense", "aot")["message"]
+
+
+def test_no_record_holds_a_path_or_a_line():
+    texts = {file: file.read_text("utf-8") for file in (ROOT / "baselines").rglob("*.expect")}
+    assert texts and not [file for file, text in texts.items() if re.search(r"\.py:\d", text)]
+
+
+def test_a_break_with_no_explanation_is_named_by_its_reason():
+    logged = "Graph break in user code at /a/b.py:7\nGraph Break Reason: STORE_ATTR\nUser code traceback:\n"
+    assert _parse(logged + '  File "/a/b.py", line 7, in f').reason == "STORE_ATTR"  # as torch 2.9 logs it

@@ -15,12 +15,18 @@ from compile_suite.scenarios._shared import UPSTREAM, assert_values
 def new_attribute_comes_first_in_vars(run: Run) -> None:
     """An attribute that is added inside the region comes last in the object's dictionary."""
 
+    class Record:
+        new: int
+
+        def __init__(self) -> None:
+            self.old = 1
+
     @run.compile
-    def note(values: torch.Tensor, record: types.SimpleNamespace) -> tuple[torch.Tensor, list[str]]:
+    def note(values: torch.Tensor, record: Record) -> tuple[torch.Tensor, list[str]]:
         record.new = 0
         return values * 2, [*vars(record)]
 
-    assert note(torch.ones(2, device=run.device), types.SimpleNamespace(old=1))[1] == ["old", "new"]
+    assert note(torch.ones(2, device=run.device), Record())[1] == ["old", "new"]
 
 
 @scenario
