@@ -110,7 +110,12 @@ def body_of(result: Result, policy: Policy) -> Body:
             ]
     if policy is Policy.RATCHET and result.sample:
         facts += [("tests", " ".join(result.sample.tests)), ("code", " ".join(result.sample.code))]
-    return tuple(f"{name}: {_one_line(str(value))}" for name, value in facts if value)
+    return tuple(_on_any_python(f"{name}: {_one_line(str(value))}") for name, value in facts if value)
+
+
+def _on_any_python(fact: str) -> str:
+    """On Python 3.10, Dynamo has another number for an error that leaves a ``with`` block."""
+    return fact.replace("break: gb0089 ", "break: gb0088 ")
 
 
 def environment_order(environment: str) -> tuple[str, int, int]:
@@ -143,7 +148,7 @@ def read_baseline(path: Path) -> Baseline:
             elif line:
                 _check_fact(name, value, section)
                 for key in section:
-                    baseline.records[key] += (f"{name}: {value}",)
+                    baseline.records[key] += (_on_any_python(f"{name}: {value}"),)
         except Refusal as refusal:
             raise Refusal(f"{path}:{number}: {refusal}") from None
     return baseline

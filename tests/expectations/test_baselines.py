@@ -7,7 +7,7 @@ from harness import result
 from compile_suite.expectations.baseline_file import format_baseline, read_baseline
 from compile_suite.expectations.baselines import Baselines, accepting
 from compile_suite.expectations.judge import Judge
-from compile_suite.model import Policy, Refusal
+from compile_suite.model import GraphBreak, Policy, Refusal
 from compile_suite.reporting.terminal import summary
 
 CLEAN = """\
@@ -114,6 +114,14 @@ def test_a_killed_writer_leaves_whole_files(tmp_path):
         assert [len(body) for body in records.values()] == [2] * 40
     accept_many(tmp_path, "dynamo", 1)
     assert [path.name for path in tmp_path.iterdir()] == ["f.expect"]
+
+
+@pytest.mark.parametrize(("stored", "met"), [("gb0088", "gb0089"), ("gb0089", "gb0089"), ("gb0089", "gb0088")])
+def test_a_break_that_python_3_10_numbers_otherwise_is_no_drift(tmp_path, stored, met):
+    (tmp_path / "it.expect").write_text(f"[aot] cpu@2.13\n  outcome: pass\n  graphs: 1\n  break: {stored} in f\n")
+    cell = result("it", breaks=[GraphBreak(id=met, reason="", function="f", file="", line=1, package="")])
+    Judge(tmp_path, accepting=False).judge(cell, Policy.BASELINE)
+    assert cell.ok, cell.verdict
 
 
 def test_a_summary_says_where_no_record_holds_a_green(tmp_path):
