@@ -5,6 +5,7 @@ Programs written against a release keep working, and what they stored opens whol
 
 import json
 import shutil
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def test_pytest_gives_the_stored_verdicts(stored, name, arguments):
     before = stored.baselines()
     ran = stored.pytest(*arguments, EXPECTTEST_ACCEPT=str(int(RECORDED)))
     assert (ran.status, ran.outcomes) == (0, outcomes(name)), ran.output
-    assert stored.baselines() == before
+    changed = {path.stem for path, _ in stored.baselines().items() ^ before.items()}
+    # Python 3.10 makes one code object of two equal lambdas on one line, so there really is one graph less.
+    assert changed <= ({"same_graph_twice"} if sys.version_info < (3, 11) else set())
     if RECORDED:
         assert stored.command("diff", name, "out.json").output.splitlines()[-1] == "nothing got worse"
 
