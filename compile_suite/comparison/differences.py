@@ -32,7 +32,7 @@ class _Comparer:
     probes: Sequence[Trace]
     draws: Trace | None
     found: Comparison = field(default_factory=Comparison)
-    _said: set[tuple[str, str, str]] = field(default_factory=set)
+    _said: set[tuple[Kind, str, str]] = field(default_factory=set)
     _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
     _answers: dict[object, Findings] = field(default_factory=dict)
     _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
@@ -55,14 +55,12 @@ class _Comparer:
         return self.found
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
-        # Wrong state stays wrong in every later observation.
-        if (said := (kind, path, facts.get("limit", ""))) not in self._said:
-            self._said.add(said)
-            owed = kind is Kind.STRIDE and path.startswith(self.rules.exact_strides) and not path.endswith(".grad")
-            red = not lenient and (self.rules.strict or owed or kind not in _NOTES)
-            self.found.differences.append(
-                Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
-            )
+        owed = kind is Kind.STRIDE and path.startswith(self.rules.exact_strides) and not path.endswith(".grad")
+        red = not lenient and (self.rules.strict or owed or kind not in _NOTES)
+        difference = Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
+        if difference.subject not in self._said:
+            self._said.add(difference.subject)
+            self.found.differences.append(difference)
 
     def _parts_by_chance(self, index: int, eager: Observation | None, mode: Observation | None) -> bool:
         """Once a draw has reached Python, the body may go another way, or fail its own assertions."""

@@ -17,7 +17,7 @@ from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
 from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
-from compile_suite.files.room import no_room
+from compile_suite.files.room import no_room, refusing_full_disk
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.mode import Setup
@@ -59,10 +59,8 @@ def record(job: Job) -> Recording:
             recording.skip = str(error) or "the scenario called pytest.skip"
         driver.raised(END, error)
         recording.exception = None if job.surroundings else error
-    try:
+    with refusing_full_disk():
         trace = observer.finish()
-    except OSError as error:
-        raise no_room(error) from None
     if is_reference and not recording.invalid:  # in another mode, it is a difference from eager
         recording.invalid = next(_unreadable(trace), "")
     if reference:

@@ -61,23 +61,17 @@ class Reference:
         same_place = (now and now.lasting()) == (self._surroundings and self._surroundings.lasting())
         return (self.program, self.device) == (program, device) and same_place
 
-    def sibling(self, draw_seed: int) -> Reference:
+    def sibling(self, draw_seed: int | None) -> Reference:
         return Reference(self._runner, self.program, self.device, self.timeout, draw_seed)
 
     def for_portion(self, arrays: Arrays) -> Reference:
         """A reference whose runs keep these arrays alone, and end after the last. Raises ``Lost``."""
-        part = Reference(self._runner, self.program, self.device, self.timeout, self.draw_seed)
+        part = self.sibling(self.draw_seed)
         part.dropped, part.incidental, part.draws, part._arrays = self.dropped, self.incidental, self.draws, arrays
         self._stems.append(part.stem)  # in case the run is lost
         with doing("the eager reference"):
             part.recording = replace(part.run(EAGER, part.stem), portion=self.recording.portion)
-        if (
-            missed := part.recording.missed
-        ) and not part.recording.invalid:  # so it cannot be compared, and must not pass for that
-            cause = part.recording.unexpected or "it went another way"
-            part.recording.invalid = (
-                f"eager cannot be repeated: a later run has no {missed.path} at {missed.where} ({cause})"
-            )
+        part.recording.invalid = part.recording.invalid or _why_incomplete(part.recording)
         if not (self._repeats_wholly or part.recording.invalid):
             part._repeat()
             self.unchecked += [note for note in part.unchecked if note not in self.unchecked]
@@ -292,6 +286,14 @@ class Reference:
         finally:
             with refusing_full_disk():  # whatever the run says then, the disk is the likely cause
                 check_room(stem.parent)
+
+
+def _why_incomplete(portion: Recording) -> str:
+    """An array that a later run lacks cannot be compared, and must not pass for that."""
+    if not (missed := portion.missed):
+        return ""
+    cause = portion.unexpected or "it went another way"
+    return f"eager cannot be repeated: a later run has no {missed.path} at {missed.where} ({cause})"
 
 
 def _least_portion() -> int:

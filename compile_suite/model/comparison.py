@@ -47,7 +47,7 @@ class Comparison:
     @property
     def wanted(self) -> Arrays:
         """The arrays that are left, and might hold the first difference."""
-        failing = min((self.depths.get(found.where, math.inf) for found in self.red), default=math.inf)
+        failing = min(map(self._depth_of, self.red), default=math.inf)
         return {place: extent for place, extent in self.left.items() if extent.depth < failing}
 
     @property
@@ -58,10 +58,8 @@ class Comparison:
     def add(self, later: Comparison) -> None:
         """What a later portion shows. All that is not in numbers it shows again."""
         firsts: dict[object, Difference] = {}
-        for found in sorted(
-            [*self.differences, *later.differences], key=lambda it: self.depths.get(it.where, math.inf)
-        ):
-            firsts.setdefault((found.kind, found.path, found.limit), found)
+        for found in sorted([*self.differences, *later.differences], key=self._depth_of):
+            firsts.setdefault(found.subject, found)
         self.differences = [*firsts.values()]
         self.sort()
         del self.differences[MOST_DIFFERENCES:]
@@ -71,6 +69,9 @@ class Comparison:
 
     def sort(self) -> None:
         self.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
+
+    def _depth_of(self, difference: Difference) -> float:
+        return self.depths.get(difference.where, math.inf)
 
 
 def first_of(items: list[str], most: int) -> str:

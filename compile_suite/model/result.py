@@ -44,6 +44,11 @@ class Difference:
         return f"{self.kind} at {', '.join(part for part in (self.where, self.path) if part)}:"
 
     @property
+    def subject(self) -> tuple[Kind, str, str]:
+        """Wrong state stays wrong in every later observation, so only the first difference of a subject is kept."""
+        return self.kind, self.path, self.limit
+
+    @property
     def signature(self) -> Signature:
         return Signature(
             outcome=self.kind.outcome, kind=self.kind, where=self.where, path=self.path, error_type=self.error_type
