@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import os
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
-from measure import measure
+from measure import measure, sampled, size_of
 
 _DISTILGPT2 = """
 import torch
@@ -34,30 +31,13 @@ CASES = {
 }
 
 
-def size_of(folder: Path) -> int:
-    """Without torch's precompiled header, which plain torch.compile leaves there too."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names if "precompiled_headers" not in parent else ():
-            with contextlib.suppress(OSError):
-                total += os.path.getsize(os.path.join(parent, name))
-    return total
-
-
 def report(name: str, source: str, learns: bool, calls: int, folder: Path) -> None:
     (folder / "model.py").write_text(source.format(learns=learns, calls=calls))
     weights = int(measure([sys.executable, "-B", "-c", _WEIGH], folder).output.split()[-1])
-    scratch, ended, sizes = folder / "tmp", threading.Event(), [0]
-    scratch.mkdir(exist_ok=True)
-
-    def watch() -> None:
-        while not ended.wait(0.2):
-            sizes.append(size_of(scratch))
-
-    threading.Thread(target=watch, daemon=True).start()
+    (scratch := folder / "tmp").mkdir(exist_ok=True)
     check = [sys.executable, "-m", "compile_suite", "check", "model.py:build", "--mode=inductor"]
-    seconds = measure(check, folder, TMPDIR=str(scratch), PYTHONDONTWRITEBYTECODE="1").seconds
-    ended.set()
+    with sampled(lambda: size_of(scratch), 0.2) as sizes:
+        seconds = measure(check, folder, TMPDIR=str(scratch), PYTHONDONTWRITEBYTECODE="1").seconds
     print(
         f"{name}, {weights / 1e6:.0f} MB, {'with' if learns else 'without'} gradients, {calls} given: "
         f"{max(sizes) / 1e6:.0f} MB, or {max(sizes) / weights:.2f} times the weights, in {seconds:.0f} s",

@@ -1,4 +1,4 @@
-"""The speed of a hunt against ``check`` on the same programs, and whether it finds five planted faults."""
+"""A hunt's speed against ``check``, whether it finds five planted faults, and its memory and disk in a long run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import measure
+from measure import measure, mib_of_children, sampled, size_of
 
 from compile_suite.caches.store import cache_dir
 from compile_suite.hunting import children
@@ -81,10 +81,26 @@ def planted(seed: int, folder: Path) -> None:
             print(f"  {it['title']} ({it['count']}{', not confirmed' * (not it['confirmed'])})")
 
 
+def long_run(minutes: float, seed: int, out: Path, folder: Path) -> None:
+    """One worker. Its findings stay, since only reading them tells a false alarm."""
+    (scratch := folder / "long").mkdir()
+    hunt = [*SUITE, "hunt", "-n1", f"--minutes={minutes}", f"--seed={seed}", f"--out={out}", f"--json={out}.json"]
+    places = {"TMPDIR": str(scratch), "COMPILE_SUITE_CACHE_DIR": str(scratch / "cache")}
+    with sampled(lambda: (mib_of_children(), size_of(scratch) / 2**20), 2) as readings:
+        ran = measure(hunt, folder, False, None, **places)
+    print(ran.output, f"it took {ran.seconds / 60:.0f} minutes", sep="")
+    quarters = [readings[len(readings) * part // 4 : len(readings) * (part + 1) // 4] for part in range(4)]
+    for column, name in enumerate(["memory", "temporary disk and caches"]):
+        peaks = (max(reading[column] for reading in quarter) for quarter in quarters)
+        print(f"{name}, in each quarter: at most {', '.join(f'{peak:.0f}' for peak in peaks)} MiB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--part", choices=["speed", "planted"], action="append")
+    parser.add_argument("--part", choices=["speed", "planted", "long"], action="append", help="default: not long")
     parser.add_argument("--programs", type=int, default=80, help="for the speed")
+    parser.add_argument("--minutes", type=float, default=60, help="for the long run")
+    parser.add_argument("--out", type=Path, default=Path(".tox", "findings"), help="for the long run")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -92,6 +108,8 @@ def main() -> None:
             speed(arguments.programs, arguments.seed, Path(folder))
         if "planted" in (arguments.part or ["planted"]):
             planted(arguments.seed, Path(folder))
+        if "long" in (arguments.part or []):
+            long_run(arguments.minutes, arguments.seed, arguments.out.absolute(), Path(folder))
 
 
 if __name__ == "__main__":
