@@ -1,12 +1,10 @@
-import contextlib
 import json
 import os
 import signal
-import time
 import uuid
 
-import psutil
 import pytest
+from harness import marked, wait_until
 
 SCENARIO = """
 @scenario
@@ -20,22 +18,6 @@ DEATHS = {
     "killed": ("crash", "SIGKILL"),
     "hang": ("timeout", "no answer in 8 s"),
 }
-
-
-def marked(token):
-    found = []
-    for process in psutil.process_iter(["name"]):
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get("MARK") == token and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 @pytest.mark.parametrize("workers", [pytest.param("-n0", marks=pytest.mark.slow), "-n2"])

@@ -1,7 +1,10 @@
 import json
+import os
 import signal
+import uuid
 
 import pytest
+from harness import marked, wait_until
 
 PROMOTION = "--mode=subtle:keeps_the_first_dtype"
 MIXED_DTYPES = ["--start=15", "--programs=4"]
@@ -62,6 +65,18 @@ def test_an_interrupted_hunt_keeps_its_findings(project):
     found = findings_in(project.folder / "findings")
     assert found and {*found} == {*(project.folder / "findings").glob("*.py")}
     assert not json.loads((project.folder / "out.json").read_text())["complete"]
+
+
+@pytest.mark.slow
+def test_a_hunt_that_is_interrupted_while_kernels_are_pooled_leaves_nothing_behind(project):
+    (scratch := project.folder / "tmp").mkdir()
+    token = uuid.uuid4().hex
+    hunt = project.start("-m", "compile_suite", "hunt", "--minutes=10", "-n1", MARK=token, TMPDIR=str(scratch))
+    wait_until(lambda: any(name.endswith(".waiting") for _, _, names in os.walk(scratch) for name in names))
+    os.killpg(hunt.pid, signal.SIGINT)
+    output = hunt.communicate(timeout=120)[0]
+    assert hunt.returncode == 130 and "Traceback" not in output, output
+    assert marked(token) == [] and not [*scratch.glob("compile-suite-*")]
 
 
 @pytest.mark.slow

@@ -1,13 +1,17 @@
 """Runs the product as its users do, in a folder of its own."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Result
@@ -81,6 +85,22 @@ class Project:
 
     def baselines(self):
         return {path: path.read_bytes() for path in (self.folder / "baselines").rglob("*") if path.is_file()}
+
+
+def marked(token):
+    found = []
+    for process in psutil.process_iter(["name"]):
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("MARK") == token and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 def result(scenario="family/thing", mode="aot", outcome="pass", **fields):
