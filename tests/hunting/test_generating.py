@@ -1,4 +1,5 @@
 import ast
+import sys
 
 import pytest
 import torch
@@ -41,6 +42,33 @@ def test_a_seed_and_an_index_give_one_program_whatever_came_before(project):
     assert len({str(program) for program in forward.values()}) == len(indexes)
 
 
+GREEDY = """
+import pathlib, resource, sys, torch
+from compile_suite.hunting.generating import generator
+from compile_suite.hunting.programs import Move
+
+def greedy(builder, dealer):
+    ones = builder.given(lambda _: torch.ones(2**15))
+    print("kept:", builder.attempt(Move("", f"torch.outer(${ones}, ${ones}).sum()", "outer")))
+
+def state():
+    return resource.getrlimit(resource.RLIMIT_DATA), torch.get_num_threads()
+
+generator.THEMES, before = [greedy], state()
+assert generator.generate(0, 0, "cpu", pathlib.Path(sys.argv[1]), pathlib.Path()).listing.steps
+assert state() == before
+print("GiB:", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_a_step_that_would_take_gigabytes_is_refused_before_it_has_them(project):
+    ran = project.python("-c", GREEDY, cache_dir())
+    assert ran.status == 0, ran.output
+    assert "kept: None" in ran.output
+    assert float(ran.output.rpartition("GiB:")[2]) < 3  # the product has 4
+
+
 def run(*lines, **inputs):
     steps = [Step(f"v{number}", line.lstrip("!"), "", line[0] != "!") for number, line in enumerate(lines, 1)]
     return run_defined(Listing(tuple(steps), ()), inputs)
@@ -67,6 +95,7 @@ X = torch.tensor([0.5, -1.5, 2.5, 300.0])
         (["torch.nn.functional.multi_margin_loss($x.log(), torch.tensor([0]))"], "not finite"),
         (["($x * 0).sort()"], "equal elements"),
         (["torch.rand_like($x)"], "random"),
+        (["$x.repeat(2**19).sum()"], "huge tensor"),
         (["$x.half() * 300"], "overflowed"),
         (["($x[:3] + 0.1 - 0.1 - $x[:3] + 1e-7) == 0"], "residue"),
         (["try:\n    $x.to(torch.int8)\nexcept Exception:\n    pass\n1"], "out of range"),

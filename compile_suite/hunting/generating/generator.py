@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from compile_suite.hunting.generating.allowance import small_allowance
 from compile_suite.hunting.generating.builder import Builder, Manner, run_defined
 from compile_suite.hunting.generating.dealing import Dealer
 from compile_suite.hunting.generating.defined import Undefined
@@ -53,9 +54,11 @@ def generate(seed: int, index: int, device: str, cache: Path, folder: Path) -> G
     manner = Dealer(seed, groups, ()).hand(f"manners of {theme.__name__}", _OWN_MANNERS.get(theme, _MANNERS), 1)[0]
     rng = random.Random(f"{seed} {index}")
     builder = Builder(rng, manner)
-    theme(builder, Dealer(seed, groups * _ALIKE + index % _ALIKE, stock(cache)))
-    while not builder.aten:  # eager refused every step
-        feed(builder, builder.tensor())
+    dealer = Dealer(seed, groups * _ALIKE + index % _ALIKE, stock(cache))
+    with small_allowance():
+        theme(builder, dealer)
+        while not builder.aten:  # eager refused every step
+            feed(builder, builder.tensor())
     listing = builder.finished()
     listing = replace(listing, steps=(*(_step_on(device, step, builder.inputs[0]) for step in listing.steps),))
     try:
