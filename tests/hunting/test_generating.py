@@ -98,6 +98,7 @@ X = torch.tensor([0.5, -1.5, 2.5, 300.0])
         (["$x.repeat(2**19).sum()"], "huge tensor"),
         (["$x.half() * 300"], "overflowed"),
         (["($x[:3] + 0.1 - 0.1 - $x[:3] + 1e-7) == 0"], "residue"),
+        (["($x * 0 + 8) % -0.1 % 5"], "residue"),
         (["try:\n    $x.to(torch.int8)\nexcept Exception:\n    pass\n1"], "out of range"),
     ],
 )

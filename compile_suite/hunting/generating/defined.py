@@ -24,7 +24,10 @@ _MOVING = {
     *("scatter", "select_scatter", "slice_scatter", "stack", "where", "zero", "zeros_like"),
 }
 _NEVER_GROWING = {"bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "ge", "gt", "le", "lt", "ne"}
-_ZERO_READING = {"all", "any", "count_nonzero", "heaviside", "nonzero", "sgn", "sign"}
+_ZERO_READING = {
+    *("all", "any", "count_nonzero", "heaviside", "nonzero", "sgn", "sign"),
+    *("ceil", "floor", "floor_divide", "remainder"),  # these jump at zero
+}
 _FINITE_ONLY = re.compile("grid_sampler|multi(label)?_margin_loss")
 _ORDERING = {"kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # The argument whose sign decides the result, even if it is a zero or a NaN.
