@@ -69,8 +69,9 @@ class Reducer:
         """Go on from the first of these that fails alike, if one does."""
         if found := self._trials.first(self.best, proposals):
             self.best = found
-            if len({step.line for step in found.listing.steps}) == 1:  # in case the work ends here
-                self.suspect = found.listing.steps[0], ""
+            may_point_elsewhere = found.symptom.kind or found.prepared.raising  # which a crash or a hang cannot
+            if len({step.line for step in found.listing.steps}) == 1 or not may_point_elsewhere:
+                self.suspect = _on_commonest_line(found.listing)  # in case the work ends here
             self._progress(found)
         return bool(found)
 
@@ -190,12 +191,11 @@ class Reducer:
     def _blame(self) -> None:
         """Every step that is left is needed, but the later ones may only bring the fault to light."""
         listing, symptom = self.best.listing, self.best.symptom
-        lines = Counter(step.line for step in listing.steps)
+        lines = {step.line for step in listing.steps}
         if raising := self.best.prepared.raising:
             self.suspect = listing.steps[listing.names.index(raising)], "eager raises there"
             return
-        commonest = max(listing.steps, key=lambda step: (step.line is not None, lines[step.line]))
-        self.suspect = commonest, "" if len(lines) == 1 else "it holds most of the operators that are left"
+        self.suspect = _on_commonest_line(listing)
         if len(lines) > 1 and symptom.kind and not symptom.signature.error_type and not symptom.signature.where:
             exposed = listing.exposed()
             trial = self.best if exposed == listing else self._trials.alone(self.best, Proposal(exposed))
@@ -220,6 +220,12 @@ class Reducer:
             if not self.adopt(cuts()):
                 return
             useless.update(cut for cut in before[: before.index(self.best.edits[-1].cut)] if cut)
+
+
+def _on_commonest_line(listing: Listing) -> tuple[Step, str]:
+    lines = Counter(step.line for step in listing.steps)
+    commonest = max(listing.steps, key=lambda step: (step.line is not None, lines[step.line]))
+    return commonest, "" if len(lines) == 1 else "it holds most of the operators that are left"
 
 
 def _resized(listing: Listing, cut: Cut) -> list[Listing]:

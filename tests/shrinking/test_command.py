@@ -139,6 +139,33 @@ def test_the_deadline_leaves_the_best_result_so_far(project):
 
 
 @pytest.mark.slow
+def test_a_crash_gets_a_line_though_the_time_runs_out_while_operators_are_dropped(project):
+    project.write(
+        "target.py",
+        """
+        import torch
+        def program(x):
+            x = x.cos()
+            return x.sin().sin().sin()
+        def build(): return program, (torch.ones(3),)
+        """,
+    )
+    project.write(
+        "stalling.py",
+        """
+        import os, time
+        def backend(graph, inputs):
+            time.sleep(600 * (sum(node.op == "call_method" for node in graph.graph.nodes) < 4))
+            os.abort()
+        """,
+    )
+    ran = project.command("shrink", "target.py:build", "--mode=stalling:backend", "--minutes=1", "--json=out.json")
+    shrunk = only_shrunk(ran)
+    assert "the time ran out during the search; --minutes gives more" in shrunk["notes"]
+    assert shrunk["line"]["text"] == "return x.sin().sin().sin()" and "most of the operators" in shrunk["reason"]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bug is one of torch 2.13's")
 def test_a_real_bug_of_inductor_is_bisected(project):
     target = f"{ROOT}/tests/cases/buried.py:adding_zeros_flips_infinity"
