@@ -15,7 +15,7 @@ from compile_suite.eager.tensors import byte_span, storage_of
 _LARGEST = 2.0**24  # float32 holds every integer up to here, and no product of two such overflows 64 bits
 _LARGEST_HALF = 2.0**12
 _RESIDUE = 1e-5
-_MOST_ELEMENTS = 2**20  # the checks here take many times the memory of a result
+_MOST_CHECKED = 2**20  # elements, since the checks here take many times the memory of a result
 
 # These copy numbers or make constants, so their bits are owed.
 _MOVING = {
@@ -82,7 +82,7 @@ class Defined(PassiveMode):
         result = func(*args, **kwargs)
         for tensor in tensors_in([result, written]):
             _require(tensor.layout == torch.strided and not tensor.is_quantized, "it has a sparse tensor")
-            _require(tensor.numel() <= _MOST_ELEMENTS, "it makes a huge tensor")
+            _require(tensor.numel() <= _MOST_CHECKED, "it makes a huge tensor")
             if "empty" not in name:
                 _check_range(tensor, largest, finite)
                 self._note(tensor, exact or not _rounds(tensor), is_new=not written)
