@@ -8,8 +8,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from compile_suite.files.text import write_atomically
-from compile_suite.model.errors import Refusal
+from compile_suite.files.output import replace_atomically
 
 
 def cached(folder: Path, key: object, make: Callable[[], bytes]) -> bytes:
@@ -28,8 +27,8 @@ def cached(folder: Path, key: object, make: Callable[[], bytes]) -> bytes:
             held.enter_context(FileLock(entry.with_suffix(".lock"), timeout=60))
         if (content := _read(entry)) is None:
             content = make()
-            with contextlib.suppress(Refusal):
-                write_atomically(entry, _checksum(entry, content) + content)
+            with contextlib.suppress(OSError):
+                replace_atomically(entry, _checksum(entry, content) + content)
     return content
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from compile_suite import __version__
+from compile_suite.isolation.signals import unwinding
 from compile_suite.model import Refusal
 from compile_suite.model.variation import VARIATIONS
 from compile_suite.reporting.text import printable
@@ -176,14 +178,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module = importlib.import_module(f"compile_suite.cli.{arguments.module}")
-        return int(getattr(module, f"{arguments.command}_command")(arguments))
+        with unwinding():
+            module = importlib.import_module(f"compile_suite.cli.{arguments.module}")
+            return int(getattr(module, f"{arguments.command}_command")(arguments))
     except Refusal as refusal:
         print(printable(f"compile-suite: {refusal}"), file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("compile-suite: interrupted", file=sys.stderr)
-        return 130
+        return 128 + getattr(stop, "number", signal.SIGINT)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(printable(f"compile-suite: cannot use {error.filename}: {error.strerror}"), file=sys.stderr)
+        return 2

@@ -21,4 +21,5 @@ def check_targets(arguments: argparse.Namespace, checking: Checking, typed: Iter
 def check_command(arguments: argparse.Namespace) -> int:
     checking = Checking(arguments)
     targets = check_targets(arguments, checking, arguments.targets)
-    return checking.run([(target, device) for target in targets for device in checking.devices])
+    with checking.started() as launcher:
+        return checking.run(launcher, [(target, device) for target in targets for device in checking.devices])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from compile_suite.authoring import Options
@@ -14,28 +16,30 @@ from compile_suite.cli.progress import Progress
 from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import in_parallel
+from compile_suite.execution.pool import from_engines
 from compile_suite.execution.workers import HOST_GIB, fitting_workers
 from compile_suite.expectations.baseline_file import Records
 from compile_suite.expectations.verdict import verdict
-from compile_suite.files.places import output_file
-from compile_suite.files.results import Results, write_results
+from compile_suite.files.results import Results
+from compile_suite.files.saving import ResultsFile
 from compile_suite.model import Outcome, Policy, Refusal, Result, options
 from compile_suite.model.variation import column_name, columns, parse_variations
 from compile_suite.modes import DEFAULT_MODES, OWN, mode_named, parse_modes
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.terminal import check_report
-from compile_suite.reporting.text import plural, printable
+from compile_suite.reporting.text import headline, plural, printable
 from compile_suite.sources import source_of
 from compile_suite.sources.source import Source
 
 Task = tuple[Source[Any], str]  # with its device
 
+_MOST_SHOWN = 200  # characters of a cell's line; the report has the rest
+
 
 class Checking:
-    """Making one refuses bad options, before anything has run."""
+    """Making one refuses bad options, before anything has run or is written."""
 
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: argparse.Namespace, inputs: Sequence[Path] = ()) -> None:
         self.progress = Progress()
         self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
         self.variations = parse_variations(arguments.vary, self.modes)
@@ -51,41 +55,60 @@ class Checking:
             *(f"--{name}={value}" for name, value in repeated.items() if value),
             *(f"--import={module}" for module in arguments.imports),
         )
-        self._json = output_file(arguments.json) if arguments.json else None
+        self.file = ResultsFile(Path(arguments.json), inputs) if arguments.json else None
         self._json_as_typed = arguments.json or ""
-        self._results = Results(complete=False)
-        self._save()  # an earlier run's file must not pass for this run's
+        self.results = Results(complete=False)
 
     def workers(self, host_gib: float = HOST_GIB) -> int:
         return self._workers or fitting_workers(self.devices, self._imports, host_gib=host_gib)
 
-    def run(self, tasks: Sequence[Task]) -> int:
-        """Returns the exit status."""
-        cells, refused = self._results.cells, 0
+    @contextlib.contextmanager
+    def started(self) -> Iterator[Launcher]:
+        """However the work ends, its processes and its scratch folder go, and its results are saved."""
         with contextlib.closing(Launcher(self._imports, self._cold)) as launcher:
-            if sys.stderr.isatty():
-                self.progress.say("starting torch")
-            launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
-            answers = in_parallel(launcher, self.timeout, self.workers() if len(tasks) > 1 else 1, tasks, self._cells)
-            for done, (results, why) in enumerate(answers, 1):
-                for result in results:
-                    result.ok = verdict(result, Policy.MUST_PASS, Records(), None, accepting=False).ok
-                cells += results
-                self._results.complete = done == len(tasks)
-                refused += bool(why)
-                if why:
-                    print(printable(f"compile-suite: {results[0].scenario}: {why}"), file=sys.stderr)
+            self.save()  # an earlier run's file must not pass for this run's
+            try:
+                yield launcher
+            finally:
+                if self.file:
+                    self.file.save(self.results)
+                    for notice in self.file.notices():
+                        print(printable(notice), file=sys.stderr)
+
+    def save(self) -> None:
+        if self.file:
+            self.file.update(self.results)
+
+    def run(self, launcher: Launcher, tasks: Sequence[Task]) -> int:
+        """Returns the exit status."""
+        cells, done, refused = self.results.cells, 0, 0
+        of_task: dict[int, list[Result]] = defaultdict(list)
+        if sys.stderr.isatty():
+            self.progress.say("starting torch")
+        launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
+        workers = self.workers() if len(tasks) > 1 else 1
+        with contextlib.closing(from_engines(launcher, self.timeout, workers, [*enumerate(tasks)], self._work)) as work:
+            for number, answer in work:
+                if isinstance(answer, Result):
+                    answer.ok = verdict(answer, Policy.MUST_PASS, Records(), None, accepting=False).ok
+                    of_task[number].append(answer)
+                    cells.append(answer)
+                    self.save()
+                    continue
+                done, refused = done + 1, refused + bool(answer)
+                if answer:
+                    print(printable(f"compile-suite: {tasks[number][0].scenario}: {answer}"), file=sys.stderr)
                 else:
                     progress = f"[{done}/{len(tasks)}] " if len(tasks) > 1 else ""
-                    print(f"{progress}{check_report(results)}\n", flush=True)
-                self._save()
+                    print(f"{progress}{check_report(of_task[number])}\n", flush=True)
+        self.results.complete = True
         if refused < len(tasks):
             passed = sum(cell.outcome is Outcome.PASS for cell in cells)
             skipped = sum(cell.outcome is Outcome.SKIP for cell in cells)
             aside = f", and {skipped} skipped" if skipped else ""
             print(f"torch {launcher.torch_version}: {passed} of {plural(len(cells) - skipped, 'cell')} pass{aside}")
         for command in self._shrink_commands(cells):
-            print(printable(f"to find the line: {command}"))
+            print(printable(f"to find the line: {command}"), flush=True)
         return 2 if refused else 0 if all(cell.ok for cell in cells) else 1
 
     def _shrink_commands(self, cells: Sequence[Result]) -> list[str]:
@@ -94,26 +117,28 @@ class Checking:
         commands = (source_of(cell).shrink_command(cell, self._json_as_typed) for cell in reversed(firsts.values()))
         return [*dict.fromkeys(commands)]
 
-    def _cells(self, engine: Engine, task: Task) -> tuple[list[Result], str]:
-        source, device = task
+    def _work(self, engine: Engine, numbered: tuple[int, Task]) -> Iterator[tuple[int, Result | str]]:
+        """Each cell as it finishes, and last why the program was refused, or an empty string."""
+        number, (source, device) = numbered
         chosen = columns(self.modes, self.variations)
-        varied = [(replace(source, variation=variation), mode) for variation, mode in chosen]
-
-        def check(number: int) -> Result:
-            program, mode = varied[number]
-            with doing(f"cell {number + 1} of {len(varied)} ({column_name(mode.name, program.variation)})"):
-                return program.check(engine, mode, device)
-
+        waiting = [(replace(source, variation=variation), mode) for variation, mode in chosen]
+        results: list[Result] = []
         try:
             with self.progress.following(source.scenario):
-                results = [*map(check, range(len(self.modes)))]
-                if OWN not in self.modes and any(result.replaced_settings for result in results):
-                    results.append(source.check(engine, OWN, device))
-                return [*results, *map(check, range(len(self.modes), len(varied)))], ""
+                for program, mode in waiting:  # it may grow meanwhile
+                    with doing(
+                        f"cell {len(results) + 1} of {len(waiting)} ({column_name(mode.name, program.variation)})"
+                    ):
+                        results.append(result := program.check(engine, mode, device))
+                    state = headline(result) if result.message else result.outcome
+                    self.progress.say(f"{source.scenario} on {device}, {result.column}: {state}"[:_MOST_SHOWN])
+                    yield number, result
+                    is_replaced = OWN not in self.modes and any(it.replaced_settings for it in results)
+                    if len(results) == len(self.modes) and is_replaced:
+                        waiting.insert(len(results), (source, OWN))
         except Refusal as refusal:  # the other programs still run
-            cells = [program.cell(mode, device) for program, mode in varied]
-            return [engine.unrun(cell, Outcome.INVALID, str(refusal)) for cell in cells], str(refusal)
-
-    def _save(self) -> None:
-        if self._json:
-            write_results(self._json, self._results)
+            for program, mode in waiting[len(results) :]:
+                yield number, engine.unrun(program.cell(mode, device), Outcome.INVALID, str(refusal))
+            yield number, str(refusal)
+        else:
+            yield number, ""

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import shlex
 import shutil
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
 from compile_suite.caches.store import cache_dir
 from compile_suite.cli import environments
 from compile_suite.cli.results import diff_files
-from compile_suite.files.results import read_results
+from compile_suite.files.results import check_results_output, read_results, remove_results
+from compile_suite.isolation.signals import run_in_foreground
 from compile_suite.model import Refusal
 from compile_suite.plugin.scanning import Scanner
 
+_PACKAGE = Path(__file__).resolve().parents[1]
 _SWITCHES = ("--cold", "--strict", "--dynamic", "--fullgraph")  # options that take no value
 
 
@@ -32,11 +36,18 @@ def _python(torch: str, extras: list[str]) -> str | Path:
     return environments.ensure(cache_dir() / "environments" / f"torch{torch}", [pin, *ours, *local])
 
 
-def _remove(path: Path) -> None:
-    try:
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise Refusal(f"cannot replace {path}: {error.strerror}") from None
+def _run_with(python: str | Path, arguments: list[str]) -> int:
+    """Run this copy of the command under another Python, which need not have it installed."""
+    with tempfile.TemporaryDirectory(prefix="compile-suite-") as folder:
+        # The package's own parent could be a site-packages with another torch in it.
+        Path(folder, _PACKAGE.name).symlink_to(_PACKAGE)
+        path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        try:
+            ended = run_in_foreground([python, "-m", _PACKAGE.name, *arguments], env={**os.environ, "PYTHONPATH": path})
+        except OSError as error:
+            raise Refusal(f"cannot run {python}: {error.strerror}") from None
+    ended.raise_if_stopped()
+    return ended.status
 
 
 def _command_in(given: list[str]) -> tuple[str, list[str]]:
@@ -60,7 +71,7 @@ def _run(torch: str, python: str | Path, command: str, given: list[str], file: P
     saving = f"--json={file}"
     arguments = [command, saving, *given] if command == "script" else [command, *quiet, *given, saving]
     # Red cells are no reason to stop: the diff is about outcomes, and needs no baseline.
-    status = environments.run_with(python, arguments)
+    status = _run_with(python, arguments)
     # Python also exits with 1 when it crashes, so only the file can tell that the run was made.
     if status not in (0, 1):
         problem = f"was killed by signal {-status}" if status < 0 else f"could not be made (exit status {status})"
@@ -75,10 +86,12 @@ def _run(torch: str, python: str | Path, command: str, given: list[str], file: P
 
 
 def compare_command(arguments: argparse.Namespace) -> int:
-    pythons = {side: _python(getattr(arguments, side), arguments.extras) for side in ("old", "new")}
-    files = {side: Path(f"compile-suite-{side}.json") for side in pythons}
+    files = {side: Path(f"compile-suite-{side}.json") for side in ("old", "new")}
     for file in files.values():
-        _remove(file)  # both now, so that a failure never leaves one of this run beside one of an earlier run
+        check_results_output(file, map(Path, arguments.rest))
+    pythons = {side: _python(getattr(arguments, side), arguments.extras) for side in files}
+    for file in files.values():
+        remove_results(file)  # both now, so that a failure never leaves one of this run beside one of an earlier run
     for side, python in pythons.items():
         _run(getattr(arguments, side), python, *_command_in(arguments.rest), files[side])
     print(f"\nresults: {files['old']}, {files['new']}")

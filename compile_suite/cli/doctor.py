@@ -19,6 +19,7 @@ from compile_suite.model import Refusal
 from compile_suite.model.options import parse_devices
 from compile_suite.modes import EAGER
 from compile_suite.reporting.text import aligned, printable
+from compile_suite.standalone.kernel import guard_in_force
 
 
 def doctor_command(arguments: argparse.Namespace) -> int:
@@ -33,6 +34,8 @@ def doctor_command(arguments: argparse.Namespace) -> int:
             *([name, version_of(name)] for name in ("triton", "pytest", "pytest-xdist")),
             ["C++ compiler", shutil.which(compiler) or f"{compiler} is not on PATH"],
             ["cells start by", "exec, since fork is not safe here" if launcher.server.pending else "fork"],
+            ["replays confined by", guard_in_force()],
+            ["memory for a cell", f"{launcher.server.gib:.3g} GiB"],
             ["cache", str(launcher.cache)],
         ]
         for device in dict.fromkeys([*required, "cpu", "cuda", "mps", "xpu"]):

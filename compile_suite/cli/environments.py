@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import os
 import re
 import subprocess
-import sys
-import tempfile
 import venv
 from pathlib import Path
 
 from compile_suite.model import Refusal
-
-_PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def ensure(folder: Path, requirements: list[str], stamp: str = "") -> Path:
@@ -34,17 +29,3 @@ def ensure(folder: Path, requirements: list[str], stamp: str = "") -> Path:
             with installed.open("a") as record:
                 record.write(f"\0{wanted}\0")
     return python
-
-
-def run_with(python: str | Path, arguments: list[str]) -> int:
-    """Run this copy of the command under another Python, which need not have it installed."""
-    with tempfile.TemporaryDirectory() as folder:
-        # The package's own parent could be a site-packages with another torch in it.
-        Path(folder, _PACKAGE.name).symlink_to(_PACKAGE)
-        path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-        sys.stdout.flush()
-        try:
-            command = [python, "-m", _PACKAGE.name, *arguments]
-            return subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=False).returncode
-        except OSError as error:
-            raise Refusal(f"cannot run {python}: {error.strerror}") from None

@@ -8,17 +8,17 @@ import itertools
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from compile_suite.cli.checking import Checking
 from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.pool import as_they_come
 from compile_suite.expectations.baselines import Baselines
 from compile_suite.expectations.judge import xfails_for
-from compile_suite.files.places import baselines_folder, output_file
-from compile_suite.files.results import Results, write_results
+from compile_suite.files.generated import check_folder
+from compile_suite.files.places import baselines_folder
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Findings
-from compile_suite.hunting.hunt import hunt, index_ranges
+from compile_suite.hunting.hunt import index_ranges
 from compile_suite.hunting.hunter import Batch, Checked, Hunter, Plan
 from compile_suite.hunting.known import Known
 from compile_suite.hunting.tally import Tally, heading, script_line
@@ -35,7 +35,7 @@ _BATCH_GIB = 2.5  # of memory, for the runs of a batch that go on side by side
 
 def hunt_command(arguments: argparse.Namespace) -> int:
     command = _Command(arguments)
-    with contextlib.closing(Launcher(tuple(arguments.imports), arguments.cold)) as launcher:
+    with command.checking.started() as launcher:
         return command.run(launcher)
 
 
@@ -53,8 +53,8 @@ class _Command:
             raise Refusal(f"no program falls to shard {arguments.shard}; ask for more programs or fewer shards")
         seed = options.parse_index(arguments.seed, "--seed")
         self._known = Known(xfails_for(Baselines(baselines_folder(arguments.baselines))))
-        output_file(str(arguments.out / "script.py"))
-        self._checking = checking = Checking(argparse.Namespace(**vars(arguments), vary=None))
+        check_folder(arguments.out)
+        self.checking = checking = Checking(argparse.Namespace(**vars(arguments), vary=None))
         if idle := [mode.name for mode in checking.modes if not mode.compiles or mode.as_written]:
             raise Refusal(
                 f"the mode {idle[0]} compiles no generated program; hunt in dynamo, aot, inductor or a backend"
@@ -65,8 +65,8 @@ class _Command:
         self._cells: dict[tuple[str, str, str], Result] = {}
 
     def run(self, launcher: Launcher) -> int:
-        arguments, checking = self._arguments, self._checking
-        self._checking.progress.say("starting torch")
+        arguments, checking = self._arguments, self.checking
+        self.checking.progress.say("starting torch")
         launcher.prepare(itertools.product(checking.devices, checking.modes))
         try:
             stocked = launcher.ask(request(children.count_operators, launcher.cache))
@@ -74,16 +74,16 @@ class _Command:
             raise Refusal(f"torch's operator database cannot be read: {lost}") from None
         judged = {name: getattr(checking.options, name) for name in ("rtol", "atol", "strict")}
         origin = Origin(timeout=self._plan.timeout, imports=arguments.imports, **judged)
-        findings, complete = Findings(arguments.out, self._known, launcher, origin), False
-        self._checking.progress.say(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
-        results = hunt(self._batches(), lambda: Hunter(launcher, self._plan, findings), checking.workers(_BATCH_GIB))
+        findings = Findings(arguments.out, self._known, launcher, origin)
+        self.checking.progress.say(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
+        workers = checking.workers(_BATCH_GIB)
+        results = as_they_come(self._batches(), lambda: Hunter(launcher, self._plan, findings), Hunter.check, workers)
         try:
             with contextlib.closing(results):
                 for checked in results:
                     self._note(checked)
-            complete = True
+            checking.results.complete = True
         finally:
-            self._save(complete)
             print(printable("\n".join(self._tally.summary(findings.all, stocked))), flush=True)
         if any(not finding.entry for finding in findings.all):
             print("to make a finding a scenario with an xfail entry: compile-suite pin SCRIPT")
@@ -93,7 +93,7 @@ class _Command:
         """When the time is up no batch is begun, and those in hand are finished."""
         deadline = time.monotonic() + self._minutes * 60
         for indexes in index_ranges(self._start, self._stop, self._shard):
-            for device, mode in itertools.product(self._checking.devices, self._checking.modes):
+            for device, mode in itertools.product(self.checking.devices, self.checking.modes):
                 yield Batch(indexes, device, mode)
             if self._minutes and time.monotonic() > deadline:
                 return
@@ -106,16 +106,13 @@ class _Command:
             print(printable("\n".join([f"# program {checked.index}: {state}", *lines, ""])), flush=True)
         if self._arguments.json:
             self._cells[result.scenario, result.mode, result.device] = result
+            self.checking.results.cells = [*self._cells.values()]
+            self.checking.save()
         if finding and checked.is_first:
             adjective = "known" if finding.entry else "new"
-            self._checking.progress.say(
+            self.checking.progress.say(
                 f"{adjective}, from program {checked.index}: {heading(finding)}: {script_line(finding)}"
             )
         if time.monotonic() > self._counted + _SECONDS_BETWEEN_COUNTS:
-            self._checking.progress.say(self._tally.counts())
-            self._save(complete=False)
+            self.checking.progress.say(self._tally.counts())
             self._counted = time.monotonic()
-
-    def _save(self, complete: bool) -> None:
-        if self._arguments.json:
-            write_results(Path(self._arguments.json), Results(cells=[*self._cells.values()], complete=complete))

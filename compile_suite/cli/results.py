@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
+import contextlib
+import re
+from collections.abc import Callable
 from pathlib import Path
 
+from compile_suite.files.generated import check_folder
+from compile_suite.files.output import FileKind, check_output, head_of, write_output
 from compile_suite.files.places import baselines_folder
-from compile_suite.files.text import write_atomically
+from compile_suite.files.results import Results, read_results, read_with_private
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.diff import WORSE, blind_spots, changes, render_diff
@@ -18,8 +22,22 @@ from compile_suite.reporting.terminal import red_cells, summary
 from compile_suite.reporting.text import plural, printable
 
 
-def _read(*paths: Path) -> Merged:
-    merged = merge(paths)
+def _report_kind(name: str, suffixes: tuple[str, ...], mark: bytes) -> FileKind:
+    """A report of ours, or a placeholder of one short line. Any other page or Markdown file is somebody's work."""
+
+    def recognises(path: Path) -> bool:
+        is_placeholder = path.resolve().suffix in suffixes and re.fullmatch(rb"(?!#).{,80}\s*", head_of(path))
+        return bool(is_placeholder or re.match(mark, head_of(path)))
+
+    return FileKind(f"{name} that compile-suite wrote", recognises)
+
+
+_PAGE = _report_kind("a page", (".html", ".htm"), rb"(?s)<!doctype html>.{,500}<title>compile-suite results</title>")
+_SUMMARY = _report_kind("a summary", (".md", ".markdown"), rb"## compile-suite: ")
+
+
+def _read(*paths: Path, read: Callable[[Path], Results] = read_results) -> Merged:
+    merged = merge(paths, read)
     if not merged.cells:
         raise Refusal(f"there is no cell in {', '.join(map(str, paths))}")
     return merged
@@ -31,19 +49,17 @@ def _warn(gaps: list[str]) -> None:
 
 
 def report_command(arguments: argparse.Namespace) -> int:
+    asked = ((arguments.html, _PAGE, render_html), (arguments.markdown, _SUMMARY, render_markdown))
+    outputs = [(path, kind, render) for path, kind, render in asked if path]
+    for path, kind, _ in outputs:
+        check_output(path, kind, arguments.results)
+    if len(outputs) > len({path.resolve() for path, _, _ in outputs}):
+        raise Refusal(f"--html and --markdown both name {arguments.html}")
     merged = _read(*arguments.results)
-    outputs = [
-        (path, render)
-        for path, render in ((arguments.html, render_html), (arguments.markdown, render_markdown))
-        if path
-    ]
-    for path, _ in outputs:
-        if path.resolve() in map(Path.resolve, arguments.results):
-            raise Refusal(f"{path} is one of the results files, and would be overwritten")
     print(summary(merged.cells, core=merged.core), end="\n\n")
     _warn(merged.gaps)
-    for path, render in outputs:
-        write_atomically(path, render(merged))
+    for path, kind, render in outputs:
+        write_output(path, render(merged), kind)
         print(f"wrote {path.absolute()}")
     return 0 if merged.green else 1
 
@@ -62,11 +78,13 @@ def diff_command(arguments: argparse.Namespace) -> int:
 
 
 def repro_command(arguments: argparse.Namespace) -> int:
-    from concurrent.futures import ThreadPoolExecutor
+    from compile_suite.devices.machine import memory_limit_gib, usable_cores
+    from compile_suite.execution.pool import as_they_come
+    from compile_suite.repro.confirm import Writer
 
-    from compile_suite.repro.confirm import write_repro
-
-    cells = _read(arguments.results).cells
+    check_folder(arguments.out)
+    writer = Writer(arguments.out, arguments.bisect, memory_limit_gib())
+    cells = _read(arguments.results, read=read_with_private).cells
     first = first_failing_modes(cells)
     # Of the samples of a cell that fail alike, one is enough.
     failing = [
@@ -80,13 +98,12 @@ def repro_command(arguments: argparse.Namespace) -> int:
                 )
             )
     confirmed = 0
-    with ThreadPoolExecutor(max(1, min(4, os.cpu_count() or 1))) as pool:
-        try:
-            for repro in pool.map(lambda c: write_repro(c, first[c.row], arguments.out, arguments.bisect), failing):
-                confirmed += repro.confirmed
-                print(printable(f"{repro.result.scenario} [{repro.result.column}]: {repro.remark}"), flush=True)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    workers = min(4, usable_cores())
+    repros = as_they_come(failing, lambda: writer, lambda it, cell: [it.write(cell, first[cell.row])], workers)
+    with contextlib.closing(repros):
+        for repro in repros:
+            confirmed += repro.confirmed
+            print(printable(f"{repro.result.scenario} [{repro.result.column}]: {repro.remark}"), flush=True)
     print(f"{confirmed} of {plural(len(failing), 'failing cell')} confirmed by a standalone script")
     return 0 if confirmed == len(failing) else 1
 

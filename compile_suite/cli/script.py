@@ -7,28 +7,28 @@ import os
 import re
 import shlex
 import signal
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from compile_suite.cli.checking import Checking, Task
 from compile_suite.dynamo.environment import switch_in_environment
+from compile_suite.isolation.signals import run_in_foreground
 from compile_suite.model import Refusal, options
 from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.script.manifest import Manifest
 from compile_suite.sources.script.program import ScriptCalls
+from compile_suite.standalone.kernel import guard_in_force
 
 _ONE_RANK = "for a distributed script, use one rank: torchrun --nproc-per-node=1 --no-python compile-suite script ..."
 
 
 def script_command(arguments: argparse.Namespace) -> int:
-    checking = Checking(arguments)
+    checking = Checking(arguments, [Path(word.rpartition("=")[2]) for word in arguments.script])
     most_calls = options.parse_count(arguments.stop_after, "--stop-after") if arguments.stop_after is not None else 0
     command = ["-m"] * arguments.m + arguments.script[arguments.script[:1] == ["--"] :]
     _refuse_early(command)
-    with tempfile.TemporaryDirectory(prefix="compile-suite-") as folder:
-        manifest = _record(Path(folder), most_calls, arguments.imports, command)
+    with checking.started() as launcher:
+        manifest = _record(launcher.new_stem().parent, most_calls, arguments.imports, command)
         flags = (*checking.flags, *[f"--stop-after={most_calls}"] * bool(most_calls))
         tasks: list[Task] = []
         for site in manifest.sites.values():
@@ -50,7 +50,7 @@ def script_command(arguments: argparse.Namespace) -> int:
             )
             tasks.append((program, site.device))
         _say_what_was_recorded(command[0], manifest)
-        return checking.run(tasks)
+        return checking.run(launcher, tasks)
 
 
 def _refuse_early(command: list[str]) -> None:
@@ -68,9 +68,12 @@ def _refuse_early(command: list[str]) -> None:
 
 def _record(folder: Path, most_calls: int, imports: list[str], command: list[str]) -> Manifest:
     runner = [sys.executable, "-m", "compile_suite.sources.script", str(folder), str(most_calls), " ".join(imports)]
-    sys.stdout.flush()
-    status = subprocess.run([*runner, *command], check=False).returncode
-    manifest = Manifest.load(folder)
+    ended = run_in_foreground([*runner, *command])
+    manifest, status = Manifest.load(folder), ended.status
+    if {*ended.signals} == {signal.SIGINT} and any(site.calls for site in manifest.sites.values()):
+        manifest.stopped = True  # Ctrl-C was meant for the script, and what it has done so far is checked
+    else:
+        ended.raise_if_stopped()
     if status and not manifest.stopped:
         killed = -status in set(signal.Signals)
         how = f"was killed by {signal.Signals(-status).name}" if killed else f"exited with status {status}"
@@ -91,4 +94,5 @@ def _say_what_was_recorded(script: str, manifest: Manifest) -> None:
     calls, kept = sum(site.seen for site in sites), sum(len(site.calls) for site in sites)
     ended = "was stopped after" if manifest.stopped else "made"
     lines = [f"compile-suite: {script} {ended} {plural(calls, 'compiled call')}; replaying {kept}"]
+    lines.append(f"the replayed calls are confined by {guard_in_force()}")
     print(printable("\n".join(["", *lines, *(f"not checked: {line}" for line in idle), ""])), flush=True)

@@ -18,8 +18,9 @@ from compile_suite.cli.checking import Checking
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
-from compile_suite.files.places import output_file
-from compile_suite.files.results import Results, write_results
+from compile_suite.files.generated import check_folder, free_name, note_written
+from compile_suite.files.results import Results, read_with_private
+from compile_suite.files.saving import ResultsFile
 from compile_suite.isolation.patience import Abandoned, until
 from compile_suite.isolation.process import Lost
 from compile_suite.model import Mode, Outcome, Refusal, Result, options
@@ -35,6 +36,7 @@ from compile_suite.shrinking.shrinker import Bench, Shrinker
 from compile_suite.shrinking.symptom import ONLY_IF_STRICT
 from compile_suite.sources import source_of
 from compile_suite.sources.source import Source
+from compile_suite.standalone.kernel import guard_in_force
 
 _DEFAULT_SECONDS = 600.0  # for each failure
 
@@ -54,15 +56,15 @@ def shrink_command(arguments: argparse.Namespace) -> int:
     files = [Path(typed) for typed in arguments.targets if Path(typed).is_file() or not re.search(r":[\w.]+$", typed)]
     if script := next((file for file in files if file.suffix == ".py"), None):
         raise Refusal(f"{script} names no function: a target is FILE.py:FUNCTION")
-    saved = output_file(arguments.json or str(arguments.out / "results.json"))
-    output_file(str(arguments.out / "script.py"))
-    merged = merge(files)
+    check_folder(arguments.out)
+    saved = ResultsFile(Path(arguments.json or free_name(arguments.out / "results.json", files)), files)
+    merged = merge(files, read_with_private)
     if files and not merged.cells:
         raise Refusal(f"there is no cell in {', '.join(map(str, files))}")
     checking = Checking(argparse.Namespace(**vars(arguments) | {"json": None}))
     results = Results(cells=merged.cells, complete=not merged.gaps, core_operators=merged.core)
     results.replay = next((run.replay for run in merged.runs if run.replay), {})
-    command = _Command(arguments, checking, results, minutes)
+    command = _Command(arguments, checking, results, saved, minutes)
     tasks = command.stored_tasks() if files else []
     for target in check_targets(arguments, checking, [it for it in arguments.targets if Path(it) not in files]):
         for device in checking.devices:
@@ -72,19 +74,31 @@ def shrink_command(arguments: argparse.Namespace) -> int:
     try:
         command.run(tasks)
     finally:
-        if arguments.json or any(part.shrunk for cell in results.cells for part in cell.parts):
-            write_results(saved, results)
-            print(printable(f"results: {saved}"))
+        if command.save():
+            print(printable("\n".join([f"results: {saved.path}", *saved.notices()])))
     return command.status
 
 
 class _Command:
-    def __init__(self, arguments: argparse.Namespace, checking: Checking, results: Results, minutes: float) -> None:
-        self.status = 0
+    def __init__(
+        self, arguments: argparse.Namespace, checking: Checking, results: Results, file: ResultsFile, minutes: float
+    ) -> None:
+        self.status, self._file, self._unfinished = 0, file, 0
         self._arguments, self._checking, self._results = arguments, checking, results
         self._seconds = minutes * 60
         self._imports = dict.fromkeys(arguments.imports)
         self._done: set[object] = set()
+
+    def save(self, is_last: bool = True) -> bool:
+        """Says whether there was anything to save."""
+        results, is_named = self._results, bool(self._arguments.json)
+        if not (is_named or any(part.shrunk for cell in results.cells for part in cell.parts)):
+            return False
+        results = replace(results, complete=results.complete and not self._unfinished)
+        self._file.update(results) if is_named and not is_last else self._file.save(results)
+        for path in [] if is_named else filter(None, [self._file.path, self._file.private]):
+            note_written(path)
+        return True
 
     def stored_tasks(self) -> list[Task]:
         """One for each distinct failure of a program, in the lowest layer that has it."""
@@ -131,6 +145,9 @@ class _Command:
     def run(self, tasks: list[Task]) -> None:
         if not tasks:
             return
+        self._unfinished = sum(not task.stored for task in tasks)
+        if any(task.program.confined for task in tasks):
+            self._checking.progress.say(f"the recorded calls are confined by {guard_in_force()}")
         with contextlib.closing(Launcher(tuple(self._imports), self._arguments.cold)) as launcher:
             self._checking.progress.say("starting torch")
             launcher.prepare((task.device, mode) for task in tasks for mode in task.modes)
@@ -157,6 +174,8 @@ class _Command:
                     self._say(1, f"{task.name}: the time ran out before it was checked; give it more --minutes")
                 except Lost as lost:
                     self._say(1, f"{task.name}: not shrunk: {lost}\n{lost.stack}")
+                self._unfinished -= not task.stored
+                self.save(is_last=False)
 
     def _shrink(self, bench: Bench, task: Task, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -190,6 +209,7 @@ class _Command:
             result.ok = result.outcome in (Outcome.PASS, Outcome.SKIP)
             results.append(result)
             self._results.cells += [] if task.stored else [result]
+            self.save(is_last=False)
             is_other = task.stored and mode is not task.modes[-1] and result.signature != task.stored.signature
             if result.outcome.fails and not is_other and not result.limits:
                 return result

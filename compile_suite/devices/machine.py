@@ -9,7 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from compile_suite.model.options import parse_gib
+
 CGROUP = Path("/sys/fs/cgroup")
+_CELLS_SHARE = 0.8  # of the memory
 
 
 def _numbers(folder: Path, *names: str) -> list[float]:
@@ -27,6 +30,16 @@ def usable_cores(cgroup: Path = CGROUP) -> int:
 
 
 def free_memory_gib(cgroup: Path = CGROUP) -> float:
-    """A container sees the host's memory."""
+    return _within_container(psutil.virtual_memory().available, cgroup)
+
+
+def memory_limit_gib(cgroup: Path = CGROUP) -> float:
+    """For one run of a cell. It does not hang on what is free just now, so that no verdict does."""
+    chosen = parse_gib(os.environ.get("COMPILE_SUITE_MEMORY_GIB"), "COMPILE_SUITE_MEMORY_GIB")
+    return chosen or _CELLS_SHARE * _within_container(psutil.virtual_memory().total, cgroup)
+
+
+def _within_container(size: float, cgroup: Path) -> float:
+    """In GiB. A container sees the host's memory."""
     limit = _numbers(cgroup, "memory.max") or _numbers(cgroup, "memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *limit]) / 2**30
+    return min([size, *limit]) / 2**30

@@ -27,9 +27,11 @@ from compile_suite.execution.conclusion import (
     why_not_varied,
     why_unrepeatable,
 )
+from compile_suite.execution.effects import Effect, conclude_confined, effects_of
 from compile_suite.execution.jobs import Program, Recording, graph_caches_of
 from compile_suite.execution.reference import NOTHING, Reference
 from compile_suite.execution.runner import Runner
+from compile_suite.files.secrets import occurring
 from compile_suite.isolation.messages import Reply, Request
 from compile_suite.isolation.process import Died, Lost, TimedOut, read_output
 from compile_suite.model import Cell, Evidence, Mode, Outcome, Result
@@ -45,6 +47,7 @@ class Engine:
         self._runner, self._timeout, self._hasty = runner, timeout, hasty
         self._reference: Reference | None = None
         self._measured: dict[Mode, Result] = {}  # against that reference
+        self._effects: list[Effect] = []  # that were held back in the last run of a mode
         self.output = ""  # what the last cell printed
         self.exception: BaseException | None = None  # what it raised, if it ran in this process
 
@@ -64,6 +67,8 @@ class Engine:
                 if (result.outcome.fails or result.missed_ops) and not mode.built_in:
                     self._find_inheritance(result, cell, reference)
                 self.output = output
+        known = program.secrets() | reference.recording.secrets
+        result.secrets = occurring(known, repr(replace(result, origin={})))
         result.seconds = round(time.monotonic() - started, 3)
         return result
 
@@ -98,10 +103,13 @@ class Engine:
 
     def _measure(self, cell: Cell, mode: Mode, reference: Reference) -> Result:
         result = self._measured[mode] = self.unrun(cell, Outcome.PASS, "")
+        self._effects = []
         try:
             self._fill(result, mode, reference)
         except Lost as lost:
             conclude_lost(result, lost)
+        if reference.program.confined:
+            conclude_confined(result, effects_of(reference.stem), reference.lost, self._effects)
         self._note_origin(result, reference)
         return result
 
@@ -193,7 +201,7 @@ class Engine:
                     recording = self._run_warm(mode, reference, stem)
                 else:
                     recording = reference.run(mode, stem, reference.stem, hasty=hasty)
-            self.exception = recording.exception
+            self.exception, self._effects = recording.exception, recording.effects
             if recording.comparison.rounded:
                 recording.comparison = reference.judged_by_float64(mode, stem, recording.comparison, recording.stopped)
             if reference.draws:

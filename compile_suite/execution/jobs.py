@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import abc
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from compile_suite.authoring import Options
+from compile_suite.execution.effects import Effect
+from compile_suite.files.secrets import Secrets, secrets_in
 from compile_suite.isolation.messages import Request
 from compile_suite.model import Evidence, Mode, Origin, Place
 from compile_suite.model.comparison import Comparison, Rules
@@ -25,6 +28,7 @@ class Program(abc.ABC):
     options: Options = field(default_factory=Options)
     variation: str = ""
     kernel_pool: Path | None = None  # if set, the folder where its C++ kernels are built with those of other runs
+    confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
     compares_in_portions: ClassVar[bool] = False  # whether to bound the disk, at the price of more runs
@@ -40,6 +44,10 @@ class Program(abc.ABC):
     @abc.abstractmethod
     def origin(self) -> Origin:
         """What a repro script needs to build it again."""
+
+    def secrets(self) -> Secrets:
+        """Those that are known without a run, which may not live to tell its own."""
+        return secrets_in(os.environ)
 
     def exact_strides(self) -> tuple[str, ...]:
         """The beginnings of the paths of the results whose strides are owed."""
@@ -103,6 +111,8 @@ class Recording:
     is_whole: bool = True  # whether every array has at least a digest
     missed: Place | None = None  # an array that the job asked for by name, and that the run did not have
     portion: int | None = None  # the bytes to compare at a time, if the job asked for portions
+    secrets: Secrets = field(default_factory=dict)  # among the variables and arguments that the run had
+    effects: list[Effect] = field(default_factory=list)  # that were held back
     exception: BaseException | None = None  # in the client's own process only, for the debugger
 
 

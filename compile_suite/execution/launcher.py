@@ -8,10 +8,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from compile_suite.caches.limit import kept_small
 from compile_suite.caches.store import cache_dir
+from compile_suite.devices.machine import memory_limit_gib
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.execution import startup
 from compile_suite.execution.jobs import Surroundings
@@ -37,6 +39,7 @@ class Launcher:
         self, imports: tuple[str, ...] = (), cold: bool = False, in_process: bool = False, ahead: tuple[str, ...] = ()
     ) -> None:
         """``imports`` are the user's. ``ahead`` are those that the programs will want anyway."""
+        gib = memory_limit_gib()
         with refusing_full_disk():
             self._scratch = tempfile.TemporaryDirectory(prefix="compile-suite-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
@@ -50,7 +53,7 @@ class Launcher:
         self._first_variables = {*os.environ}
         environment = {**self._variables(self.cache), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
         self._supervisor = None if in_process else Parent(lambda: Supervisor(scratch, environment))
-        self.server = ForkServer(self._supervisor)
+        self.server = ForkServer(self._supervisor, gib=gib)
         self.torch_version = ""
 
     def _variables(self, cache: Path) -> dict[str, str]:
@@ -117,12 +120,17 @@ class Launcher:
         except Lost:
             return False
         self._closing.callback(parent.close)
-        self.server = ForkServer(parent)
+        self.server = replace(self.server, parent=parent)
         return True
 
     def ask(self, question: Request[Reply]) -> Reply:
         """The answer from a process of its own, which has imported torch and no program."""
         return self.server.ask(question, self.new_stem(), STARTUP_TIMEOUT)
+
+    def confining(self, question: Request[Reply]) -> Request[Reply]:
+        """The same request, whose process can from then on write only to our scratch and caches, and send nothing."""
+        assert not self.in_process
+        return request(startup.answer_confined, question, Path(self._scratch.name), self.cache)
 
     def server_after(self, loading: Request[None], timeout: float) -> ForkServer:
         return self.server.extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,10 @@ from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
 from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
+from compile_suite.execution.effects import JOURNAL, effects_of
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
 from compile_suite.files.room import no_room, refusing_full_disk
+from compile_suite.files.secrets import secrets_in
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.mode import Setup
@@ -36,6 +39,10 @@ def record(job: Job) -> Recording:
     reference = Trace.load(job.reference) if job.reference else None
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
     driver = RecordingDriver(job, adapter, observer, reference)
+    if job.program.confined:
+        from compile_suite.standalone.confinement import CONFINEMENT
+
+        CONFINEMENT[-1].begin_run(job.stem.with_name("copies"), job.stem.with_suffix(JOURNAL), lambda: driver.calls)
     recording = Recording(
         evidence=adapter.evidence,
         traits=adapter.traits,
@@ -72,7 +79,8 @@ def record(job: Job) -> Recording:
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
     recording.backwards = len({step.call for step in trace.observations if step.backward})
     recording.calls = len({step.call for step in trace.observations if step.call})
-    recording.unchecked = list(driver.unchecked)
+    recording.unchecked, recording.effects = list(driver.unchecked), effects_of(job.stem)
+    recording.secrets = secrets_in(os.environ, sys.argv[1:] if job.surroundings else ())
     return recording
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +13,7 @@ from compile_suite.isolation.fork_server import ForkServer
 from compile_suite.isolation.messages import Reply, Request
 
 _SERVERS_KEPT = 4
+_BEYOND_DECLARED = 1.25  # a scenario that says how much memory it needs may pass the limit
 
 
 class Runner(Protocol):
@@ -48,8 +50,10 @@ class ForkingRunner:
 
     def ask(self, program: Program, request: Request[Reply], stem: Path, timeout: float) -> Reply:
         with self._starting:
-            server = self._server_after(program.loading(), timeout)
-        return server.ask(request, stem, timeout)
+            loading = program.loading()
+            server = self._server_after(self._launcher.confining(loading) if program.confined else loading, timeout)
+        declared = program.options.memory_gib * _BEYOND_DECLARED
+        return replace(server, gib=max(server.gib, declared)).ask(request, stem, timeout)
 
     def _server_after(self, loading: Request[None], timeout: float) -> ForkServer:
         if loading not in self._servers:

@@ -19,6 +19,7 @@ from pathlib import Path
 import psutil
 
 from compile_suite.execution.support import POISONED, float64
+from compile_suite.isolation.messages import Reply, Request
 from compile_suite.model import Mode, Refusal
 from compile_suite.model.mode import Setup
 from compile_suite.modes import AOT, EAGER, MODES
@@ -69,6 +70,18 @@ def _importing(module: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise Refusal(f"{sys.executable} cannot import {module}: {type(error).__name__}: {error}") from None
+
+
+def answer_confined(question: Request[Reply], scratch: Path, cache: Path) -> Reply:
+    from compile_suite.standalone.confinement import Confinement
+
+    caches = [cache / name for name in ("kernels", "probes", "stubs", "triton")]  # the user may keep more beside them
+    with contextlib.suppress(OSError):  # an entry that cannot be written is a miss
+        for folder in caches:
+            folder.mkdir(parents=True, exist_ok=True)
+    triton = caches[-1] if os.access(caches[-1], os.W_OK) else scratch / "triton"
+    Confinement(str(scratch), [*map(str, caches)], {"TRITON_CACHE_DIR": str(triton)})
+    return question.answer()
 
 
 def is_safe_to_fork(devices: tuple[str, ...] = ()) -> bool:

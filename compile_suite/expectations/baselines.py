@@ -24,7 +24,8 @@ from compile_suite.expectations.baseline_file import (
     read_baseline,
 )
 from compile_suite.expectations.ratchet import is_current
-from compile_suite.files.text import safe_name, write_atomically
+from compile_suite.files.output import FileKind, check_output, write_output
+from compile_suite.files.text import safe_name
 from compile_suite.model import Policy, Refusal, Result
 from compile_suite.model.variation import check_variation
 from compile_suite.modes import parse_mode
@@ -34,6 +35,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 BUILT_IN = _PACKAGE / "baselines" if (_PACKAGE / "baselines").is_dir() else _PACKAGE.parent / "baselines"
 GAPS = "conformance"  # the one file of the conformance tiers
 RATCHETS = "replay"  # the subfolder for records that are named after a callable
+
+_BASELINE = FileKind("a baseline", lambda path: bool(read_baseline(path)))
 
 
 def accepting() -> bool:
@@ -51,8 +54,13 @@ class Baselines:
     """The user's folder, laid over the built-in one."""
 
     def __init__(self, folder: Path) -> None:
-        if folder.exists() and not folder.is_dir():
-            raise Refusal(f"the baselines folder {folder} is a file")
+        try:
+            os.scandir(folder).close()
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            why = "is a file" if os.path.isfile(folder) else f"cannot be used: {error.strerror}"
+            raise Refusal(f"the baselines folder {folder} {why}") from None
         self.folder = folder
         self.folders = [folder] if folder.resolve() == BUILT_IN else [BUILT_IN, folder]
         self._read = functools.lru_cache(maxsize=64)(self._merged)
@@ -67,6 +75,7 @@ class Baselines:
     def check_writable(self) -> None:
         if {"site-packages", "dist-packages"} & {*self.folder.resolve().parts}:
             raise Refusal(f"{self.folder} is inside an installed package; choose a baselines folder of your own")
+        check_output(self.folder / "any.expect", _BASELINE)
 
     def accept(self, results: Iterable[Result], policy: Policy = Policy.BASELINE) -> list[Path]:
         """Record these cells, leave all others alone, and return the files that changed."""
@@ -83,11 +92,13 @@ class Baselines:
         if updates:
             self.check_writable()
             with self._locked():
+                for path in updates:
+                    check_output(path, _BASELINE)
                 for path, records in updates.items():
                     # Read again, since another run may have written.
                     baseline = read_baseline(path) if path.exists() else Baseline()
                     baseline.records.update(records)
-                    write_atomically(path, format_baseline(baseline))
+                    write_output(path, format_baseline(baseline), _BASELINE)
             self._read.cache_clear()
         return sorted(updates)
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from compile_suite.expectations.baselines import Baselines
 from compile_suite.expectations.judge import explanation, xfails_for
 from compile_suite.expectations.suggestions import UNREVIEWED, unreviewed_entry, unreviewed_text
-from compile_suite.expectations.xfails import Xfail, XfailList, read_xfail_file
-from compile_suite.files.text import write_atomically
+from compile_suite.expectations.xfails import XFAIL_LIST, Xfail, XfailList, read_xfail_file
+from compile_suite.files.output import check_output, write_output
 from compile_suite.model import Result
 
 
@@ -27,6 +27,7 @@ def update_unreviewed(folder: Path, cells: Sequence[Result], adds: bool) -> Chan
     """What is listed for cells that did not run stays. An entry can go for one of its scenarios and stay for others."""
     baselines, file = Baselines(folder), folder / "xfails" / UNREVIEWED
     baselines.check_writable()
+    check_output(file, XFAIL_LIST)
     others = XfailList([entry for entry in xfails_for(baselines) if not entry.place.startswith(f"{file}:")])
     stored = read_xfail_file(file) if file.exists() else ()
     had = [replace(entry, place="", scenarios=(name,)) for entry in stored for name in entry.scenarios]
@@ -48,5 +49,5 @@ def update_unreviewed(folder: Path, cells: Sequence[Result], adds: bool) -> Chan
                 left.append(part)
     kept = ({*had} - refuted) | needed
     if kept != {*had}:
-        write_atomically(file, unreviewed_text(kept))
+        write_output(file, unreviewed_text(kept), XFAIL_LIST)
     return Change(file, len(kept - {*had}), len({*had} - kept), len(kept), left)

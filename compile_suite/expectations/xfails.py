@@ -14,6 +14,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion
 
+from compile_suite.files.output import FileKind
 from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
@@ -47,6 +48,7 @@ class Xfail:
     samples: tuple[str, ...] = ()
     reviewed: bool = True
     findings: tuple[str, ...] = ()  # the titles under which a hunt finds the same bug
+    literal: bool = False  # whether its scenarios and samples are names as they stand, and not patterns
 
     def covers(self, result: Result) -> bool:
         """An entry for the plain cell also excuses its variations, but only where they fail in that same way."""
@@ -63,8 +65,17 @@ class Xfail:
         )
 
     def _names(self, scenario: str) -> bool:
-        # The first test spares a long list of whole names from being compiled as patterns.
-        return scenario in self.scenarios or any(patterns.matches(pattern, scenario) for pattern in self.scenarios)
+        return self._is_among(scenario, self.scenarios)
+
+    def _is_among(self, name: str, listed: tuple[str, ...]) -> bool:
+        # The first test also spares a long list of whole names from being compiled as patterns.
+        return name in listed or (not self.literal and any(patterns.matches(pattern, name) for pattern in listed))
+
+    def _shares_a_scenario(self, other: Xfail) -> bool:
+        if self.literal or other.literal:
+            exact, rest = (self, other) if self.literal else (other, self)
+            return any(map(rest._names, exact.scenarios))
+        return any(patterns.overlap(*pair) for pair in itertools.product(self.scenarios, other.scenarios))
 
     def covers_release(self, version: str) -> bool:
         return _in_range(self.torch, version)
@@ -73,7 +84,7 @@ class Xfail:
         return (
             result.outcome == self.outcome
             and re.search(self.match, result.message) is not None
-            and (not self.samples or any(patterns.matches(pattern, result.sample_name) for pattern in self.samples))
+            and (not self.samples or self._is_among(result.sample_name, self.samples))
         )
 
     def overlaps(self, other: Xfail) -> bool:
@@ -86,7 +97,7 @@ class Xfail:
         devices = list(itertools.product(self.devices, other.devices))
         if devices and not any(_names_device(a, b) or _names_device(b, a) for a, b in devices):
             return False
-        if not any(patterns.overlap(*pair) for pair in itertools.product(self.scenarios, other.scenarios)):
+        if not self._shares_a_scenario(other):
             return False
         # Two ranges that meet do so at, or just past, a release that one of them names.
         bounds = re.findall(r"(\d+)(?:\.(\d+))?(?:\.(\d+))?", f"0 {self.torch} {other.torch}")
@@ -159,8 +170,14 @@ class XfailList:
         return sorted((entry for entry in near if entry.covers(result)), key=lambda entry: not entry.variations)
 
 
-def read_xfail_file(path: Path) -> Iterable[Xfail]:
-    lines = read_lines(path)
+def read_xfail_file(path: Path) -> list[Xfail]:
+    return [*parse_xfails(read_lines(path), path)]
+
+
+XFAIL_LIST = FileKind("a list of xfails", lambda path: read_xfail_file(path) is not None)
+
+
+def parse_xfails(lines: list[str], path: Path | str) -> Iterable[Xfail]:
     try:
         document = tomllib.loads("\n".join(lines) + "\n")
     except tomllib.TOMLDecodeError as error:
@@ -230,5 +247,6 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "issue": _text,
     "samples": _texts,
     "reviewed": _flag,
+    "literal": _flag,
     "findings": lambda value: _texts(value, _check_title),
 }

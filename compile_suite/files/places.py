@@ -1,4 +1,4 @@
-"""Where the user's project, code and output files are."""
+"""Where the user's project and code are."""
 
 from __future__ import annotations
 
@@ -8,18 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from compile_suite.model import Refusal
-
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".git")
-
-
-def output_file(text: str) -> Path:
-    """Checked before the run, so that a long run does not end with nowhere to write."""
-    path = Path(text).absolute()
-    folder = next(parent for parent in path.parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        raise Refusal(f"cannot write {text}: " + ("it is a folder" if path.is_dir() else f"{folder} takes no new file"))
-    return path
 
 
 def project_root(directory: Path, arguments: list[str]) -> Path:

@@ -1,12 +1,10 @@
-"""Reading and writing files that people also edit."""
+"""Reading files that people also edit, and naming files after any text."""
 
 from __future__ import annotations
 
 import codecs
-import contextlib
 import hashlib
 import re
-import uuid
 from pathlib import Path
 
 from compile_suite.model.errors import Refusal
@@ -34,23 +32,6 @@ def read_lines(path: Path) -> list[str]:
         if _CONFLICT.match(line):
             raise Refusal(f"{path}:{number}: unresolved merge conflict marker")
     return lines
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace the file in one step, so that a reader or a kill never meets half of it."""
-    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-            path.write_bytes(data)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise Refusal(f"cannot write {path}: {error.strerror}") from None
 
 
 def safe_name(text: str) -> str:

@@ -1,6 +1,6 @@
-"""Fills in the fields that results of release 583a9b0 lack.
+"""Fills in the fields that results of earlier releases lack.
 
-That release kept these facts only in its messages, whose wording is fixed for good. No other code reads a message.
+Release 583a9b0 kept some facts only in its messages, whose wording is fixed for good. No other code reads a message.
 """
 
 from __future__ import annotations
@@ -17,6 +17,9 @@ _NUMBERS = re.compile(r"(?:(\d+) of \d+ elements, worst at \[.*?\]: )?eager ([-+
 
 
 def upgrade(result: Result, stored_fields: Collection[str]) -> None:
+    if result.origin and "private" not in result.origin:  # up to 708506a, the results file held all that there was
+        has_arguments = result.origin.get("file") and result.origin.get("arguments")
+        result.origin["private"] = bool(result.source in ("replay", "script") or has_arguments)
     if "uncheckable" not in stored_fields:  # replay then counted every invalid cell as a gap
         result.uncheckable = result.outcome is Outcome.INVALID and result.ok and not result.xfail
     if "sample" not in stored_fields and result.source == "replay":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import threading
 from dataclasses import dataclass, field, replace
@@ -10,15 +9,16 @@ from pathlib import Path
 
 from compile_suite.execution.launcher import Launcher
 from compile_suite.expectations.xfails import Xfail
-from compile_suite.files.text import safe_name, write_atomically
+from compile_suite.files.generated import is_ours, write_generated
+from compile_suite.files.text import safe_name
 from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.known import Known
-from compile_suite.hunting.pinning import Facts
 from compile_suite.isolation.patience import Abandoned
 from compile_suite.model import Origin, Result
 from compile_suite.model.shrunk import Operator, Shrunk
 from compile_suite.repro.draft import REMARKS, draft
 from compile_suite.shrinking.confirming import Confirming
+from compile_suite.shrinking.facts import Facts
 from compile_suite.shrinking.script import remove_script, write_script
 from compile_suite.shrinking.trials import Trial
 
@@ -31,6 +31,7 @@ class Finding:
     failure: Result  # of the shrunk program, in the lowest layer that fails
     shrunk: Shrunk
     entry: Xfail | None  # that knows it
+    kept: list[Path]  # its files that were there already, edited or written by somebody else
     count: int = 0
     programs: dict[str, str] = field(default_factory=dict)  # the first few, each with the title that it came down to
 
@@ -70,36 +71,29 @@ class Findings:
         return finding, earlier is None
 
     def _write_facts(self, finding: Finding) -> None:
-        facts = Facts(
-            title=finding.cause.title,
-            mode=finding.failure.mode,
-            device=finding.failure.device,
-            torch=finding.failure.torch,
-            backend_options=finding.failure.backend_options,
-            origin=self._origin,
-            confirmed=finding.shrunk.confirmed,
-            count=finding.count,
-            programs=finding.programs,
-        )
-        write_atomically(Path(finding.shrunk.script).with_suffix(".json"), json.dumps(facts, default=vars, indent=2))
+        facts = replace(Facts.of(finding.failure, self._origin), title=finding.cause.title)
+        facts.confirmed, facts.count, facts.programs = finding.shrunk.confirmed, finding.count, finding.programs
+        facts.write_beside(Path(finding.shrunk.script))
 
     def _absorb(self, finding: Finding, larger: Finding) -> None:
         finding.count += larger.count
         finding.programs |= larger.programs
         self.all.remove(larger)
-        remove_script(script := Path(larger.shrunk.script))
-        script.with_suffix(".json").unlink(missing_ok=True)
+        if not larger.kept:
+            remove_script(Path(larger.shrunk.script))
 
     def _written(self, cause: Cause, trial: Trial, entry: Xfail | None) -> Finding:
         result, listing = trial.result, trial.listing
         words = re.findall(r"\w+", f"{result.mode} {result.device * (result.device != 'cpu')} {cause.title}")
         script = self._folder / ("known" if entry else "") / f"{safe_name('-'.join(words))}.py"
-        source = write_script(script, trial, self._origin, most_lines=float("inf"))
-        confirming = Confirming(self._launcher, script, trial.symptom.signature, self._origin.timeout)
+        kept = [file for file in map(script.with_suffix, (".py", ".md", ".json")) if not is_ours(file)]
+        ours = self._launcher.new_stem().with_name(script.name) if script in kept else script
+        source = write_script(ours, trial, self._origin, most_lines=float("inf"))
+        confirming = Confirming(self._launcher, ours, trial.symptom.signature, self._origin.timeout)
         try:
             confirmed = confirming.shows_failure()
         except Abandoned:
-            remove_script(script)
+            remove_script(ours)
             raise
         shrunk = Shrunk(
             operators=[Operator(name=step.operator) for step in listing.steps],
@@ -111,5 +105,5 @@ class Findings:
         xfail = {"reason": entry.reason, "issue": entry.issue} if entry else {}
         failure = replace(result, scenario=cause.title, message=shrunk.message, differences=[], xfail=xfail)
         text = draft(failure, result.mode, script, REMARKS[shrunk.confirmed], confirming.output, "", source)
-        write_atomically(script.with_suffix(".md"), text)
-        return Finding(cause, failure, shrunk, entry)
+        write_generated(script.with_suffix(".md"), text)
+        return Finding(cause, failure, shrunk, entry, kept)

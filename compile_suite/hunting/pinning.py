@@ -3,64 +3,25 @@
 from __future__ import annotations
 
 import ast
-import json
 import re
-from dataclasses import dataclass, field
+import sys
+import textwrap
 from pathlib import Path
 
-from compile_suite.files.records import read_record
-from compile_suite.files.results import read_results
 from compile_suite.files.text import read_text
-from compile_suite.model import Origin, Refusal
-from compile_suite.repro.script import origin_of
+from compile_suite.model import Refusal
+from compile_suite.shrinking.facts import Facts
 
 _SCENARIO = """\
 @scenario{options}
 def agrees_with_eager(run):
     if run.device.type != {device!r}:
         pytest.skip({why!r})
-    return exercise(run.compile({arguments}))
+{setup}    return exercise(run.compile({arguments}))
 """
-
-
-@dataclass(kw_only=True)
-class Facts:
-    """What stands in the JSON file beside a finding's script."""
-
-    title: str
-    mode: str
-    device: str
-    torch: str = ""
-    backend_options: list[str] = field(default_factory=list)
-    origin: Origin = field(default_factory=Origin)
-    confirmed: bool | None = None
-    count: int = 0
-    programs: dict[str, str] = field(default_factory=dict)
-
-
-def read_facts(script: Path) -> Facts:
-    if not (path := script.with_suffix(".json")).exists():
-        return _facts_from_shrinking(script)
-    try:
-        return read_record(Facts, json.loads(read_text(path)))
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"{path} does not describe a finding: {error}") from None
-
-
-def _facts_from_shrinking(script: Path) -> Facts:
-    """It has no title, since no hunt needs to know it."""
-    results = script.with_name("results.json")
-    cells = read_results(results).cells if results.exists() else []
-    for cell in (part for whole in cells for part in whole.parts):
-        if cell.shrunk and Path(cell.shrunk.script).name == script.name:
-            origin = origin_of(cell)
-            return Facts(
-                title="", mode=cell.mode, device=cell.device, backend_options=cell.backend_options, origin=origin
-            )
-    raise Refusal(
-        f"nothing says how {script} fails: a hunt leaves {script.stem}.json beside each script, "
-        "and shrink a results.json that names it"
-    )
+# The harness does what these do for a script.
+_FOR_THE_SCRIPT = ("signal.alarm(", "torch._inductor.config.fallback_random =", "if 'fill' not in sys.argv:")
+_INERT = {*sys.stdlib_module_names, "torch", "numpy"}  # importing these sets nothing
 
 
 def pinned_name(script: Path, chosen: str | None) -> str:
@@ -70,7 +31,11 @@ def pinned_name(script: Path, chosen: str | None) -> str:
 
 
 def scenario_text(script: Path, facts: Facts) -> str:
-    """The script's imports and functions as they stand, so that what the user has changed in them is kept."""
+    """The script's definitions as they stand, so that what the user has changed in them is kept.
+
+    pytest imports the file among the project's other tests. So whatever sets something up goes into the scenario, which
+    has a process of its own.
+    """
     text = read_text(script).replace("\r\n", "\n")
     try:
         module = ast.parse(text, str(script))
@@ -80,22 +45,60 @@ def scenario_text(script: Path, facts: Facts) -> str:
     calls = [it for it in ast.walk(module) if isinstance(it, ast.Call) and ast.unparse(it.func) == "torch.compile"]
     if not (calls and {"program", "run"} <= {*functions}):
         raise Refusal(f"{script} must still have the functions program and run, and its call of torch.compile")
-    kept = module.body[: module.body.index(functions["run"]) + 1]
-    sources = {node: ast.get_source_segment(text, node) or "" for node in kept}
-    head = [it for node, it in sources.items() if not isinstance(node, ast.FunctionDef) and "signal" not in it]
-    sources[functions["run"]] = sources[functions["run"]].replace("run", "exercise", 1)
+    statements = module.body[: module.body.index(functions["run"]) + 1]
+    hangs = any(ast.unparse(node).startswith("signal.alarm(") for node in statements)
+    statements = [node for node in statements if not ast.unparse(node).startswith(_FOR_THE_SCRIPT)]
+    setup = _setup_among(statements)
+    sources = {node: _source_of(node, text) for node in statements if node not in setup}
+    sources[functions["run"]] = sources[functions["run"]].replace("def run", "def exercise", 1)
     origin, device = facts.origin, facts.device.partition(":")[0]
-    hangs = any(it.startswith("signal.alarm") for it in sources.values())
     options = {"rtol": origin.rtol, "atol": origin.atol, "strict": origin.strict or None}
     options["timeout"] = origin.timeout if hangs else None
     chosen = ", ".join(f"{name}={value}" for name, value in options.items() if value is not None)
     keywords = [ast.unparse(it) for it in calls[-1].keywords if it.arg not in ("backend", "options")]
+    shared = sorted({name for node in setup for name in _bound_by(node)})
+    lines = [f"global {', '.join(shared)}"] * bool(shared) + [*map(ast.unparse, setup)]
     scenario = _SCENARIO.format(
         options=f"({chosen})" * bool(chosen),
         device=device,
         why=f"its tensors are on {device}",
+        setup=textwrap.indent("".join(f"{line}\n" for line in lines), "    "),
         arguments=", ".join(["program", *keywords]),
     )
-    imports = "\n".join([*head, "", "import pytest", "from compile_suite import scenario"])
-    definitions = [it for node, it in sources.items() if isinstance(node, ast.FunctionDef)]
-    return "\n\n\n".join([imports, *definitions, scenario])
+    imports = [it for node, it in sources.items() if isinstance(node, (ast.Import, ast.ImportFrom))]
+    head = "\n".join([*imports, "", "import pytest", "from compile_suite import scenario"])
+    return "\n\n\n".join([head, *(it for it in sources.values() if it not in imports), scenario])
+
+
+def _setup_among(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """All but definitions and harmless imports; and a definition too, if it cannot be made without one of those."""
+    setup: list[ast.stmt] = []
+    for node in statements:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [it.name for it in node.names]
+            stays = all(name.partition(".")[0] in _INERT for name in names) or node.names[0].name == "*"
+        elif stays := isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            needed = {it.id for part in _evaluated_at_once(node) for it in ast.walk(part) if isinstance(it, ast.Name)}
+            stays = not any(needed & _bound_by(earlier) for earlier in setup)
+        setup += [] if stays else [node]
+    return setup
+
+
+def _evaluated_at_once(node: ast.stmt) -> list[ast.AST]:
+    if isinstance(node, ast.ClassDef):
+        inner = (part for statement in node.body for part in _evaluated_at_once(statement))
+        return [*node.decorator_list, *node.bases, *node.keywords, *inner]
+    return [*node.decorator_list, node.args] if isinstance(node, ast.FunctionDef) else [node]
+
+
+def _bound_by(node: ast.stmt) -> set[str]:
+    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+        return {node.name}
+    parts = [*ast.walk(node)]
+    imported = {(it.asname or it.name).partition(".")[0] for it in parts if isinstance(it, ast.alias)}
+    return imported | {it.id for it in parts if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
+
+
+def _source_of(node: ast.stmt, text: str) -> str:
+    decorators = [f"@{ast.unparse(it)}\n" for it in getattr(node, "decorator_list", ())]
+    return "".join(decorators) + (ast.get_source_segment(text, node) or "")

@@ -92,4 +92,6 @@ def heading(finding: Finding) -> str:
 
 def script_line(finding: Finding) -> str:
     doubt = "" if finding.shrunk.confirmed else "; not confirmed: it does not show the failure in plain torch"
-    return f"{finding.shrunk.script} ({plural(len(finding.shrunk.operators), 'step')}{doubt})"
+    kept = ", ".join(f"its {file.suffix}" for file in finding.kept)
+    kept = kept and f"; found before, and kept as you left it: {kept}"
+    return f"{finding.shrunk.script} ({plural(len(finding.shrunk.operators), 'step')}{doubt}{kept})"

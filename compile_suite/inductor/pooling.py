@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from torch._inductor import exc
 
 from compile_suite.caches.pool import KernelPool
-from compile_suite.files.text import write_atomically
+from compile_suite.files.output import replace_atomically
 
 _MOST_SECONDS = 10  # of waiting for the others, one of which may hang
 _SOURCE, _TARGET = "<source>", "<target>"
@@ -50,7 +50,7 @@ def built_in_pool(pool: KernelPool, words: list[str], source: Path, target: Path
         return b""
     ticket = pool.folder / f"{uuid.uuid4().hex}.waiting"
     answer = ticket.with_suffix(".built")
-    write_atomically(ticket, json.dumps({"command": command, "name": target.name, "code": code}).encode())
+    replace_atomically(ticket, json.dumps({"command": command, "name": target.name, "code": code}).encode())
     while not answer.exists():
         with contextlib.suppress(Timeout), FileLock(pool.folder / "lock", timeout=0.05):
             if not answer.exists():
@@ -75,7 +75,7 @@ def _build(tickets: Sequence[Path], command: list[str], run: Compiler) -> None:
             run([str(files.get(word, word)) for word in command], folder)
             library = files[_TARGET].read_bytes()
     for ticket in asked:
-        write_atomically(ticket.with_suffix(".built"), library)
+        replace_atomically(ticket.with_suffix(".built"), library)
         ticket.unlink()
 
 

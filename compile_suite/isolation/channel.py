@@ -12,7 +12,10 @@ _LENGTH = struct.Struct("Q")
 
 def send(connection: socket.socket, message: object, descriptor: int | None = None) -> None:
     payload = pickle.dumps(message)
-    socket.send_fds(connection, [_LENGTH.pack(len(payload))], [] if descriptor is None else [descriptor])
+    if descriptor is None:  # a confined process may not use sendmsg
+        connection.sendall(_LENGTH.pack(len(payload)))
+    else:
+        socket.send_fds(connection, [_LENGTH.pack(len(payload))], [descriptor])
     connection.sendall(payload)
 
 

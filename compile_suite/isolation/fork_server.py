@@ -7,6 +7,7 @@ fork (threads, CUDA, macOS) is repeated in each fork instead.
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -44,6 +45,7 @@ class ForkServer:
 
     parent: Parent | None
     pending: tuple[Request[object], ...] = ()  # the preparations that each fork must still make
+    gib: float = math.inf  # of memory, for each process
 
     def ask(self, request: Request[Reply], stem: Path, timeout: float) -> Reply:
         """The answer to a request, from a process of its own."""
@@ -56,8 +58,8 @@ class ForkServer:
     def _ask_fork(self, parent: Parent, request: Request[Reply], stem: Path, timeout: float) -> Reply:
         with contextlib.closing(parent.fork()) as child:
             for preparation in self.pending:
-                child.ask(preparation, stem.with_name(f"{stem.name}-start"), STARTUP_TIMEOUT)
-            return child.ask(request, stem, timeout, watched=True)
+                child.ask(preparation, stem.with_name(f"{stem.name}-start"), STARTUP_TIMEOUT, gib=self.gib)
+            return child.ask(request, stem, timeout, watched=True, gib=self.gib)
 
     def extended(
         self, preparation: Request[object], can_fork: Request[bool], stem: Path, timeout: float, optional: bool = False
@@ -70,7 +72,7 @@ class ForkServer:
         def start() -> Process:
             with contextlib.ExitStack() as cleanup:
                 child = cleanup.enter_context(contextlib.closing(parent.fork()))
-                child.ask(preparation, stem, timeout)
+                child.ask(preparation, stem, timeout, gib=self.gib)
                 cleanup.pop_all()
                 return child
 
@@ -79,5 +81,5 @@ class ForkServer:
                 prepared = cleanup.enter_context(contextlib.closing(Parent(start)))
                 if prepared.process.ask(can_fork, stem, STARTUP_TIMEOUT):
                     cleanup.pop_all()
-                    return ForkServer(prepared)
+                    return replace(self, parent=prepared)
         return self if optional else replace(self, pending=(*self.pending, preparation))

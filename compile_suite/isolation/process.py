@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import select
@@ -16,10 +17,13 @@ from pathlib import Path
 import psutil
 
 from compile_suite.isolation import channel, server
+from compile_suite.isolation.memory import holds_more_than
 from compile_suite.isolation.messages import Ask, Fork, Raised, Reap, Refused, Reply, Request, Returned
 from compile_suite.isolation.patience import check_patience
 from compile_suite.isolation.stacks import without_harness
 from compile_suite.model.errors import Refusal
+
+MEMORY_LIMIT = "MemoryLimit"  # in place of the name of a signal
 
 
 class Lost(Exception):
@@ -36,6 +40,10 @@ class Died(Lost):
 
 class ServerLost(Died):
     """The process that it was forked from ended, so the request may be without blame."""
+
+
+class OutOfMemory(Died):
+    """It was stopped at its limit."""
 
 
 class TimedOut(Lost):
@@ -77,11 +85,13 @@ class Process:
                 ours.close()
                 raise ServerLost("the process that starts cells was killed") from None
 
-    def ask(self, request: Request[Reply], stem: Path, timeout: float, watched: bool = False) -> Reply:
+    def ask(
+        self, request: Request[Reply], stem: Path, timeout: float, watched: bool = False, gib: float = math.inf
+    ) -> Reply:
         """The answer to a request. Its output and stack go to files beside ``stem``."""
         try:
             channel.send(self._connection, Ask(pickle.dumps(request), stem, watched))
-            self._wait(stem, timeout)
+            self._wait(stem, timeout, gib)
             reply: Returned | Refused | Raised = channel.receive(self._connection)[0]
         except (EOFError, OSError):
             cause, sign = self._cause_of_death()
@@ -111,19 +121,28 @@ class Process:
         self._connection.close()
         return True
 
-    def _wait(self, stem: Path, timeout: float) -> None:
+    def _wait(self, stem: Path, timeout: float, gib: float) -> None:
         deadline = time.monotonic() + timeout
         poller = select.poll()
         poller.register(self._connection, select.POLLIN)
         check_patience()
-        while not poller.poll(200):
+        while not poller.poll(100):
             check_patience()
             if self._has_died():  # a child of its own may still hold the socket open
                 raise EOFError
+            if holds_more_than(self._pid, gib * 2**30):
+                raise self._stopped_at(gib, stem)
             if time.monotonic() > deadline:
                 os.kill(self._pid, signal.SIGUSR1)
                 time.sleep(0.2)
                 raise TimedOut(f"no answer in {timeout:g} s", _last_words(stem))
+
+    def _stopped_at(self, gib: float, stem: Path) -> OutOfMemory:
+        os.kill(self._pid, signal.SIGUSR1)
+        time.sleep(0.02)  # for its stack, and no longer, since it goes on taking memory
+        self.close()
+        why = f"the process was stopped at its memory limit of {gib:.3g} GiB, which COMPILE_SUITE_MEMORY_GIB sets"
+        return OutOfMemory(why, _last_words(stem), MEMORY_LIMIT)
 
     def _has_died(self) -> bool:
         try:

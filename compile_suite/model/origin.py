@@ -19,3 +19,4 @@ class Origin:
     rtol: float | None = None
     atol: float | None = None
     strict: bool = False
+    private: bool = False  # whether it holds the user's own values, which no shared file may

@@ -163,6 +163,8 @@ class Result(Evidence, Cell):
     missed_ops: list[str] = field(default_factory=list)
     xfail: dict[str, str] = field(default_factory=dict)
     shrunk: Shrunk | None = None
+    secrets: dict[str, str] = field(default_factory=dict)  # that its text quotes; a shared file has none
+    private_key: str = ""  # under which the private file has the cell whole
     seconds: float = 0.0
 
     @property

@@ -30,6 +30,7 @@ class Shrunk:
     calls: list[int] = field(default_factory=list)  # the numbers of those that the failure needs
     message: str = ""  # how what is left fails
     script: str = ""
+    carries_data: bool = False  # whether the script's inputs come from the user's program
     confirmed: bool | None = None  # whether the script showed the failure, if it was run
     culprit: str = ""  # the part of Inductor, if that was asked for
     way_round: str = ""

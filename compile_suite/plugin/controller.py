@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,8 @@ from compile_suite.plugin.worker import XFAILS
 
 if TYPE_CHECKING:
     from compile_suite.expectations.judge import Judge
-    from compile_suite.files.results import Column, Shard
+    from compile_suite.files.results import Column, Results, Shard
+    from compile_suite.files.saving import ResultsFile
 
 
 class Controller:
@@ -34,7 +34,7 @@ class Controller:
         self._refusal = ""
         self._finished = 0
         self._uncollected = False
-        self._next_save = 0.0
+        self._file: ResultsFile | None = None
 
     @property
     def selection(self) -> Selection:
@@ -86,9 +86,8 @@ class Controller:
 
     def keep(self, result: Result) -> None:
         self.results.append(result)
-        if (now := time.monotonic()) >= self._next_save:  # a killed run keeps what it finished
-            self._save(complete=False)
-            self._next_save = now + 50 * (time.monotonic() - now)
+        if self._file:  # a killed run keeps what it finished
+            self._file.update(self._results(complete=False))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -105,14 +104,12 @@ class Controller:
         if (sent := getattr(node, "workeroutput", {}).get(SENT)) and not self.selection.refusals:
             self._config.stash[SELECTION] = Selection(**sent)
 
-    def _save(self, complete: bool) -> None:
-        if self._settings.json:
-            from compile_suite.files.results import Results, write_results
+    def _results(self, complete: bool) -> Results:
+        from compile_suite.files.results import Results
 
-            results = Results(
-                cells=self.results, complete=complete, shard=self._shard(), core_operators=self.core, replay=self.replay
-            )
-            write_results(self._settings.json, results)
+        return Results(
+            cells=self.results, complete=complete, shard=self._shard(), core_operators=self.core, replay=self.replay
+        )
 
     def _shard(self) -> Shard | None:
         from compile_suite.files.results import Column, Shard
@@ -135,7 +132,11 @@ class Controller:
 
     def pytest_sessionstart(self) -> None:
         try:
-            self._save(complete=False)  # an earlier run's file must not pass for this run's
+            if self._settings.json:
+                from compile_suite.files.saving import ResultsFile
+
+                self._file = ResultsFile(self._settings.json)
+                self._file.update(self._results(complete=False))  # an earlier run's file must not pass for this run's
         except Refusal as error:
             self.refuse(error)
 
@@ -157,7 +158,9 @@ class Controller:
         ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED  # xdist says 2 for -x, which here means a wrong call
         try:
-            self._save(complete=ended and not self._uncollected and self._finished >= session.testscollected)
+            if self._file:
+                is_whole = ended and not self._uncollected and self._finished >= session.testscollected
+                self._file.save(self._results(complete=is_whole))
             if self._judge and self._judge.accepting:
                 self._accepted = self._judge.write_baselines()
         except Refusal as error:
@@ -181,6 +184,8 @@ class Controller:
         versions = ", ".join(sorted({f"torch {result.torch} on {result.device}" for result in self.results}))
         terminalreporter.section(f"compile-suite: {versions}")
         terminalreporter.line(summary(self.results, core=self.core))
+        for notice in self._file.notices() if self._file else ():
+            terminalreporter.line(f"\n{notice}")
         if self._accepted is not None:
             terminalreporter.line(
                 f"\naccepted: {plural(len(self._accepted), 'file')} changed in {self._settings.baselines}"

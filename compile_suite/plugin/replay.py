@@ -23,6 +23,7 @@ from compile_suite.reporting.replay import replay_summary
 from compile_suite.sources.replay.calls import Recorded
 from compile_suite.sources.replay.cells import Replay
 from compile_suite.sources.replay.choice import Caps
+from compile_suite.standalone.kernel import guard_in_force
 
 if TYPE_CHECKING:
     from compile_suite.sources.replay.recorder import Recorder
@@ -108,10 +109,13 @@ class ReplayPlugin:
                 for device in sorted({device for _, device in replay.tasks(names)})
             ]
             names = names[index - 1 :: count]
-        workers = 1 if settings.in_process else len(self._config.getoption("tx", None) or ()) or 1
+        workers = len(self._config.getoption("tx", None) or ()) or 1
         session.testscollected += len(chosen) * len(replay.tasks(names))
-        with contextlib.closing(Launcher(settings.imports, settings.cold, settings.in_process)) as launcher:
-            for result in replay.results(launcher, settings.timeout, workers, names):
+        with (
+            contextlib.closing(Launcher(settings.imports, settings.cold)) as launcher,  # pytest's cannot be confined
+            contextlib.closing(replay.results(launcher, settings.timeout, workers, names)) as results,
+        ):
+            for result in results:
                 self._report(result, controller)
                 if session.shouldfail:
                     break
@@ -138,3 +142,4 @@ class ReplayPlugin:
         if self._controller and (coverage := self._controller.replay) and not terminalreporter.no_summary:
             terminalreporter.section(f"compile-suite replay of {coverage['package']}")
             terminalreporter.line(replay_summary(self._results, coverage, self._config.get_verbosity() > 0))
+            terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pytest
 
 from compile_suite.expectations.suggestions import suggested_entry
+from compile_suite.files.sharing import shareable
 from compile_suite.model import Outcome, Result
 from compile_suite.reporting.terminal import explain
 from compile_suite.reporting.text import printable
@@ -13,6 +14,7 @@ from compile_suite.reporting.text import printable
 def end_test(result: Result) -> None:
     """End the running test as the verdict says, so that every other plugin's hooks see the same."""
     __tracebackhide__ = True
+    (result,) = shareable([result])  # the text ends in the JUnit file
     if not result.ok:
         pytest.fail(_failure_text(result), pytrace=False)
     elif result.xfail:
@@ -24,6 +26,7 @@ def end_test(result: Result) -> None:
 def rewrite(report: pytest.TestReport, result: Result) -> None:
     """Make a finished report say what the verdict says."""
     vars(report).pop("wasxfail", None)
+    (result,) = shareable([result])
     if not result.ok:
         report.outcome, report.longrepr = "failed", _failure_text(result)
     elif result.xfail:

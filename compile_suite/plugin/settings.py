@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from compile_suite.authoring import TIERS
-from compile_suite.files.places import output_file, project_root
+from compile_suite.files.places import project_root
 from compile_suite.model import Mode, Refusal, options
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import parse_devices, split_list
@@ -106,7 +106,7 @@ class Settings:
             modes=modes,
             variations=parse_variations(given.compile_vary, modes),
             devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
-            json=output_file(given.compile_json) if given.compile_json and not hasattr(config, "workerinput") else None,
+            json=directory / given.compile_json if given.compile_json and not hasattr(config, "workerinput") else None,
             timeout=options.parse_timeout(given.compile_timeout),
             root=root,
             baselines=directory / (given.compile_baselines or root / "baselines"),

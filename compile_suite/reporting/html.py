@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import column_order, first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, coverages
@@ -73,6 +75,7 @@ def render_html(merged: Merged) -> str:
     def order(cell: Result) -> tuple[object, ...]:
         return (cell.device, [part.zfill(8) for part in cell.torch.split(".")], column_order(cell))
 
+    merged = replace(merged, cells=shareable(merged.cells))
     columns = dict.fromkeys((cell.device, cell.torch, cell.column) for cell in sorted(merged.cells, key=order))
     position = {column: index for index, column in enumerate(columns)}
     first = first_failing_modes(merged.cells)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
@@ -58,7 +59,7 @@ def _operators(found: list[Coverage]) -> list[str]:
 
 
 def render_markdown(merged: Merged) -> str:
-    cells = merged.cells
+    cells = shareable(merged.cells)
     red = [cell for cell in cells if not cell.ok]
     state = "green" if merged.green else "red" if red else "incomplete"
     lines = [f"## compile-suite: {state}", "", f"{plural(len(cells), 'cell')}: {totals(cells) or 'nothing ran'}"]

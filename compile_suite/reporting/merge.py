@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,8 +27,8 @@ class Merged:
         return bool(self.cells) and not self.gaps and all(cell.ok for cell in self.cells)
 
 
-def merge(paths: Sequence[Path]) -> Merged:
-    runs = [read_results(path) for path in paths]
+def merge(paths: Sequence[Path], read: Callable[[Path], Results] = read_results) -> Merged:
+    runs = [read(path) for path in paths]
     cells: dict[object, Result] = {}
     for cell in (cell for run in runs for cell in run.cells):
         # A cell that ran twice counts once, and a green run never hides a red one.

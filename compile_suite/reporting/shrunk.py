@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from compile_suite.model.shrunk import Line, Shrunk
 from compile_suite.reporting.text import aligned, plural
 
+CARRIES_DATA = "it carries tensors from your program, so share it only where you may share those"
+
 _MOST_OPERATORS = 12
 _SCRIPT = {
     True: "it was run, and shows the failure",
@@ -44,6 +46,8 @@ def shrunk_lines(shrunk: Shrunk) -> Iterator[str]:
         yield f"what is left gives: {shrunk.message}"
     if shrunk.script:
         yield f"script: {shrunk.script} ({_SCRIPT[shrunk.confirmed]})"
+    if shrunk.carries_data:
+        yield f"    {CARRIES_DATA}"
     if shrunk.culprit:
         yield f"bisected to: {shrunk.culprit}"
     if shrunk.way_round:

@@ -9,15 +9,21 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from compile_suite.files.text import safe_name, write_atomically
+from compile_suite.files.generated import free_name, write_generated
+from compile_suite.files.text import safe_name
+from compile_suite.isolation.memory import holds_more_than
+from compile_suite.isolation.patience import check_patience
 from compile_suite.model import Outcome, Refusal, Result, Signature
 from compile_suite.modes import mode_named
 from compile_suite.repro.draft import draft
-from compile_suite.repro.script import origin_of, script_for
+from compile_suite.repro.script import cautions, origin_of, script_for, written_out
+from compile_suite.sources import source_of
+from compile_suite.standalone.kernel import guard_in_force
 
 BISECT_RUNS = 40
 
@@ -41,20 +47,6 @@ class _Ran:
     culprit: str = ""
 
 
-def _run(script: Path, timeout: float, *arguments: str) -> _Ran:
-    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile() as findings:
-        command = [sys.executable, str(script), f"--findings={findings.name}", *arguments]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(timeout)
-        finally:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        log.seek(0)
-        return _Ran(process.wait(), log.read().decode(errors="replace"), **json.loads(findings.read() or "{}"))
-
-
 def _shows_failure(signature: Signature, ran: _Ran) -> bool:
     if signature.kind is None:  # a crash or a hang
         timed_out = ran.status == -signal.SIGALRM
@@ -64,8 +56,9 @@ def _shows_failure(signature: Signature, ran: _Ran) -> bool:
 
 
 def script_path(result: Result, folder: Path) -> Path:
+    """It gets a number if a file of that name was edited, or is not ours."""
     name = " ".join(filter(None, [result.scenario, result.sample_name]))
-    return folder / f"{safe_name(f'{name} {result.environment} {result.column}/')}.py"
+    return free_name(folder / f"{safe_name(f'{name} {result.environment} {result.column}/')}.py")
 
 
 def bisected(outcome: Outcome, bisect: Callable[[], str]) -> str:
@@ -74,20 +67,57 @@ def bisected(outcome: Outcome, bisect: Callable[[], str]) -> str:
     return bisect() or "nothing: the bisector failed"
 
 
-def write_repro(result: Result, first_mode: str, folder: Path, bisect: bool) -> Repro:
-    try:
-        origin = origin_of(result)
-        text = script_for(result, origin)
-    except Refusal as refusal:
-        return Repro(result, False, f"no script: {refusal}")
-    script = script_path(result, folder)
-    write_atomically(script, text)
-    timeout = 2 * origin.timeout + 60
-    ran = _run(script, timeout)
-    confirmed = result.signature is not None and _shows_failure(result.signature, ran)
-    remark = "it shows the failure" if confirmed else f"it does not show the failure here (exit status {ran.status})"
-    culprit = ""
-    if bisect and confirmed and first_mode == result.mode and mode_named(result.mode).builds_kernels:
-        culprit = bisected(result.outcome, lambda: _run(script, timeout * BISECT_RUNS, "--bisect").culprit)
-    write_atomically(script.with_suffix(".md"), draft(result, first_mode, script, remark, ran.output, culprit))
-    return Repro(result, confirmed, f"{script}: {remark}" + (f"; bisected to {culprit}" if culprit else ""))
+@dataclass(frozen=True)
+class Writer:
+    folder: Path
+    bisects: bool
+    gib: float  # of memory, for a script
+
+    def write(self, result: Result, first_mode: str) -> Repro:
+        try:
+            origin = origin_of(result)
+            program = written_out(result, origin)
+        except Refusal as refusal:
+            return Repro(result, False, f"no script: {refusal}")
+        write_generated(script := script_path(result, self.folder), script_for(result, origin, program))
+        timeout = 2 * origin.timeout + 60
+        ran = self._run(script, timeout, program.variables)
+        confirmed = result.signature is not None and _shows_failure(result.signature, ran)
+        remark = (
+            "it shows the failure" if confirmed else f"it does not show the failure here (exit status {ran.status})"
+        )
+        culprit = ""
+        if self.bisects and confirmed and first_mode == result.mode and mode_named(result.mode).builds_kernels:
+            longer = timeout * BISECT_RUNS
+            culprit = bisected(result.outcome, lambda: self._run(script, longer, program.variables, "--bisect").culprit)
+        is_private = source_of(result).is_the_users(origin)
+        text = draft(result, first_mode, script, remark, ran.output, culprit, is_private=is_private)
+        write_generated(script.with_suffix(".md"), text)
+        lines = [f"{script}: {remark}" + (f"; bisected to {culprit}" if culprit else ""), *cautions(origin, program)]
+        lines += [f"it ran confined by {guard_in_force()}"] * program.confined
+        return Repro(result, confirmed, "\n    ".join(lines))
+
+    def _run(self, script: Path, timeout: float, variables: Mapping[str, str], *arguments: str) -> _Ran:
+        with tempfile.TemporaryDirectory(prefix="compile-suite-") as scratch, tempfile.TemporaryFile() as log:
+            findings, deadline = Path(scratch, "findings.json"), time.monotonic() + timeout
+            process = subprocess.Popen(
+                [sys.executable, str(script), f"--scratch={scratch}", f"--findings={findings}", *arguments],
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            try:
+                while process.poll() is None and time.monotonic() < deadline:
+                    check_patience()
+                    time.sleep(0.1)
+                    if holds_more_than(process.pid, self.gib * 2**30):
+                        break
+            finally:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                status = process.wait()
+            log.seek(0)
+            found = json.loads(findings.read_bytes() or "{}") if findings.exists() else {}
+            return _Ran(status, log.read().decode(errors="replace"), **found)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from pathlib import Path
 
+from compile_suite.files.secrets import masked, secrets_in
+from compile_suite.files.sharing import secrets_of, shareable
 from compile_suite.model import Result
 from compile_suite.reporting.text import fenced, markdown
 
@@ -13,16 +16,26 @@ from compile_suite.reporting.text import fenced, markdown
 REMARKS = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
 
 
-def _excerpt(output: str) -> str:
-    """The end of the output, or the start of a stack dump, which has the most recent call first."""
-    dump = re.search(r"^(Fatal Python error|.*\(most recent call first\))", output, re.MULTILINE)
-    return output[dump.start() :][:2000] if dump else output[-2000:]
+def _excerpt(output: str, is_private: bool) -> str:
+    """The start of a stack dump, which has the most recent call first, or else the end of the output."""
+    if dump := re.search(r"^(Fatal Python error|.*\(most recent call first\))", output, re.MULTILINE):
+        return output[dump.start() :][:2000]
+    return "" if is_private else output[-2000:]
 
 
 def draft(
-    result: Result, first_mode: str, script: Path, remark: str, output: str, culprit: str, source: str = ""
+    result: Result,
+    first_mode: str,
+    script: Path,
+    remark: str,
+    output: str,
+    culprit: str,
+    source: str = "",
+    is_private: bool = False,
 ) -> str:
-    """``source`` is that of a script which is short enough to stand in the report."""
+    """``source`` is code that is short enough to stand in the report. A private program's output shows its tensors."""
+    output = masked(_excerpt(output, is_private), secrets_of(result, secrets_in(os.environ)), keeps_tensors=True)
+    (result,) = shareable([result])
     facts = {
         "torch": result.torch,
         "Python": platform.python_version(),
@@ -43,7 +56,7 @@ def draft(
             "\n## To reproduce\n",
             *([fenced(source, "python"), ""] if source else []),
             f"Run {markdown(script.name)}. {markdown(remark.capitalize())}.",
-            *(["It prints:\n", fenced(_excerpt(output))] if output else []),
+            *(["It prints:\n", fenced(output)] if output else []),
             "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
         ]
     )

@@ -10,21 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from compile_suite.files.records import read_record
+from compile_suite.files.sharing import shareable
 from compile_suite.model import Origin, Refusal, Result
 from compile_suite.modes import mode_named
 from compile_suite.reporting.text import printable
 from compile_suite.sources import source_of
+from compile_suite.sources.source import Written
 
 _STANDALONE = Path(__file__).resolve().parents[1] / "standalone"
 _COMMON = ("accelerators", "compiler", "reach", "backward", "run", "settings", "runtime")
+_CONFINING = ("kernel", "overlay", "confinement")
 
 _START = """\
 if __name__ == "__main__":
     HARNESS = repro_harness()
-    sys.exit(HARNESS["main"](REPRO_CASE, repro_program))"""
+    sys.exit(HARNESS["main"](REPRO_CASE, repro_program, HARNESS.get("Confinement")))"""
 
 
 def origin_of(result: Result) -> Origin:
+    if result.private_key and not result.origin:
+        raise Refusal("it needs the file *.private that its run wrote beside the results, and that is not there now")
     try:
         return read_record(source_of(result).origin_type, result.origin)
     except ValueError:
@@ -69,22 +74,37 @@ def _harness(modules: tuple[str, ...]) -> str:
     return f"def repro_harness():\n{textwrap.indent(code, '    ')}\n\n    return locals()"
 
 
-def script_for(result: Result, origin: Origin) -> str:
+def written_out(result: Result, origin: Origin) -> Written:
     if mode_named(result.mode).backend is None:
         raise Refusal(f"the {result.mode} mode has no standalone form; use the rerun command")
     try:
-        program = source_of(result).write_out(origin)
+        return source_of(result).write_out(origin)
     except SyntaxError:
         raise Refusal("the results file does not say where this cell came from") from None
+
+
+def cautions(origin: Origin, program: Written) -> list[str]:
+    """What whoever is about to share or run the script should know."""
+    data = "it carries your program's own data, such as weights and batches, so share it only where you may share those"
+    variables = (
+        f"it does not carry the values of these variables, which your program set: {', '.join(program.variables)}"
+    )
+    return [data] * origin.private + [variables] * bool(program.variables)
+
+
+def script_for(result: Result, origin: Origin, program: Written) -> str:
     case = pprint.pformat(_case(result, origin), width=100, sort_dicts=False)
+    (result,) = shareable([result])
     seen = f"{result.scenario} under {result.column}, torch {result.torch}: {result.outcome}: {result.message}"
     # A comment in the first two lines could declare an encoding, so foreign text starts on the third.
     header = ["# Exits 0 if torch.compile agrees with eager, and otherwise shows how it does not.", "# Seen:"]
-    header += textwrap.wrap(printable(" ".join(seen.split())), 110, initial_indent="#   ", subsequent_indent="#   ")
+    for text in (seen, *(f"Note: {caution}." for caution in cautions(origin, program))):
+        header += textwrap.wrap(printable(" ".join(text.split())), 110, initial_indent="#   ", subsequent_indent="#   ")
     imports = "import contextlib\nimport functools\nimport importlib.util\nimport sys\n\nimport torch"
     parts = [
         "\n".join([*header, "from __future__ import annotations", "", imports]),
         program.code,
         f"REPRO_CASE = {case}",
     ]
-    return "\n\n\n".join([*parts, _harness((*_COMMON, *program.carries)), _START]) + "\n"
+    carried = (*_COMMON, *program.carries, *_CONFINING * program.confined)
+    return "\n\n\n".join([*parts, _harness(carried), _START]) + "\n"

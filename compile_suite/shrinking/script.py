@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from compile_suite.files.text import write_atomically
+from compile_suite.files.generated import remove_generated, write_generated
 from compile_suite.model import Kind, Origin
 from compile_suite.model.options import backend_option
 from compile_suite.modes import mode_named
@@ -47,8 +47,8 @@ def write_script(path: Path, trial: Trial, origin: Origin, most_lines: float = M
     remove_script(path)
     for number, (call, written) in enumerate(zip(trial.listing.calls, trial.prepared.written, strict=True), 1):
         if written is None or not inline:
-            write_atomically(path.with_suffix(f".{number}.pt"), call.files[0].read_bytes())
-    write_atomically(path, text := "\n".join([*lines, ""]))
+            write_generated(path.with_suffix(f".{number}.pt"), call.files[0].read_bytes())
+    write_generated(path, text := "\n".join([*lines, ""]))
     return text
 
 
@@ -57,9 +57,8 @@ def inputs_beside(script: Path) -> list[Path]:
 
 
 def remove_script(path: Path) -> None:
-    """With its inputs and its report."""
-    for file in (path, path.with_suffix(".md"), *inputs_beside(path)):
-        file.unlink(missing_ok=True)
+    """With its inputs, its facts and its report. What was edited stays."""
+    remove_generated(path, path.with_suffix(".md"), path.with_suffix(".json"), *inputs_beside(path))
 
 
 class _Script:

@@ -15,7 +15,7 @@ from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import Runner
-from compile_suite.files.text import write_atomically
+from compile_suite.files.generated import write_generated
 from compile_suite.isolation.patience import Abandoned, until
 from compile_suite.model import Cell, Result
 from compile_suite.model.shrunk import Line, Operator, Shrunk
@@ -26,12 +26,14 @@ from compile_suite.repro.confirm import script_path
 from compile_suite.repro.draft import REMARKS, draft
 from compile_suite.repro.script import origin_of
 from compile_suite.shrinking.confirming import Confirming
+from compile_suite.shrinking.facts import Facts
 from compile_suite.shrinking.listing import Listing
 from compile_suite.shrinking.reducer import Reducer
 from compile_suite.shrinking.script import remove_script, write_script
 from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
 from compile_suite.shrinking.trials import Trial, Trials
 from compile_suite.shrinking.whole import Whole
+from compile_suite.sources import source_of
 
 _REDUCING = 0.7  # of the time; the rest is for running the script and for the way round
 _INDIRECT = "no graph fails alone as the program does; this one leads to that failure"
@@ -57,6 +59,7 @@ class Shrinker:
     def __init__(self, bench: Bench, program: Program, failure: Result, seconds: float) -> None:
         self.shrunk = Shrunk(finished=False)
         self._bench, self._failure, self._origin = bench, failure, origin_of(failure)
+        self._is_private, self._confined = source_of(failure).is_the_users(self._origin), program.confined
         self._started, self._seconds = time.monotonic(), seconds
         cell = replace(Cell(**{name: getattr(failure, name) for name in Cell.__dataclass_fields__}), origin={})
         self._whole = Whole(bench.engine, bench.runner, program, cell, failure)
@@ -197,7 +200,8 @@ class Shrinker:
         return stands
 
     def _confirm(self, best: Trial) -> None:
-        confirming = Confirming(self._bench.launcher, self._script, best.symptom.signature, self._origin.timeout)
+        signature, timeout = best.symptom.signature, self._origin.timeout
+        confirming = Confirming(self._bench.launcher, self._script, signature, timeout, self._confined)
         with self._stage("the run of the script"):
             self.shrunk.confirmed, self._output = confirming.shows_failure(), confirming.output
             if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).builds_kernels:
@@ -237,6 +241,12 @@ class Shrinker:
             self._point_to(step.stack, reason)
             shrunk.module = next(iter(step.modules), shrunk.module)
         source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
+        shrunk.carries_data = self._is_private and bool(best.prepared.elements)
+        facts = Facts.of(self._failure, self._origin)
+        replace(facts, confirmed=shrunk.confirmed, carries_data=shrunk.carries_data).write_beside(self._script)
+        source = "\n".join(best.listing.function()) if shrunk.carries_data else source  # without its inputs
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
-        text = draft(result, "", self._script, REMARKS[shrunk.confirmed], self._output, shrunk.culprit, source)
-        write_atomically(self._script.with_suffix(".md"), text)
+        result.secrets = self._failure.secrets | result.secrets
+        remark = REMARKS[shrunk.confirmed]
+        text = draft(result, "", self._script, remark, self._output, shrunk.culprit, source, shrunk.carries_data)
+        write_generated(self._script.with_suffix(".md"), text)

@@ -149,7 +149,8 @@ class Trials:
         options = replace(original.options, ops=(), timeout=None, strict=symptom.kind in ONLY_IF_STRICT)
         backward = original.variation == "backward" and symptom.needs_backward
         variation = original.variation if backward or original.variation == "warm" else ""
-        return Candidate(listing=listing, imports=original.loading(), options=options, variation=variation)
+        imports, confined = original.loading(), original.confined
+        return Candidate(listing=listing, imports=imports, confined=confined, options=options, variation=variation)
 
 
 def _edits(parent: Trial | None, edit: Edit) -> tuple[Edit, ...]:

@@ -71,13 +71,19 @@ class Scenario(Source[ScenarioOrigin]):
     def origin(self) -> ScenarioOrigin:
         module, file = self.modules[-1]
         arguments: dict[str, str | None] = {}
-        for name, value in pickle.loads(self.arguments).items():
+        for name, value in (values := self._arguments()).items():
             try:
                 arguments[name] = _as_source(value, module)
             except ValueError:
                 arguments[name] = None
         file, path = (file, user_paths(sys.path)) if self.node else ("", [])
-        return ScenarioOrigin(module=module, names=list(self.names), arguments=arguments, file=file, path=path)
+        private = bool(file) and not all(map(_is_an_option, values.values()))
+        names = list(self.names)
+        return ScenarioOrigin(module=module, names=names, arguments=arguments, file=file, path=path, private=private)
+
+    @classmethod
+    def is_the_users(cls, origin: ScenarioOrigin) -> bool:
+        return bool(origin.file)
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         chosen = [*self.choosing(mode), f"device={device}"]
@@ -139,6 +145,14 @@ def _file_of(origin: ScenarioOrigin) -> Path:
     if unwritable := [name for name, source in origin.arguments.items() if source is None]:
         raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
     return Path(origin.file) if origin.file else catalog_file(origin.module)
+
+
+def _is_an_option(value: object) -> bool:
+    """Any other value, such as a text or a tensor, may be a fixture's secret or data."""
+    if type(value) is tuple:
+        return all(type(item) is int for item in value)  # a shape
+    is_named = inspect.isroutine(value) or inspect.isclass(value) or type(value).__name__ == "dtype"
+    return is_named or value is None or type(value) in (bool, int, float)
 
 
 def _is_deferred(returned: object, function: Any) -> bool:

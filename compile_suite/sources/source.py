@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import abc
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from compile_suite.execution.engine import Engine
@@ -19,6 +21,8 @@ class Written(NamedTuple):
 
     code: str  # it defines repro_program(driver), and finds the names of ``standalone`` in HARNESS
     carries: tuple[str, ...] = ()  # the modules of ``standalone`` that it needs, beyond the common ones
+    confined: bool = False
+    variables: Mapping[str, str] = MappingProxyType({})  # that it needs, and that are too private to stand in it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,11 @@ class Source(Program, Generic[ItsOrigin]):
     def restored(cls, cell: Cell, origin: ItsOrigin) -> Source[ItsOrigin]:
         """The program of a stored failure, without its options and variation. Raises ``Refusal`` if there is none."""
         raise Refusal(f"a program from {cls.name!r} cannot be run from a results file")
+
+    @classmethod
+    def is_the_users(cls, origin: ItsOrigin) -> bool:
+        """Whether the tensors that it computes with may be somebody's weights or batches."""
+        return True
 
     @classmethod
     def shrink_command(cls, cell: Cell, results: str) -> str:

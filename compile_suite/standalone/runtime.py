@@ -133,18 +133,31 @@ def agree(case: dict[str, Any], eager: dict[str, Any], compiled: dict[str, Any])
     return first.shape == second.shape and torch.allclose(second.to(wide), first.to(wide), rtol, atol, equal_nan=True)
 
 
-def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
-    """Exit status 0 means that compiled agrees with eager."""
+def main(case: dict[str, Any], program: Callable[[Driver], object], confine: Any = None) -> int:
+    """Exit status 0 means that compiled agrees with eager. ``confine`` is given the only folder to write to."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
     parser = argparse.ArgumentParser()
     parser.add_argument("--bisect", action="store_true", help="name the part of Inductor that is at fault")
     parser.add_argument("--findings", metavar="FILE", type=Path, help="write what happened here, as JSON")
     parser.add_argument("--eager", metavar="FILE", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--fill", metavar="CACHES", help=argparse.SUPPRESS)
+    parser.add_argument("--scratch", metavar="FOLDER", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     del sys.argv[1:]
     sys.path.append(os.getcwd())
     for module in case["imports"]:
         importlib.import_module(module)
+    os.makedirs(default_cache_dir(), exist_ok=True)  # a confined process can still remove a folder from there
+    own = tempfile.TemporaryDirectory(dir=default_cache_dir()) if not arguments.scratch else None
+    with own or contextlib.nullcontext(arguments.scratch) as scratch:
+        if confine:
+            confine(scratch, variables={"TRITON_CACHE_DIR": os.path.join(scratch, "triton")})
+        return compare_runs(case, program, arguments, scratch)
+
+
+def compare_runs(case: dict[str, Any], program: Callable[[Driver], object], arguments: Any, scratch: str) -> int:
+    again = [sys.executable, sys.argv[0], f"--scratch={scratch}"]
     if arguments.eager:
         with truly_eager():
             arguments.eager.write_bytes(pickle.dumps(observe(case, program, None)))
@@ -156,9 +169,8 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
         return 0
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # dump_traceback_later can itself segfault on a busy thread
-    with tempfile.TemporaryDirectory() as folder:  # eager gets its own process, so that the runs share no state
-        subprocess.run([sys.executable, sys.argv[0], "--eager", f"{folder}/eager"], check=True)
-        eager = pickle.loads(Path(folder, "eager").read_bytes())
+    subprocess.run([*again, "--eager", f"{scratch}/eager"], check=True)  # so that the two runs share no state
+    eager = pickle.loads(Path(scratch, "eager").read_bytes())
 
     def report(**findings: Any) -> None:
         if arguments.findings:
@@ -170,9 +182,9 @@ def main(case: dict[str, Any], program: Callable[[Driver], object]) -> int:
         print(f"running compiled, with an alarm in {case['timeout']:g} s", flush=True)
         report(started=True)
         signal.setitimer(signal.ITIMER_REAL, case["timeout"])
-        with tempfile.TemporaryDirectory() as caches, caching_in(caches):
+        with tempfile.TemporaryDirectory(dir=scratch) as caches, caching_in(caches):
             if case["variation"] == "warm":
-                subprocess.run([sys.executable, sys.argv[0], "--fill", caches], check=False)
+                subprocess.run([*again, "--fill", caches], check=False)
             compiled = observe(case, program, backend)
         signal.setitimer(signal.ITIMER_REAL, 0)
         for name, seen in (("eager", eager), ("compiled", compiled)):

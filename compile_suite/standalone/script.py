@@ -4,39 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from compile_suite.standalone.copies import Restorer, in_modes, set_variables
 from compile_suite.standalone.reach import Reach
 from compile_suite.standalone.run import Call, Driver, Names
 from compile_suite.standalone.settings import without_own_compile
-from compile_suite.standalone.writes import writing_nothing
 
 
 def replay_script(
     driver: Driver,
-    calls: Sequence[tuple[int, bytes | str]],
+    calls: Iterable[tuple[int, bytes | str, dict[str, str]]],
     restoring: Callable[[int], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
 ) -> None:
-    """Each call is its number in the script, and its copy."""
+    """Each call is its number in the script, its copy, and the environment variables that the script had set."""
     restorer, regions = Restorer(), dict[int, Callable[[Any, Names], Call]]()
-    with writing_nothing():
-        for number, copy in calls:
-            driver.pass_over(number - 1 - driver.calls)
-            with restoring(number):
-                function, args, kwargs, modes, variables, preparations, configs = restorer.load(copy)
-                set_variables(variables)
-                for prepare in preparations:
-                    prepare()
-            if "_dynamo_own_call" in vars(function):  # the copy has brought back what the mode took off
-                without_own_compile(function)
-            with _configured(configs):
-                if id(function) not in regions:
-                    regions[id(function)] = driver.region(function, {})
-                call = regions[id(function)](args, kwargs)
-                if made := driver.attempt(call, _roots(call, restorer), in_modes(*modes)):
-                    driver.backpropagate(made, extra=True)
+    for number, copy, environment in calls:
+        driver.pass_over(number - 1 - driver.calls)
+        os.environ.update(environment)
+        with restoring(number):
+            function, args, kwargs, modes, variables, preparations, configs = restorer.load(copy)
+            set_variables(variables)
+            for prepare in preparations:
+                prepare()
+        if "_dynamo_own_call" in vars(function):  # the copy has brought back what the mode took off
+            without_own_compile(function)
+        with _configured(configs):
+            if id(function) not in regions:
+                regions[id(function)] = driver.region(function, {})
+            call = regions[id(function)](args, kwargs)
+            if made := driver.attempt(call, _roots(call, restorer), in_modes(*modes)):
+                driver.backpropagate(made, extra=True)
 
 
 def _roots(call: Call, restorer: Restorer) -> Callable[[], Names]:

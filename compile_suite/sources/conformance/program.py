@@ -93,6 +93,10 @@ class Conformance(Source[SampleOrigin]):
         kind = _Refused if cell.variant.endswith(ERRORS) else Conformance
         return kind(scenario=cell.scenario, family=cell.family, subject=subject, samples=(sample,))
 
+    @classmethod
+    def is_the_users(cls, origin: SampleOrigin) -> bool:
+        return False
+
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         started, cell = time.monotonic(), self.cell(mode, device)
         kind = _Refused if self.subject.aspect == ERRORS else Conformance

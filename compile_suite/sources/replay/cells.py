@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import in_parallel
+from compile_suite.execution.pool import from_engines
+from compile_suite.files.secrets import masked
 from compile_suite.model import Mode, Outcome, Refusal, Result
 from compile_suite.model.result import Sample
 from compile_suite.modes import EAGER
@@ -36,11 +37,12 @@ class Replay:
         pools = self.recorded.pools
         return [(name, device) for name in names for device in sorted({call.device for call in pools[name].calls()})]
 
-    def results(self, launcher: Launcher, timeout: float, workers: int, names: list[str]) -> Iterator[Result]:
+    def results(
+        self, launcher: Launcher, timeout: float, workers: int, names: list[str]
+    ) -> Generator[Result, None, None]:
         tasks = self.tasks(names)
         launcher.prepare((device, mode) for _, device in tasks for _, mode in self.columns)
-        for results in in_parallel(launcher, timeout, workers, tasks, self._replay):
-            yield from results
+        return from_engines(launcher, timeout, workers, tasks, self._replay)
 
     def coverage(self) -> dict[str, Any]:
         recorded = self.recorded
@@ -58,9 +60,8 @@ class Replay:
             "never_imported": sorted(recorded.modules - recorded.imported),
         }
 
-    def _replay(self, engine: Engine, task: tuple[str, str]) -> list[Result]:
+    def _replay(self, engine: Engine, task: tuple[str, str]) -> Iterator[Result]:
         name, device = task
-        results = []
         for variation, columns in itertools.groupby(self.columns, key=lambda column: column[0]):
             program, gaps = self._replayable(engine, name, device, variation)
             if not variation:
@@ -73,8 +74,7 @@ class Replay:
                     outcome = Outcome.SKIP if variation else Outcome.INVALID
                     result = replace(engine.unrun(program.cell(mode, device), outcome, gaps[0][1]), uncheckable=True)
                 self._annotate(result, program, gaps)
-                results.append(result)
-        return results
+                yield result
 
     def _replayable(self, engine: Engine, name: str, device: str, variation: str) -> tuple[RecordedCalls, list[Gap]]:
         """A call that eager cannot replay gives way to the next best.
@@ -97,7 +97,7 @@ class Replay:
                 loops = others
                 continue
             failed = [blamed] if blamed else program.calls
-            problem = f"eager cannot replay it: {eager.message}"
+            problem = f"eager cannot replay it: {masked(eager.message, eager.secrets)}"
             candidates = [replace(call, problem=problem) if call in failed else call for call in candidates]
 
     def _program(

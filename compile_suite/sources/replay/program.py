@@ -60,6 +60,7 @@ class RecordedCalls(Source[ReplayOrigin]):
     origin_type = ReplayOrigin
     has_extras = True
 
+    confined: bool = True
     package: str
     path: tuple[str, ...]
     calls: tuple[Call, ...]
@@ -92,6 +93,7 @@ class RecordedCalls(Source[ReplayOrigin]):
         index = {call.payload: position for position, call in enumerate(looped, len(self.calls))}
         calls, (module, names) = [*self.calls, *looped], self.calls[0].target
         return ReplayOrigin(
+            private=True,
             module=module,
             names=list(names),
             path=user_paths(list(self.path)),
@@ -109,7 +111,7 @@ class RecordedCalls(Source[ReplayOrigin]):
     @classmethod
     def write_out(cls, origin: ReplayOrigin) -> Written:
         more = {"targets": [*map(tuple, origin.each_target)], "count": origin.count}
-        return Written(_SCRIPT.format(**vars(origin) | more), ("copies", "replay"))
+        return Written(_SCRIPT.format(**vars(origin) | more), ("copies", "replay"), confined=True)
 
     @classmethod
     def restored(cls, cell: Cell, origin: ReplayOrigin) -> RecordedCalls:
@@ -130,5 +132,5 @@ class RecordedCalls(Source[ReplayOrigin]):
 
 def _load(path: tuple[str, ...], package: str) -> None:
     sys.path[:] = path
-    with refusing(f"importing {package}"):
+    with refusing(f"importing {package}, where it can write no file and send nothing,"):
         importlib.import_module(package)

@@ -17,6 +17,7 @@ import types
 from pathlib import Path
 
 from compile_suite.isolation.stacks import is_harness
+from compile_suite.sources.script.stopping import prepare_to_stop
 from compile_suite.sources.watching import Watcher
 
 
@@ -32,6 +33,8 @@ def main() -> None:
 
         intercept(Recorder(Path(folder), int(most_calls), environment))
 
+    if int(most_calls):
+        prepare_to_stop()
     atexit.register(_flush_files)  # the first to be registered is the last to run
     sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, record))
     try:

@@ -72,14 +72,17 @@ def _operator(definition: Any) -> Any:
     return Restorer.operator, arguments, parts, None, None, Restorer.complete_operator
 
 
-def preparations(first_environment: dict[str, str]) -> list[Callable[[], object]]:
-    """Calls that bring a new process to where the script has brought its own. Making one again does no harm."""
+def changed_variables(first_environment: dict[str, str]) -> dict[str, str]:
+    """They are kept apart from the copies, which a repro script carries. A replay has folders of its own."""
     changed = {name: value for name, value in os.environ.items() if first_environment.get(name) != value}
-    changed = {name: value for name, value in changed.items() if not name.endswith("_CACHE_DIR")}
+    return {name: value for name, value in changed.items() if not name.endswith(("_CACHE_DIR", "TMPDIR"))}
+
+
+def preparations() -> list[Callable[[], object]]:
+    """Calls that bring a new process to where the script has brought its own. Making one again does no harm."""
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     calls: list[Any] = [
-        _updating(os, "environ", changed),
         functools.partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()),
         functools.partial(torch.use_deterministic_algorithms, deterministic, warn_only=warn_only),
     ]

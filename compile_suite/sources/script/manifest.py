@@ -14,6 +14,7 @@ class KeptCall:
     number: int  # among the calls of its site
     file: str  # its copy
     problem: str = ""  # or why it has none
+    variables: dict[str, str] = field(default_factory=dict)  # that the script had set by then
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Manifest:
     sites: dict[str, Site] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)  # those that the copies name
-    stopped: bool = False  # by --stop-after
+    stopped: bool = False  # by --stop-after or Ctrl-C
 
     def save(self, folder: Path) -> None:
         (partial := folder / f"{_FILE}.partial").write_bytes(pickle.dumps(self))

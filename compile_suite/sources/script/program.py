@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from compile_suite.execution.engine import Engine
 from compile_suite.files.places import user_paths
+from compile_suite.files.secrets import Secrets, is_secret, secrets_in
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Refusal, Result
 from compile_suite.model.result import Sample
@@ -23,13 +24,13 @@ from compile_suite.sources.source import Source, Written
 if TYPE_CHECKING:
     from compile_suite.execution.driver import RecordingDriver
 
-_MOST_STORED = 32 << 20  # bytes of copies in a failing cell's result
+_MOST_STORED = 32 << 20  # bytes of copies that are stored for a failing cell
 _SCRIPT = """\
 def repro_program(driver):
     import base64
 
     sys.path[:0] = {path!r}
-    HARNESS["replay_script"](driver, [(number, base64.b64decode(copy)) for number, copy in zip({numbers!r}, CALLS)])
+    HARNESS["replay_script"](driver, zip({numbers!r}, map(base64.b64decode, CALLS), {variables!r}))
 
 
 CALLS = {calls!r}"""
@@ -41,6 +42,12 @@ class ScriptOrigin(Origin):
     numbers: list[int]
     calls: list[str]  # their copies, in base 64; none if they are too large
     modules: list[str] = field(default_factory=list)  # that the copies name
+    variables: list[dict[str, str]] = field(default_factory=list)  # for each call; older copies hold them themselves
+    command: list[str] = field(default_factory=list)
+
+    @property
+    def each_environment(self) -> list[dict[str, str]]:
+        return self.variables or [{}] * len(self.numbers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +57,7 @@ class ScriptCalls(Source[ScriptOrigin]):
     origin_type = ScriptOrigin
     has_extras = True
 
+    confined: bool = True
     command: tuple[str, ...]  # the file and its arguments
     path: tuple[str, ...]
     modules: tuple[str, ...]
@@ -66,8 +74,12 @@ class ScriptCalls(Source[ScriptOrigin]):
 
         replay_script(driver, self._copies(), restoring)
 
-    def _copies(self) -> list[tuple[int, bytes | str]]:
-        return [(call.number, call.file) for call in self.calls if call.file]
+    def _copies(self) -> list[tuple[int, bytes | str, dict[str, str]]]:
+        return [(call.number, call.file, call.variables) for call in self.calls if call.file]
+
+    def secrets(self) -> Secrets:
+        found = super().secrets() | secrets_in({}, self.command[1:])
+        return found | {value: name for call in self.calls for value, name in secrets_in(call.variables).items()}
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         """With no baseline to record a gap in, a call that could not be copied is red."""
@@ -83,8 +95,15 @@ class ScriptCalls(Source[ScriptOrigin]):
         calls = [call for call in self.calls if call.file]
         stored = calls if sum(os.path.getsize(call.file) for call in calls) <= _MOST_STORED else []
         copies = [base64.b64encode(Path(call.file).read_bytes()).decode() for call in stored]
-        numbers = [call.number for call in calls]
-        return ScriptOrigin(path=user_paths([*self.path]), numbers=numbers, calls=copies, modules=[*self.modules])
+        return ScriptOrigin(
+            private=True,
+            path=user_paths([*self.path]),
+            numbers=[call.number for call in calls],
+            calls=copies,
+            modules=[*self.modules],
+            variables=[call.variables for call in calls],
+            command=[*self.command],
+        )
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         return ["compile-suite", "script", *(f"--{flag}" for flag in self.choosing(mode)), *self.flags, *self.command]
@@ -92,7 +111,10 @@ class ScriptCalls(Source[ScriptOrigin]):
     @classmethod
     def write_out(cls, origin: ScriptOrigin) -> Written:
         _require_calls(origin)
-        return Written(_SCRIPT.format(**vars(origin)), ("copies", "writes", "script"))
+        each = origin.each_environment
+        withheld = {name: value for variables in each for name, value in variables.items() if is_secret(name, value)}
+        plain = [{name: value for name, value in variables.items() if name not in withheld} for variables in each]
+        return Written(_SCRIPT.format(**vars(origin) | {"variables": plain}), ("copies", "script"), True, withheld)
 
     @classmethod
     def restored(cls, cell: Cell, origin: ScriptOrigin) -> ScriptCalls:
@@ -100,7 +122,7 @@ class ScriptCalls(Source[ScriptOrigin]):
         return _Stored(
             scenario=cell.scenario,
             family=cell.family,
-            command=(cell.family,),
+            command=tuple(origin.command or [cell.family]),
             path=(*origin.path, *sys.path),
             modules=tuple(origin.modules),
             calls=(),
@@ -111,12 +133,13 @@ class ScriptCalls(Source[ScriptOrigin]):
 
 @dataclass(frozen=True, kw_only=True)
 class _Stored(ScriptCalls):
-    """From a results file, which holds the copies itself."""
+    """From the private part of a results file, which holds the copies itself."""
 
     stored: ScriptOrigin
 
-    def _copies(self) -> list[tuple[int, bytes | str]]:
-        return [*zip(self.stored.numbers, map(base64.b64decode, self.stored.calls), strict=True)]
+    def _copies(self) -> list[tuple[int, bytes | str, dict[str, str]]]:
+        stored = self.stored
+        return [*zip(stored.numbers, map(base64.b64decode, stored.calls), stored.each_environment, strict=True)]
 
     def origin(self) -> ScriptOrigin:
         return self.stored
@@ -124,14 +147,11 @@ class _Stored(ScriptCalls):
 
 def _require_calls(origin: ScriptOrigin) -> None:
     if not origin.calls:
-        raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so the results file does not hold them")
+        raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so they were not stored")
 
 
 def _load(path: tuple[str, ...], modules: tuple[str, ...], command: tuple[str, ...]) -> None:
-    from compile_suite.standalone.writes import writing_nothing
-
     sys.path[:], sys.argv[:] = path, command
-    with writing_nothing():
-        for module in modules:
-            with contextlib.suppress(Exception, SystemExit):  # restoring a call says so, if it needs the module
-                importlib.import_module(module)
+    for module in modules:
+        with contextlib.suppress(Exception, SystemExit):  # restoring a call says so, if it needs the module
+            importlib.import_module(module)

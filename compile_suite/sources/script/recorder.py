@@ -16,10 +16,11 @@ import torch
 
 from compile_suite.sources.replay.copying import Copying, Uncopyable, current_modes, mode_slots
 from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
-from compile_suite.sources.script.copier import ScriptCopier, compiler_configs, preparations
+from compile_suite.sources.script.copier import ScriptCopier, changed_variables, compiler_configs, preparations
 from compile_suite.sources.script.interception import Compiled
 from compile_suite.sources.script.manifest import KeptCall, Manifest, Site
 from compile_suite.sources.script.phases import LATER_KEPT, Phases, Reason
+from compile_suite.sources.script.stopping import stop_script
 from compile_suite.sources.script.variables import Variables
 
 _MOST_BYTES = 8 << 30  # of all copies together
@@ -59,7 +60,7 @@ class Recorder:
             if self._calls == self._most_calls > 0:
                 self._manifest.stopped = True
                 self._save()
-                sys.exit(0)
+                stop_script()
             self._calls += 1
             site.seen += 1
             reason, lazy = self._reason_to_keep(site, compiled.subject, args, kwargs)
@@ -126,7 +127,7 @@ class Recorder:
             ScriptCopier.notes.clear()
             try:
                 with file.open("wb") as stream:
-                    settings = (preparations(self._first_environment), compiler_configs(site.notes))
+                    settings = (preparations(), compiler_configs(site.notes))
                     self._copying.save((*call, variables.of_imported_modules(plain_only), *settings), stream)
             except (Uncopyable, OSError) as error:
                 problem = str(error)
@@ -134,7 +135,7 @@ class Recorder:
             else:
                 site.notes.update(ScriptCopier.notes)
                 self._bytes += file.stat().st_size
-                return KeptCall(number, str(file))
+                return KeptCall(number, str(file), variables=changed_variables(self._first_environment))
         return KeptCall(number, "", problem)
 
     def _discard(self, site: Site, call: KeptCall) -> None:
@@ -146,7 +147,7 @@ class Recorder:
             self._save()
 
     def _save(self) -> None:
-        if os.getpid() == self._process:
+        if os.getpid() == self._process and self._folder.exists():  # it goes if the command is killed
             self._manifest.path = [os.path.abspath(entry) for entry in sys.path]
             self._manifest.save(self._folder)
 

@@ -1,0 +1,72 @@
+"""Finds the values of variables and arguments in a text, such as an error's, and puts their names in their place."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+Secrets = dict[str, str]  # each value, and what is written for it
+
+MASK = r"<\$\w+>|<argument \d+>|<values>"
+
+_SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|credentials?|(?<![a-z])(pass|auth))(?![a-z])", re.IGNORECASE)
+# Any message may have these words of its own accord.
+_COMMON = re.compile(r"[A-Za-z]{,10}|[\d.,e+-]{,10}|(torch\.)?(b?float|u?int|complex)\d+|[a-z]+:\d")
+_PASSWORD_IN_URL = re.compile(r"(?<=:)[^/:@\s]{4,}(?=@)")
+_TENSOR = re.compile(r"\b(tensor|array)\(\[[^)=]*(\]|$)")
+_TELLING = 16  # characters of a long value, which a message may have cut short
+
+
+def secrets_in(variables: Mapping[str, str], arguments: Sequence[str] = ()) -> Secrets:
+    """The folders that variables name are left, since tracebacks run through them."""
+    named = [(name, value, f"<${name}>") for name, value in variables.items() if not _names_folders(value)]
+    for number, (before, argument) in enumerate(zip(["", *arguments], arguments, strict=False), 1):
+        name, equals, value = argument.partition("=")
+        if equals:
+            named.append((name, value, f"<argument {number}>"))
+        if not argument.startswith("--"):
+            named.append((before if before.startswith("-") else "", argument, f"<argument {number}>"))
+    found: Secrets = {}
+    for name, value, label in named:
+        if is_secret(name, value):
+            found |= dict.fromkeys([value, repr(value)[1:-1], *_PASSWORD_IN_URL.findall(value)], label)
+    return found
+
+
+def is_secret(name: str, value: str) -> bool:
+    if is_named_as_secret(name):
+        return len(value) >= 4 and value.lower() not in ("true", "false", "none")
+    return len(value) >= 6 and not _COMMON.fullmatch(value)
+
+
+def is_named_as_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def occurring(secrets: Secrets, text: str) -> Secrets:
+    """Also where the text has been escaped once more."""
+    return {value: label for value, label in secrets.items() if _plain_beginning(value) in text}
+
+
+def masked(text: str, secrets: Secrets, keeps_tensors: bool = False) -> str:
+    for value, label in sorted(occurring(secrets, text).items(), key=lambda secret: -len(secret[0])):
+        text = label.join(_pattern(value).split(text))
+    return text if keeps_tensors else _TENSOR.sub(r"\1(<values>", text)
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_beginning(value: str) -> str:
+    return re.split(r"[\\'\"\s]", value[:_TELLING])[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _pattern(value: str) -> re.Pattern[str]:
+    if len(value) > _TELLING:
+        return re.compile(rf"{re.escape(value)}|{re.escape(value[:_TELLING])}[^\s'\"]*")
+    return re.compile(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])")
+
+
+def _names_folders(value: str) -> bool:
+    return value.startswith(os.sep) and any(map(os.path.isdir, value.split(os.pathsep)))

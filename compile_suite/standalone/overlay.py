@@ -1,0 +1,202 @@
+"""Sends what Python code writes to private copies, so that code which keeps a log or a cache still runs when confined.
+
+This is no guard: what it misses, the kernel or the audit hook refuses. The code has run for real once before, so the
+world already holds its effects. That is why a removal is left out, and why making a file or a folder never clashes.
+"""
+
+from __future__ import annotations
+
+import builtins
+import bz2
+import errno
+import functools
+import io
+import itertools
+import os
+import pathlib
+import shutil
+import sqlite3
+import tarfile
+import threading
+import tokenize
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+from torch._C._dynamo import eval_frame as frame_evaluation
+from torch._dynamo import trace_rules
+
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_MOST_COPIED = 64 << 20  # bytes of a file that is opened for an update
+
+
+class _Within(threading.local):
+    overlay = False
+
+
+def never_compiled(function: Any) -> Any:
+    """With all that it calls. ``torch.compiler.disable`` would also change the graph break at a call of it."""
+    skip = frame_evaluation._FrameAction.SKIP
+    frame_evaluation.set_code_exec_strategy(function.__code__, frame_evaluation._FrameExecStrategy(skip, skip))
+    return function
+
+
+class Overlay:
+    """A fork sees the copies of its parent, and makes its own before it changes one."""
+
+    def __init__(self, folder: str, is_writable: Callable[[str], bool], note: Callable[[str, str], None]) -> None:
+        self.folder = folder  # for the copies of this process
+        self.within = _Within()
+        self._is_writable, self._note = is_writable, note
+        self._copies: dict[str, str] = {}  # by the real path of each file or folder
+        self._numbers = itertools.count()
+
+    def install(self) -> None:
+        reading = [(os, name, "path") for name in ("stat", "lstat", "access", "listdir", "scandir", "chdir")]
+        changing = dict.fromkeys(("chmod", "chown", "utime", "truncate"), "change")
+        changing |= dict.fromkeys(("remove", "unlink", "rmdir"), "remove")
+        ways: list[tuple[Any, int, str, Callable[..., Any]]] = [  # a function, where its path is, and what to do
+            *((getattr(module, name), 0, keyword, self._read) for module, name, keyword in reading),
+            *((getattr(os, name), 0, "path", functools.partial(self._change, verb)) for name, verb in changing.items()),
+            (shutil.rmtree, 0, "path", functools.partial(self._change, "remove")),
+            *((function, 1, "dst", functools.partial(self._change, "make")) for function in (os.link, os.symlink)),
+            *((function, 0, "src", self._rename) for function in (os.rename, os.replace)),
+            (os.mkdir, 0, "path", self._make_folder),
+            (os.open, 0, "path", self._open_descriptor),
+            (torch.load, 0, "f", self._read),
+            (torch.save, 1, "f", lambda real, path, *_, **__: real(self._to_write(path, keeps=False))),
+            (sqlite3.connect, 0, "database", self._open_database),
+        ]
+        stand_ins = {id(way[0]): self._stand_in(*way) for way in ways}
+        trace_rules._disallowed_callable_ids().update(map(id, stand_ins.values()))  # Dynamo skips the real ones too
+        stand_ins[id(open)] = opening = self._stand_in_for_open(open)
+        trace_rules._builtin_function_ids.add(id(opening))
+        holders = [os, io, builtins, shutil, torch, sqlite3, sqlite3.dbapi2, bz2, tarfile, tokenize]
+        for holder in filter(None, [*holders, getattr(pathlib, "_NormalAccessor", None)]):  # that is Python 3.10's
+            for name, value in [*vars(holder).items()]:
+                if stand_in := stand_ins.get(id(value)):
+                    setattr(holder, name, staticmethod(stand_in) if isinstance(holder, type) else stand_in)
+        numpy.lib._datasource._file_openers._file_openers[None] = opening  # type: ignore[attr-defined]
+
+    def _stand_in(self, real: Any, position: int, keyword: str, way: Callable[..., Any]) -> Any:
+        @functools.wraps(real)
+        @never_compiled
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            path = args[position] if len(args) > position else kwargs.get(keyword)
+            by_descriptor = any(name.endswith("dir_fd") and kwargs[name] is not None for name in kwargs)
+            if self.within.overlay or by_descriptor or not isinstance(path, (str, bytes, os.PathLike)):
+                return real(*args, **kwargs)
+            before, after = args[:position], args[position + 1 :]
+            kwargs.pop(keyword, None)
+
+            def call(instead: Any, *rest: Any) -> Any:
+                return real(*before, instead, *(rest + after[len(rest) :]), **kwargs)
+
+            self.within.overlay = True
+            try:
+                return way(call, path, *after, **kwargs)
+            finally:
+                self.within.overlay = False
+
+        return stand_in
+
+    def _stand_in_for_open(self, real: Any) -> Any:
+        @functools.wraps(real)
+        @never_compiled
+        def stand_in(file: Any, mode: str = "r", *args: Any, opener: Any = None, **kwargs: Any) -> Any:
+            if self.within.overlay or not isinstance(file, (str, bytes, os.PathLike)):
+                return real(file, mode, *args, opener=opener, **kwargs)
+            name, opener = os.fspath(file), opener or functools.partial(os.open, mode=0o666)
+            stream = real(os.devnull, mode, *args, opener=lambda _, flags: opener(name, flags), **kwargs)
+            binary = getattr(stream, "buffer", stream)
+            getattr(binary, "raw", binary).name = name  # a copy's name would differ from run to run
+            return stream
+
+        return stand_in
+
+    def _found(self, path: Any) -> Any:
+        """Its copy, or its place in a folder that was made here, or else itself."""
+        if self._copies:
+            whole = inner = _real(path)
+            while inner not in self._copies and inner != os.path.dirname(inner):
+                inner = os.path.dirname(inner)
+            if inner in self._copies:
+                return self._copies[inner] + whole[len(inner) :]
+        return path
+
+    def _is_free(self, path: Any) -> bool:
+        """Whether what stands for the path may be changed as it is."""
+        found = self._found(path)
+        return self._is_writable(_real(path)) if found is path else found.startswith(self.folder + os.sep)
+
+    def _new_place(self, path: Any) -> str:
+        os.makedirs(folder := os.path.join(self.folder, f"{os.getpid()}-{next(self._numbers)}"))
+        self._copies[_real(path)] = place = os.path.join(folder, os.path.basename(_real(path)))
+        return place
+
+    def _to_write(self, path: Any, keeps: bool) -> Any:
+        old = self._found(path)
+        if self._is_free(path):
+            return old
+        self._note("write", os.fsdecode(path))
+        if os.path.isdir(old):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        place = self._new_place(path)
+        return shutil.copyfile(old, place) if keeps and os.path.isfile(old) else place
+
+    def _is_large(self, path: Any) -> bool:
+        found = self._found(path)
+        return not self._is_free(path) and os.path.isfile(found) and os.path.getsize(found) > _MOST_COPIED
+
+    def _read(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
+        return real(self._found(path))
+
+    def _change(self, verb: str, real: Any, path: Any, *_: Any, **__: Any) -> Any:
+        return real(self._found(path)) if self._is_free(path) else self._note(verb, os.fsdecode(path))
+
+    def _make_folder(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
+        if self._is_free(path):
+            return real(self._found(path))
+        return None if os.path.isdir(self._found(path)) else real(self._to_write(path, keeps=False))
+
+    def _rename(self, real: Any, source: Any, *target: Any, **kwargs: Any) -> None:
+        (destination,), old = target or (kwargs["dst"],), self._found(source)
+        if not self._is_free(source):  # it stays, and is found under the new name too
+            self._note("move", os.fsdecode(source))
+            if os.path.lexists(old):
+                self._copies[_real(destination)] = _real(old)
+            return
+        new = self._to_write(destination, keeps=False) if not os.path.isdir(old) else self._for_folder(destination)
+        try:
+            os.replace(old, new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # Landlock's first version lets nothing move between folders
+                raise
+            shutil.move(old, new)
+
+    def _for_folder(self, path: Any) -> Any:
+        return self._found(path) if self._is_free(path) else self._new_place(path)
+
+    def _open_descriptor(self, real: Any, path: Any, flags: int, *_: Any, **__: Any) -> int:
+        if not flags & WRITING_FLAGS:
+            return real(self._found(path))
+        keeps = not flags & (os.O_TRUNC | os.O_EXCL)
+        if keeps and self._is_large(path):
+            if not flags & os.O_APPEND:
+                self._note("write", os.fsdecode(path))
+                raise PermissionError(errno.EACCES, "it is too large to be copied for a call that is run again", path)
+            keeps = False
+        return real(self._to_write(path, keeps))
+
+    def _open_database(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
+        """One that is too large, or is named by a URI, can only be read."""
+        name = os.fsdecode(path)
+        if name in ("", ":memory:") or name.startswith("file:") or self._is_large(path):
+            self.within.overlay = False  # so that the audit hook sees it
+            return real(path)
+        return real(self._to_write(path, keeps=True))
+
+
+def _real(path: Any) -> str:
+    return os.path.realpath(os.fsdecode(path))
