@@ -14,6 +14,7 @@ from compile_suite.reporting.text import fenced, markdown
 
 # On a shrunk script, by whether it was confirmed.
 REMARKS = {True: "it shows the failure", False: "it does not show the failure here", None: "it has not been run"}
+_BEFORE_ATTACHING = "\n<!-- The script holds code or data of your program's. Read it before you attach it. -->\n"
 
 
 def _excerpt(output: str, is_private: bool) -> str:
@@ -56,6 +57,7 @@ def draft(
             "\n## To reproduce\n",
             *([fenced(source, "python"), ""] if source else []),
             f"Run {markdown(script.name)}. {markdown(remark.capitalize())}.",
+            *([_BEFORE_ATTACHING] * is_private),
             *(["It prints:\n", fenced(output)] if output else []),
             "\n## Versions\n\nAdd the output of `python -m torch.utils.collect_env` from the machine that failed.\n",
         ]

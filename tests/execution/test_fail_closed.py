@@ -74,7 +74,7 @@ def test_a_killed_server_is_started_again(project):
 
 @pytest.mark.slow
 def test_a_killed_server_hides_no_miscompile_in_replay(library):
-    ran = library.pytest("--compile-replay=lib", "--compile-mode=killer:backend")
+    ran = library.pytest("--compile-replay=lib", "--compile-mode=killer:backend", COMPILE_SUITE_WRITABLE=".")
     assert (library.folder / "killed").exists() and ran.status == 1
     assert [cell["outcome"] for cell in ran.results["cells"]] == ["pass", "mismatch"]
 

@@ -1,9 +1,13 @@
+import random
+
 import pytest
 from harness import result
 
+from compile_suite.expectations.judge import explanation
 from compile_suite.expectations.lint import stale_entries
 from compile_suite.expectations.suggestions import suggested_entry
-from compile_suite.expectations.xfails import read_xfails
+from compile_suite.expectations.unreviewed import update_unreviewed
+from compile_suite.expectations.xfails import XfailList, read_xfails
 from compile_suite.model import Difference, Kind, Refusal
 
 ENTRY = """\
@@ -137,3 +141,19 @@ def test_a_scope_may_name_a_device_or_a_build_as_reports_print_it(tmp_path, scop
 def test_devices_and_builds_overlap_where_they_share_a_cell(tmp_path, scopes, overlaps):
     (first,), (second,) = (read(tmp_path, ENTRY.replace('torch = ">=2.9,<2.16"', scope)) for scope in scopes)
     assert first.overlaps(second) is second.overlaps(first) is overlaps
+
+
+def test_what_xfail_lists_is_that_cell_and_no_other(tmp_path):
+    rng = random.Random(0)
+    alphabet = ["*", "?", "+", "[", "]", "\\", '"', "'", "\n", "\t", "\x7f", "\x1b", "\0", "é", "\u2028", " ", "a", "#"]
+
+    def text(*more):
+        return "".join(rng.choices([*alphabet, *more], k=rng.randrange(1, 5)))
+
+    names = {f"family/binary[{text()}]" for _ in range(300)} | {"family/binary[*]", "family/binary[+]"}
+    cells = [result(name, outcome="error", message=text("\udce9")) for name in sorted(names)]
+    failing, passing = cells[::2], cells[1::2]
+    update_unreviewed(tmp_path, failing, adds=True)
+    listed = XfailList(read_xfails(tmp_path))
+    assert all(explanation(cell, listed) for cell in failing) and not any(map(listed.covering, passing))
+    assert update_unreviewed(tmp_path, failing, adds=True).added == 0

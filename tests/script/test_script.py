@@ -184,7 +184,7 @@ def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     line = SCRIPT.splitlines().index("    block.compile()") + 1
     assert cell_of(ran, "Block")["scenario"] == f"Block at train.py:{line}" and ran.status == 1
     assert "not checked: sin at train.py" in ran.output and "of 200 calls" in ran.output
-    assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=dynamo train.py --mode 'its own' --help"
+    assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=dynamo train.py ..."
 
 
 @pytest.mark.slow

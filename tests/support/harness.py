@@ -112,3 +112,16 @@ def result(scenario="family/thing", mode="aot", outcome="pass", **fields):
 def results_file(path, *cells, **fields):
     write_results(path, Results(cells=list(cells), **fields))
     return str(path)
+
+
+def tree_of(folder):
+    """The content and mode of all that is in it, but for what Python and pytest cache."""
+    paths = [path for path in folder.rglob("*") if not {"__pycache__", ".pytest_cache"} & {*path.parts}]
+    return {
+        str(path.relative_to(folder)): (path.read_bytes() if path.is_file() else None, path.lstat().st_mode)
+        for path in paths
+    }
+
+
+def changes(before, folder):
+    return {name for name, _ in before.items() ^ tree_of(folder).items()}
