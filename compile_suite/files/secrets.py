@@ -20,8 +20,7 @@ _TELLING = 16  # characters of a long value, which a message may have cut short
 
 
 def secrets_in(variables: Mapping[str, str], arguments: Sequence[str] = ()) -> Secrets:
-    """The folders that variables name are left, since tracebacks run through them."""
-    named = [(name, value, f"<${name}>") for name, value in variables.items() if not _names_folders(value)]
+    named = [(name, value, f"<${name}>") for name, value in variables.items() if not _names_code(name, value)]
     for number, (before, argument) in enumerate(zip(["", *arguments], arguments, strict=False), 1):
         name, equals, value = argument.partition("=")
         if equals:
@@ -68,5 +67,7 @@ def _pattern(value: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])")
 
 
-def _names_folders(value: str) -> bool:
-    return value.startswith(os.sep) and any(map(os.path.isdir, value.split(os.pathsep)))
+def _names_code(name: str, value: str) -> bool:
+    """Tracebacks run through the folders that variables name, and a rerun command names its test."""
+    names_folders = value.startswith(os.sep) and any(map(os.path.isdir, value.split(os.pathsep)))
+    return names_folders or name == "PYTEST_CURRENT_TEST"

@@ -35,6 +35,8 @@ class Controller:
         self._finished = 0
         self._uncollected = False
         self._file: ResultsFile | None = None
+        if settings.json and not config.getoption("help"):
+            self._open_results_file(settings.json)
 
     @property
     def selection(self) -> Selection:
@@ -130,13 +132,12 @@ class Controller:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._uncollected |= report.failed  # under xdist the other files still run
 
-    def pytest_sessionstart(self) -> None:
-        try:
-            if self._settings.json:
-                from compile_suite.files.saving import ResultsFile
+    def _open_results_file(self, path: Path) -> None:
+        from compile_suite.files.saving import ResultsFile
 
-                self._file = ResultsFile(self._settings.json)
-                self._file.update(self._results(complete=False))  # an earlier run's file must not pass for this run's
+        try:
+            self._file = ResultsFile(path)
+            self._file.update(self._results(complete=False))  # an earlier run's file must not pass for this run's
         except Refusal as error:
             self.refuse(error)
 

@@ -19,6 +19,7 @@ def stored(project):
     shutil.copytree(STORED, project.folder, dirs_exist_ok=True)
     for name in RESULTS:  # results name their programs by absolute paths
         project.write(name, (STORED / name).read_text().replace('"/project', f'"{project.folder}'))
+    (project.folder / "kept").mkdir()  # as when the baseline was accepted; git keeps no empty folder
     return project
 
 

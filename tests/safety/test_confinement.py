@@ -61,7 +61,7 @@ def retries(x):
     return x + 1
 
 def runs_a_command(x):
-    subprocess.run(["touch", "by_command"], check=True)
+    subprocess.run(["cp", os.devnull, "by_command"], check=True)
     return x + 1
 
 def writes_natively(x):
@@ -120,7 +120,7 @@ def test_ordinary_code_keeps_its_cells_and_a_needed_effect_is_a_gap(project, lis
     gaps = {
         "uploads": connecting,
         "retries": connecting,
-        "runs_a_command": "run touch",
+        "runs_a_command": "run cp",
         "writes_natively": "write a file",
     }
     for name, effect in gaps.items():

@@ -23,9 +23,7 @@ def gate(x, token):
     return x.erf()
 
 def refuses(x, token):
-    if torch.compiler.is_compiling():
-        raise ValueError(f"bad token {token} for {os.environ['SERVICE_TOKEN']}")
-    return x + 1
+    return x + 1, torch.compiler.is_compiling() and f"bad token {token}"
 """
 FIRST_RUN = "import builtins, os, sys, torch\nbuiltins.FIRST_RUN = True\nimport lib\nBATCH = torch.full((3,), 0.8125)\n"
 TEST = """
