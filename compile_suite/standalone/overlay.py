@@ -91,6 +91,8 @@ class Overlay:
             kwargs.pop(keyword, None)
 
             def call(instead: Any, *rest: Any) -> Any:
+                # Unpickling runs the user's code. ``rmtree`` names files by a descriptor, which no hook can follow.
+                self.within.overlay = real.__name__ == "rmtree"
                 return real(*before, instead, *(rest + after[len(rest) :]), **kwargs)
 
             self.within.overlay = True
@@ -193,7 +195,6 @@ class Overlay:
         """One that is too large, or is named by a URI, can only be read."""
         name = os.fsdecode(path)
         if name in ("", ":memory:") or name.startswith("file:") or self._is_large(path):
-            self.within.overlay = False  # so that the audit hook sees it
             return real(path)
         return real(self._to_write(path, keeps=True))
 
