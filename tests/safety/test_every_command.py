@@ -23,7 +23,7 @@ def gate(x, token):
     return x.erf()
 
 def refuses(x, token):
-    return x + 1, torch.compiler.is_compiling() and f"bad token {token}"
+    return x + 1, f"bad token {token}" if torch.compiler.is_compiling() else ""
 """
 FIRST_RUN = "import builtins, os, sys, torch\nbuiltins.FIRST_RUN = True\nimport lib\nBATCH = torch.full((3,), 0.8125)\n"
 TEST = """
@@ -107,6 +107,7 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
     for file in shared:
         found = readings(file.read_bytes())
         assert not [it for it in (*SECRETS, "0.8125", "\0\0P?" * 3) if it.encode() in found], file
-    for name in ("replay", "script"):
+    for name, stand_in in (("replay", "<$SERVICE_TOKEN>"), ("script", "<argument 2><$WANDB_API_KEY>")):
+        assert f"bad token {stand_in}" in (project.folder / f"out/{name}.json").read_text()
         private = project.folder / f"out/{name}.json.private"
         assert private.stat().st_mode & 0o077 == 0 and b"\0\0P?" * 3 in readings(private.read_bytes())

@@ -58,7 +58,7 @@ def test_what_fixtures_and_imports_set_is_not_shared(project):
             return torch.tensor([0.40625, 0.40625])
 
         def refuse(x):
-            return x + 1, torch.compiler.is_compiling() and os.environ["LOADED"] + " " + os.environ["PATCHED"]
+            return x + 1, torch.compiler.is_compiling() * (os.environ["LOADED"] + " " + os.environ["PATCHED"])
 
         @scenario
         def with_data(run, batch):
