@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|credentials?|(?<![a-z]
 _COMMON = re.compile(r"[A-Za-z]{,10}|[\d.,e+-]{,10}|(torch\.)?(b?float|u?int|complex)\d+|[a-z]+:\d")
 _PASSWORD_IN_URL = re.compile(r"(?<=:)[^/:@\s]{4,}(?=@)")
 _TENSOR = re.compile(r"\b(tensor|array)\(\[[^)=]*(\]|$)")
+_DISTINCT = 6  # characters; a shorter value may be part of any word
 _TELLING = 16  # characters of a long value, which a message may have cut short
 
 
@@ -37,7 +38,7 @@ def secrets_in(variables: Mapping[str, str], arguments: Sequence[str] = ()) -> S
 def is_secret(name: str, value: str) -> bool:
     if is_named_as_secret(name):
         return len(value) >= 4 and value.lower() not in ("true", "false", "none")
-    return len(value) >= 6 and not _COMMON.fullmatch(value)
+    return len(value) >= _DISTINCT and not _COMMON.fullmatch(value)
 
 
 def is_named_as_secret(name: str) -> bool:
@@ -64,7 +65,7 @@ def _plain_beginning(value: str) -> str:
 def _pattern(value: str) -> re.Pattern[str]:
     if len(value) > _TELLING:
         return re.compile(rf"{re.escape(value)}|{re.escape(value[:_TELLING])}[^\s'\"]*")
-    return re.compile(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])")
+    return re.compile(re.escape(value) if len(value) >= _DISTINCT else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])")
 
 
 def _names_code(name: str, value: str) -> bool:

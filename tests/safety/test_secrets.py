@@ -16,6 +16,7 @@ LONG = "sk-proj-0123456789abcdefghij"
     [
         ({"PLANTED": "hunter2"}, [], "bad 'hunter2'", "bad '<$PLANTED>'"),
         ({"DB_PASSWORD": "swordfish"}, [], "wrong swordfish", "wrong <$DB_PASSWORD>"),
+        ({"A": "hf_short1", "PIN_KEY": "1234"}, [], "Bearer%20hf_short1x, 512345", "Bearer%20<$A>x, 512345"),
         ({"A": LONG}, [], f"cut short: {LONG[:20]}", "cut short: <$A>"),
         ({"A": "it's a\\secret"}, [], repr(["it's a\\secret"]), '["<$A>"]'),
         ({"DB": "postgres://me:s3cr3t@host/db"}, [], "password s3cr3t failed", "password <$DB> failed"),
