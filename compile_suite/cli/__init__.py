@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compile_suite import __version__
-from compile_suite.isolation.signals import unwinding
 from compile_suite.model import Refusal
 from compile_suite.model.variation import VARIATIONS
 from compile_suite.reporting.text import printable
@@ -166,6 +165,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    from compile_suite.isolation.signals import unwinding  # tox imports this package with no library installed
+
     parser = _parser()
     given = list(sys.argv[1:] if argv is None else argv)
     # All that follows a script's name is the script's, even an --old.

@@ -60,4 +60,4 @@ def test_a_green_run_never_hides_a_red_one(tmp_path):
 def test_report_refuses_to_overwrite_its_input(tmp_path, capsys):
     path = results_file(tmp_path / "r.json", result())
     assert main(["report", path, "--html", path]) == 2
-    assert "would be overwritten" in capsys.readouterr().err
+    assert "it is an input of this command" in capsys.readouterr().err

@@ -59,7 +59,8 @@ def test_the_script_stands_alone_and_passes_once_the_fault_is_gone(ran, shared_p
     script = shared_project.folder / ran.cell(":gradient", "chip:backend")["shrunk"]["script"]
     source = script.read_text()
     assert len(source.splitlines()) <= 60 and "compile_suite" not in source and "import models" not in source
-    assert source in script.with_suffix(".md").read_text()
+    draft = script.with_suffix(".md").read_text()
+    assert "softplus(scaled)" in draft and "torch.tensor([[" in source and "torch.tensor(" not in draft
     failed = shared_project.python(script)
     assert failed.status == 1 and "Tensor-likes are not close" in failed.output
     mended = shared_project.write("mended.py", source.replace("chip.backend", "'aot_eager'"))
