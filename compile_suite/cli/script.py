@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compile_suite.cli.checking import Checking, Task
 from compile_suite.dynamo.environment import switch_in_environment
+from compile_suite.files.secrets import remember
 from compile_suite.isolation.signals import run_in_foreground
 from compile_suite.model import Refusal, options
 from compile_suite.reporting.text import plural, printable
@@ -70,6 +71,7 @@ def _record(folder: Path, most_calls: int, imports: list[str], command: list[str
     runner = [sys.executable, "-m", "compile_suite.sources.script", str(folder), str(most_calls), " ".join(imports)]
     ended = run_in_foreground([*runner, *command])
     manifest, status = Manifest.load(folder), ended.status
+    remember(manifest.secrets)
     if {*ended.signals} == {signal.SIGINT} and any(site.calls for site in manifest.sites.values()):
         manifest.stopped = True  # Ctrl-C was meant for the script, and what it has done so far is checked
     else:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import abc
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from compile_suite.authoring import Options
 from compile_suite.execution.effects import Effect
-from compile_suite.files.secrets import Secrets, secrets_in
+from compile_suite.files.secrets import Secrets, known_secrets
 from compile_suite.isolation.messages import Request
 from compile_suite.model import Evidence, Mode, Origin, Place
 from compile_suite.model.comparison import Comparison, Rules
@@ -47,7 +46,7 @@ class Program(abc.ABC):
 
     def secrets(self) -> Secrets:
         """Those that are known without a run, which may not live to tell its own."""
-        return secrets_in(os.environ)
+        return known_secrets()
 
     def exact_strides(self) -> tuple[str, ...]:
         """The beginnings of the paths of the results whose strides are owed."""

@@ -20,7 +20,7 @@ from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
 from compile_suite.execution.effects import JOURNAL, effects_of
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
 from compile_suite.files.room import no_room, refusing_full_disk
-from compile_suite.files.secrets import secrets_in
+from compile_suite.files.secrets import known_secrets
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.mode import Setup
@@ -80,7 +80,7 @@ def record(job: Job) -> Recording:
     recording.backwards = len({step.call for step in trace.observations if step.backward})
     recording.calls = len({step.call for step in trace.observations if step.call})
     recording.unchecked, recording.effects = list(driver.unchecked), effects_of(job.stem)
-    recording.secrets = secrets_in(os.environ, sys.argv[1:] if job.surroundings else ())
+    recording.secrets = known_secrets(sys.argv[1:] if job.surroundings else ())
     return recording
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 Secrets = dict[str, str]  # each value, and what is written for it
 
@@ -15,9 +17,38 @@ _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|credentials?|(?<![a-z]
 # Any message may have these words of its own accord.
 _COMMON = re.compile(r"[A-Za-z]{,10}|[\d.,e+-]{,10}|(torch\.)?(b?float|u?int|complex)\d+|[a-z]+:\d")
 _PASSWORD_IN_URL = re.compile(r"(?<=:)[^/:@\s]{4,}(?=@)")
-_TENSOR = re.compile(r"\b(tensor|array)\(\[[^)=]*(\]|$)")
+_FIELD = re.compile(r"""\b(\w+)["']?\s*[:=]\s*("[^"]*|'[^']*|[^\s,;&}]*)""")  # of JSON or a connection string
+_WORD = re.compile(r"[\w+/~.-]{8,}")
 _DISTINCT = 6  # characters; a shorter value may be part of any word
 _TELLING = 16  # characters of a long value, which a message may have cut short
+
+_earlier: Secrets = {}
+
+
+def known_secrets(arguments: Sequence[str] = ()) -> Secrets:
+    """Those of this process's variables, now and while they were watched, and those that it was told of."""
+    return _earlier | secrets_in(os.environ, arguments)
+
+
+def remember(secrets: Secrets) -> None:
+    _earlier.update(secrets)
+
+
+@contextlib.contextmanager
+def watching_variables() -> Iterator[None]:
+    """A program may set a variable for one test, or take it out again as soon as it has read it."""
+    real = os.putenv
+
+    def putenv(name: Any, value: Any, /) -> None:
+        real(name, value)
+        remember(secrets_in({os.fsdecode(name): os.fsdecode(value)}))
+
+    remember(secrets_in(os.environ))
+    os.putenv = putenv
+    try:
+        yield
+    finally:
+        os.putenv = real
 
 
 def secrets_in(variables: Mapping[str, str], arguments: Sequence[str] = ()) -> Secrets:
@@ -28,11 +59,18 @@ def secrets_in(variables: Mapping[str, str], arguments: Sequence[str] = ()) -> S
             named.append((name, value, f"<argument {number}>"))
         if not argument.startswith("--"):
             named.append((before if before.startswith("-") else "", argument, f"<argument {number}>"))
-    found: Secrets = {}
-    for name, value, label in named:
-        if is_secret(name, value):
-            found |= dict.fromkeys([value, repr(value)[1:-1], *_PASSWORD_IN_URL.findall(value)], label)
-    return found
+        if re.match(r"-[A-Za-z]", argument):
+            named.append(("", argument[2:], f"<argument {number}>"))
+    return {part: label for name, value, label in named if is_secret(name, value) for part in _quotable(value)}
+
+
+@functools.lru_cache(maxsize=1024)
+def _quotable(value: str) -> list[str]:
+    """The value, and the parts that a program may take from it: a password, a secret field, or what is like a token."""
+    fields = [(name, part.lstrip("\"'")) for name, part in _FIELD.findall(value) if is_named_as_secret(name)]
+    words = [("", word) for word in _WORD.findall(value) if re.search(r"\d", word) and not word.startswith("/")]
+    parts = [part for name, part in (*fields, *words) if is_secret(name, part)]
+    return [value, repr(value)[1:-1], *_PASSWORD_IN_URL.findall(value), *parts]
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -50,13 +88,13 @@ def occurring(secrets: Secrets, text: str) -> Secrets:
     return {value: label for value, label in secrets.items() if _plain_beginning(value) in text}
 
 
-def masked(text: str, secrets: Secrets, keeps_tensors: bool = False) -> str:
+def masked(text: str, secrets: Secrets) -> str:
     for value, label in sorted(occurring(secrets, text).items(), key=lambda secret: -len(secret[0])):
         text = label.join(_pattern(value).split(text))
-    return text if keeps_tensors else _TENSOR.sub(r"\1(<values>", text)
+    return text
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _plain_beginning(value: str) -> str:
     return re.split(r"[\\'\"\s]", value[:_TELLING])[0]
 

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import os
-import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from compile_suite.files.secrets import Secrets, is_named_as_secret, masked, secrets_in
+from compile_suite.files.data import without_data, without_guarded_text
+from compile_suite.files.secrets import Secrets, is_named_as_secret, known_secrets, masked, secrets_in
 from compile_suite.model import Result
 
 # The fields that may quote the program, and those that hold records which have such fields.
 _QUOTING = {"message", "verdict", "traceback", "notes", "unchecked", "recompiles", "replaced_settings", "rerun"}
 _QUOTING |= {"backend_options", "inherits", "reason", "detail", "path", "way_round"}
 _NESTING = {"differences", "related", "breaks", "signature", "shrunk", "failures"}
-_GUARDED_TEXT = re.compile(r"""(?<=[=!]= )[\[({]*b?['"].*""")
+_OUR_DATA = ("conformance", "hunt")  # the sources whose inputs are not the user's
 _SCRIPT = "compile-suite script "
 
 
 def shareable(results: Iterable[Result]) -> list[Result]:
     """Copies. A failure that cannot be run again from what is left of it has no origin."""
-    of_this_process = secrets_in(os.environ)
+    of_this_process = known_secrets()
     return [_shareable(result, of_this_process) for result in results]
 
 
@@ -36,9 +34,10 @@ def secrets_of(result: Result, others: Secrets) -> Secrets:
 
 
 def _shareable(result: Result, others: Secrets) -> Result:
-    shared = _with_text(result, functools.partial(masked, secrets=secrets_of(result, others)))
-    shared.secrets, shared.rerun = {}, _without_arguments(shared.rerun)
-    shared.recompiles = [_GUARDED_TEXT.sub("<values>", reason) for reason in shared.recompiles]
+    secrets, has_data = secrets_of(result, others), result.source not in _OUR_DATA
+    shared = _with_text(result, lambda text: masked(without_data(text) if has_data else text, secrets))
+    shared.secrets, shared.rerun = {}, _without_arguments(masked(result.rerun, secrets))
+    shared.recompiles = [*map(without_guarded_text, shared.recompiles)]
     for whole, part in zip(result.parts, shared.parts, strict=True):
         is_cut = part.backend_options != whole.backend_options or part.signature != whole.signature
         if is_cut or part.origin.get("private"):

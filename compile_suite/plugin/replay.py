@@ -12,6 +12,7 @@ import pytest
 
 from compile_suite.execution.launcher import Launcher
 from compile_suite.files.results import Column
+from compile_suite.files.secrets import remember, watching_variables
 from compile_suite.model import Refusal, Result, patterns
 from compile_suite.model.variation import cell_id, column_name, columns
 from compile_suite.plugin.controller import Controller
@@ -40,6 +41,9 @@ class ReplayPlugin:
         self._caps = Caps(settings.replay_calls, settings.replay_calls) if settings.replay_calls else Caps()
         self._recorded = Recorded(self._caps.least)
         self._results: list[Result] = []
+        watching = contextlib.ExitStack()
+        watching.enter_context(watching_variables())
+        config.add_cleanup(watching.close)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         from compile_suite.sources.replay.package import Package
@@ -98,6 +102,7 @@ class ReplayPlugin:
         if not (modes := tuple(mode for mode in settings.modes if not mode.metadata_only)):
             raise Refusal("replay has no fake mode")
         chosen = columns(modes, settings.variations)
+        remember(self._recorded.secrets)
         replay = Replay(settings.replay, self._recorded, chosen, self._caps, settings.rerun_flags)
         if settings.shard:
             index, count = settings.shard

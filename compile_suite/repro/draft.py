@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 from pathlib import Path
 
-from compile_suite.files.secrets import masked, secrets_in
+from compile_suite.files.secrets import known_secrets, masked
 from compile_suite.files.sharing import secrets_of, shareable
 from compile_suite.model import Result
 from compile_suite.reporting.text import fenced, markdown
@@ -35,7 +34,7 @@ def draft(
     is_private: bool = False,
 ) -> str:
     """``source`` is code that is short enough to stand in the report. A private program's output shows its tensors."""
-    output = masked(_excerpt(output, is_private), secrets_of(result, secrets_in(os.environ)), keeps_tensors=True)
+    output = masked(_excerpt(output, is_private), secrets_of(result, known_secrets()))
     (result,) = shareable([result])
     facts = {
         "torch": result.torch,

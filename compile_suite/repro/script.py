@@ -85,10 +85,9 @@ def written_out(result: Result, origin: Origin) -> Written:
 
 def cautions(origin: Origin, program: Written) -> list[str]:
     """What whoever is about to share or run the script should know."""
-    data = "it carries your program's own data, such as weights and batches, so share it only where you may share those"
-    variables = (
-        f"it does not carry the values of these variables, which your program set: {', '.join(program.variables)}"
-    )
+    data = "it carries your program's own data: weights, batches, and any token that the calls' objects hold"
+    data += "; share it only where you may share those"
+    variables = f"before you run it, set these variables, which your program set: {', '.join(program.variables)}"
     return [data] * origin.private + [variables] * bool(program.variables)
 
 

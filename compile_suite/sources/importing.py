@@ -7,13 +7,12 @@ import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
-import os
 import sys
 import traceback
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 
-from compile_suite.files.secrets import masked, secrets_in
+from compile_suite.files.secrets import known_secrets, masked, watching_variables
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model import Refusal
 
@@ -51,7 +50,8 @@ def import_file(name: str, file: str, rewrite_asserts: bool = False) -> ModuleTy
 def refusing(action: str) -> Iterator[None]:
     """Turn whatever the user's code raises into one line that names the cause and the place."""
     try:
-        yield
+        with watching_variables():
+            yield
     except SystemExit as error:
         raise Refusal(f"{action} calls sys.exit({error.code!r})") from None
     except SyntaxError as error:
@@ -61,7 +61,7 @@ def refusing(action: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         frames[:] = [f for f in frames if not f.filename.startswith(plumbing) and not is_harness(f.filename)]
         place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
-        first_line = masked(str(error).partition("\n")[0], secrets_in(os.environ, sys.argv[1:]))
+        first_line = masked(str(error).partition("\n")[0], known_secrets(sys.argv[1:]))
         raise Refusal(f"{action} raises {type(error).__name__}: {first_line}{place}") from None
 
 

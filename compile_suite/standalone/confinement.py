@@ -16,6 +16,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ class Confinement:
         if self._holds_network:
             restrict_system_calls()
         self._overlay.install()
+        _pass_tensors_by_value()
         sys.addaudithook(self._hook())
         CONFINEMENT.append(self)
 
@@ -117,6 +119,13 @@ class Confinement:
 
 def _is_compiling() -> bool:
     return any(str(frame.f_globals.get("__name__")).startswith(_COMPILING) for frame, _ in traceback.walk_stack(None))
+
+
+def _pass_tensors_by_value() -> None:
+    """Between processes, as from a DataLoader's worker. Torch would share their memory over a socket."""
+    reducers = vars(ForkingPickler)["_extra_reducers"]
+    for kind in [kind for kind in reducers if kind.__module__.partition(".")[0] == "torch"]:
+        del reducers[kind]
 
 
 def _devices() -> set[str]:

@@ -1,15 +1,17 @@
 """Sends what Python code writes to private copies, so that code which keeps a log or a cache still runs when confined.
 
 This is no guard: what it misses, the kernel or the audit hook refuses. The code has run for real once before, so the
-world already holds its effects. That is why a removal is left out, and why making a file or a folder never clashes.
+world already holds its effects. That is why making a file or a folder never clashes, and a removal never misses.
 """
 
 from __future__ import annotations
 
 import builtins
 import bz2
+import contextlib
 import errno
 import functools
+import glob
 import io
 import itertools
 import os
@@ -42,6 +44,33 @@ def never_compiled(function: Any) -> Any:
     return function
 
 
+class _Entry:
+    """As ``os.DirEntry``, which only the system can make."""
+
+    def __init__(self, folder: Any, name: Any) -> None:
+        self.name, self.path = name, os.path.join(folder, name)
+        self.stat = functools.partial(os.stat, self.path)
+        self.is_symlink, self.is_junction = functools.partial(os.path.islink, self.path), bool
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
+
+
+class _Entries(map, contextlib.AbstractContextManager):
+    """As the iterator of ``os.scandir``."""
+
+    def close(self, *_: Any) -> None:
+        pass
+
+    __exit__ = close
+
+
 class Overlay:
     """A fork sees the copies of its parent, and makes its own before it changes one."""
 
@@ -49,17 +78,18 @@ class Overlay:
         self.folder = folder  # for the copies of this process
         self.within = _Within()
         self._is_writable, self._note = is_writable, note
-        self._copies: dict[str, str] = {}  # by the real path of each file or folder
+        self._copies: dict[str, str] = {}  # by the real path; where there is nothing, it has been removed
         self._numbers = itertools.count()
 
     def install(self) -> None:
-        reading = [(os, name, "path") for name in ("stat", "lstat", "access", "listdir", "scandir", "chdir")]
-        changing = dict.fromkeys(("chmod", "chown", "utime", "truncate"), "change")
-        changing |= dict.fromkeys(("remove", "unlink", "rmdir"), "remove")
+        changing = (os.chmod, os.chown, os.utime, os.truncate)
         ways: list[tuple[Any, int, str, Callable[..., Any]]] = [  # a function, where its path is, and what to do
-            *((getattr(module, name), 0, keyword, self._read) for module, name, keyword in reading),
-            *((getattr(os, name), 0, "path", functools.partial(self._change, verb)) for name, verb in changing.items()),
-            (shutil.rmtree, 0, "path", functools.partial(self._change, "remove")),
+            *((function, 0, "path", self._read) for function in (os.stat, os.lstat, os.access, os.chdir)),
+            (os.listdir, 0, "path", self._list),
+            (os.scandir, 0, "path", self._scan),
+            *((function, 0, "path", functools.partial(self._change, "change")) for function in changing),
+            *((function, 0, "path", self._remove) for function in (os.remove, os.unlink, shutil.rmtree)),
+            (os.rmdir, 0, "path", self._remove_empty),
             *((function, 1, "dst", functools.partial(self._change, "make")) for function in (os.link, os.symlink)),
             *((function, 0, "src", self._rename) for function in (os.rename, os.replace)),
             (os.mkdir, 0, "path", self._make_folder),
@@ -73,9 +103,10 @@ class Overlay:
         stand_ins[id(open)] = opening = self._stand_in_for_open(open)
         trace_rules._builtin_function_ids.add(id(opening))
         holders = [os, io, builtins, shutil, torch, sqlite3, sqlite3.dbapi2, bz2, tarfile, tokenize]
-        for holder in filter(None, [*holders, getattr(pathlib, "_NormalAccessor", None)]):  # that is Python 3.10's
+        holders += [getattr(pathlib, "_NormalAccessor", os), getattr(glob, "_StringGlobber", os)]  # of 3.10 and 3.13
+        for holder in holders:
             for name, value in [*vars(holder).items()]:
-                if stand_in := stand_ins.get(id(value)):
+                if stand_in := stand_ins.get(id(value.__func__ if type(value) is staticmethod else value)):
                     setattr(holder, name, staticmethod(stand_in) if isinstance(holder, type) else stand_in)
         numpy.lib._datasource._file_openers._file_openers[None] = opening  # type: ignore[attr-defined]
 
@@ -83,7 +114,7 @@ class Overlay:
         @functools.wraps(real)
         @never_compiled
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            path = args[position] if len(args) > position else kwargs.get(keyword)
+            path = args[position] if len(args) > position else kwargs.get(keyword, os.curdir)
             by_descriptor = any(name.endswith("dir_fd") and kwargs[name] is not None for name in kwargs)
             if self.within.overlay or by_descriptor or not isinstance(path, (str, bytes, os.PathLike)):
                 return real(*args, **kwargs)
@@ -93,7 +124,11 @@ class Overlay:
             def call(instead: Any, *rest: Any) -> Any:
                 # Unpickling runs the user's code. ``rmtree`` names files by a descriptor, which no hook can follow.
                 self.within.overlay = real.__name__ == "rmtree"
-                return real(*before, instead, *(rest + after[len(rest) :]), **kwargs)
+                try:
+                    return real(*before, instead, *(rest + after[len(rest) :]), **kwargs)
+                except OSError as error:
+                    error.filename = os.fspath(path) if error.filename == instead else error.filename
+                    raise
 
             self.within.overlay = True
             try:
@@ -137,6 +172,11 @@ class Overlay:
         self._copies[_real(path)] = place = os.path.join(folder, os.path.basename(_real(path)))
         return place
 
+    def _take_beneath(self, path: Any) -> dict[str, str]:
+        """Forgets the copies within a folder, and returns them by the rest of their paths."""
+        whole = _real(path)
+        return {it[len(whole) :]: self._copies.pop(it) for it in [*self._copies] if it.startswith(whole + os.sep)}
+
     def _to_write(self, path: Any, keeps: bool) -> Any:
         old = self._found(path)
         if self._is_free(path):
@@ -154,6 +194,40 @@ class Overlay:
     def _read(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
         return real(self._found(path))
 
+    def _changed_in(self, path: Any) -> dict[str, str]:
+        whole = _real(path)
+        return {os.path.basename(it): copy for it, copy in self._copies.items() if os.path.dirname(it) == whole}
+
+    def _list(self, real: Any, path: Any, *_: Any, **__: Any) -> list[Any]:
+        found, changed = self._found(path), self._changed_in(path)
+        if found is path and not changed:
+            return real(path)
+        names = {*map(os.fsdecode, real(found) if os.path.exists(found) or not changed else ())} - {*changed}
+        names |= {name for name, copy in changed.items() if os.path.lexists(copy)}
+        return sorted(map(os.fsencode if isinstance(path, bytes) else str, names))
+
+    def _scan(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
+        if self._found(path) is path and not self._changed_in(path):
+            return real(path)
+        return _Entries(functools.partial(_Entry, path), self._list(os.listdir, path))
+
+    def _remove(self, real: Any, path: Any, *_: Any, **__: Any) -> None:
+        if self._is_free(path):
+            real(self._found(path))
+            self._take_beneath(path)
+        else:
+            self._hide("remove", path)
+
+    def _remove_empty(self, real: Any, path: Any, *_: Any, **__: Any) -> None:
+        if self._is_free(path) or not (os.path.isdir(self._found(path)) and self._list(os.listdir, path)):
+            self._remove(real, path)
+
+    def _hide(self, verb: str, path: Any) -> None:
+        self._note(verb, os.fsdecode(path))
+        if not os.path.islink(path):  # that would hide what it leads to
+            self._take_beneath(path)
+            self._new_place(path)
+
     def _change(self, verb: str, real: Any, path: Any, *_: Any, **__: Any) -> Any:
         return real(self._found(path)) if self._is_free(path) else self._note(verb, os.fsdecode(path))
 
@@ -164,10 +238,10 @@ class Overlay:
 
     def _rename(self, real: Any, source: Any, *target: Any, **kwargs: Any) -> None:
         (destination,), old = target or (kwargs["dst"],), self._found(source)
-        if not self._is_free(source):  # it stays, and is found under the new name too
-            self._note("move", os.fsdecode(source))
-            if os.path.lexists(old):
-                self._copies[_real(destination)] = _real(old)
+        if not self._is_free(source):  # it stays where it is, and is found under the new name
+            moved = {"": _real(old), **self._take_beneath(source)} if os.path.lexists(old) else {}
+            self._hide("move", source)
+            self._copies |= {_real(destination) + rest: copy for rest, copy in moved.items()}
             return
         new = self._to_write(destination, keeps=False) if not os.path.isdir(old) else self._for_folder(destination)
         try:

@@ -1,5 +1,7 @@
 """Ordinary code keeps its cells, an effect that is needed is a gap, and a run says which guard holds."""
 
+import itertools
+
 import pytest
 from harness import changes, tree_of
 
@@ -8,7 +10,7 @@ from compile_suite.standalone.kernel import has_seccomp, landlock_version
 needs_the_kernel = pytest.mark.skipif(not (landlock_version() and has_seccomp()), reason="it has no Landlock")
 
 LIBRARY = """
-import builtins, ctypes, json, logging, multiprocessing, os, pathlib, shelve, shutil, socket, sqlite3, subprocess
+import builtins, ctypes, glob, json, logging, multiprocessing, os, pathlib, shelve, shutil, socket, sqlite3, subprocess
 import tempfile, time
 import filelock, numpy, torch
 
@@ -23,6 +25,13 @@ with shelve.open("cache/shelf") as shelf, sqlite3.connect("cache/rows.db") as ro
     shelf["gain"] = float(numpy.loadtxt("cache/gain.txt"))
     rows.execute("create table if not exists rows (gain)").execute("insert into rows values (?)", [shelf["gain"]])
     (GAIN,) = rows.execute("select gain from rows").fetchone()
+for name in "abc":
+    pathlib.Path(f"cache/{name}.old").touch()
+while len(olds := sorted(pathlib.Path("cache").glob("*.old"))) > 1:
+    olds[0].unlink()
+if os.path.exists("cache/new.db"):
+    os.remove("cache/new.db")
+sqlite3.connect("cache/new.db").execute("create table rows (gain)")
 METRICS = socket.socket(type=socket.SOCK_DGRAM)
 
 def scaled(x):
@@ -38,6 +47,15 @@ def through_a_file(x):
     os.makedirs("new/folder", exist_ok=True)
     torch.save(x + torch.compiler.is_compiling(), "new/folder/x.pt")
     return torch.load("new/folder/x.pt") * len(os.listdir("new/folder"))
+
+def through_shards(x, folder=os.path.abspath("cache")):
+    torch.save(x + torch.compiler.is_compiling(), f"{folder}/0.shard")
+    shards = [torch.load(file) for file in glob.glob(f"{folder}/*.shard")]
+    os.remove(f"{folder}/0.shard")
+    return x + sum(shards)
+
+def with_a_worker(x):
+    return sum(torch.utils.data.DataLoader(x.detach(), num_workers=1, timeout=8)) * x
 
 def counted(x):
     with open("cache/count", "a+") as file:
@@ -91,6 +109,31 @@ seccomp = [(0x15, 1, 0, 157), (0x15, 0, 3, 167), (0x20, 0, 0, 16), (0x15, 0, 1, 
 install_filter([*landlock, *seccomp, (0x06, 0, 0, 0x7FFF0000)])
 os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
+# The same steps, confined and then for real, must see the same.
+FILE_STEPS = """
+import os, pathlib, random, shutil, sys, tempfile
+from compile_suite.standalone.confinement import Confinement
+
+if sys.argv[1:]:
+    Confinement(sys.argv[1])
+draw = random.Random(0)
+for case in sorted(os.listdir("cases")):
+    root = pathlib.Path("cases", case)
+    for step in range(12):
+        found = sorted(root.rglob("*"))
+        files, folders = [it for it in found if it.is_file()], [it for it in found if it.is_dir()]
+        new = draw.choice([root, *folders]) / f"new{step}"
+        ways = [new.mkdir, lambda: new.write_text(str(step))]
+        if files and (file := draw.choice(files)):
+            ways += [file.unlink, lambda: file.rename(new), lambda: file.replace(draw.choice(files))]
+            ways += [lambda: file.open("a").write("+"), lambda: shutil.copy(file, new)]
+        if folders and (folder := draw.choice(folders)):
+            ways += [lambda: shutil.rmtree(folder), lambda: (shutil.rmtree(folder), folder.mkdir())]
+            ways += [lambda: folder.rename(root / new.name), lambda: os.listdir(folder) or folder.rmdir()]
+        draw.choice(ways)()
+        walked = sorted(os.path.join(inner, name) for inner, *names in os.walk(root) for name in sum(names, []))
+        print(step, [(it, os.path.isdir(it) or open(it).read()) for it in walked])
+"""
 CACHING = """
 import os, subprocess
 
@@ -112,8 +155,8 @@ def test_ordinary_code_keeps_its_cells_and_a_needed_effect_is_a_gap(project, lis
     ran = project.pytest("--compile-replay=lib", "--compile-mode=aot", "--compile-timeout=10", PORT=str(listener.port))
     cells = {cell["scenario"].removeprefix("lib."): cell for cell in ran.results["cells"]}
     checked = {name: cell["outcome"] for name, cell in cells.items() if cell["outcome"] != "invalid"}
-    assert checked.pop("through_a_file") == "mismatch", ran.output
-    assert {*checked} == {"scaled", "save_run", "counted", "in_a_temporary_folder"}, ran.output
+    assert checked.pop("through_a_file") == checked.pop("through_shards") == "mismatch", ran.output
+    assert {*checked} == {"scaled", "save_run", "counted", "in_a_temporary_folder", "with_a_worker"}, ran.output
     assert {*checked.values()} <= {"pass", "fallback"}
     assert "held back: the calls' attempts to remove runs, write runs.pt" in cells["save_run"]["unchecked"]
     connecting = f"connect to 127.0.0.1:{listener.port}"
@@ -132,6 +175,16 @@ def test_ordinary_code_keeps_its_cells_and_a_needed_effect_is_a_gap(project, lis
         "out.json.private",
     }
     assert (project.folder / "cache/count").read_text() == "1" and listener.heard() == [0, 0, 0]
+
+
+def test_confined_code_sees_its_own_changes_as_it_would_for_real(project, tmp_path_factory):
+    project.write("steps.py", FILE_STEPS)
+    for case, name in itertools.product(range(60), ("a", "b/c", "b/d/e")):
+        project.write(f"cases/{case}/{name}", name)
+    before, confined = tree_of(project.folder), project.python("steps.py", tmp_path_factory.mktemp("scratch"))
+    assert not changes(before, project.folder)
+    real = project.python("steps.py")
+    assert real.status == 0 and confined.output.splitlines() == real.output.splitlines()
 
 
 @needs_the_kernel

@@ -23,20 +23,24 @@ def gate(x, token):
     return x.erf()
 
 def refuses(x, token):
-    return x + 1, f"bad token {token}" if torch.compiler.is_compiling() else ""
+    if (x + torch.compiler.is_compiling())[0] > 1:
+        raise ValueError(f"bad token {token} for {x.tolist()}")
+    return x + 1
 """
 FIRST_RUN = "import builtins, os, sys, torch\nbuiltins.FIRST_RUN = True\nimport lib\nBATCH = torch.full((3,), 0.8125)\n"
 TEST = """
-def test_it():
+def test_it(monkeypatch):
+    monkeypatch.setenv("FOR_ONE_TEST", "patched-" + "3456")
     token = os.environ["SERVICE_TOKEN"]
-    lib.gate(BATCH, token), lib.gate(BATCH, "other"), lib.refuses(BATCH, token)
+    lib.gate(BATCH, token), lib.gate(BATCH, "other"), lib.refuses(BATCH, token + os.environ["FOR_ONE_TEST"])
 """
 SCRIPT = """
-os.environ["WANDB_API_KEY"] = "from-dotenv-1234"
+os.environ.update(WANDB_API_KEY="from-dotenv-1234", TAKEN="popped-" + "7890")
+keys = os.environ["WANDB_API_KEY"] + os.environ.pop("TAKEN")
 gate, refuses = torch.compile(lib.gate), torch.compile(lib.refuses)
-gate(BATCH, sys.argv[2]), gate(BATCH, "other"), refuses(BATCH, sys.argv[2] + os.environ["WANDB_API_KEY"])
+gate(BATCH, sys.argv[2]), gate(BATCH, "other"), refuses(BATCH, sys.argv[2] + keys)
 """
-SECRETS = ("env-secret-5678", "hf_argument9012", "from-dotenv-1234")
+SECRETS = ("env-secret-5678", "hf_argument9012", "from-dotenv-1234", "patched-3456", "popped-7890")
 MODE = "chip:backend"
 
 
@@ -107,7 +111,10 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
     for file in shared:
         found = readings(file.read_bytes())
         assert not [it for it in (*SECRETS, "0.8125", "\0\0P?" * 3) if it.encode() in found], file
-    for name, stand_in in (("replay", "<$SERVICE_TOKEN>"), ("script", "<argument 2><$WANDB_API_KEY>")):
+    for name, stand_in in (
+        ("replay", "<$SERVICE_TOKEN><$FOR_ONE_TEST>"),
+        ("script", "<argument 2><$WANDB_API_KEY><$TAKEN>"),
+    ):
         assert f"bad token {stand_in}" in (project.folder / f"out/{name}.json").read_text()
         private = project.folder / f"out/{name}.json.private"
         assert private.stat().st_mode & 0o077 == 0 and b"\0\0P?" * 3 in readings(private.read_bytes())

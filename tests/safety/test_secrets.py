@@ -5,6 +5,7 @@ import json
 import pytest
 from harness import result, results_file
 
+from compile_suite.files.data import without_data
 from compile_suite.files.results import read_results, read_with_private
 from compile_suite.files.secrets import masked, secrets_in
 
@@ -21,12 +22,9 @@ LONG = "sk-proj-0123456789abcdefghij"
         ({"A": "it's a\\secret"}, [], repr(["it's a\\secret"]), '["<$A>"]'),
         ({"DB": "postgres://me:s3cr3t@host/db"}, [], "password s3cr3t failed", "password <$DB> failed"),
         ({}, ["--hf-token", "abcd", "--run=alice-7"], "abcd, alice-7", "<argument 2>, <argument 3>"),
-        (
-            {},
-            [],
-            "NaN in tensor([[1., 2.],\n [3., 4.]], dtype=torch.half)",
-            "NaN in tensor(<values>, dtype=torch.half)",
-        ),
+        ({}, ["-kshortsecret"], "bad shortsecret", "bad <argument 1>"),
+        ({"A": '{"type": "account", "private_key": "open sesame"}'}, [], "account: open sesame", "account: <$A>"),
+        ({"A": "Bearer abc123def,xyz789uvw"}, [], "Bearer xyz789uvw", "Bearer <$A>"),
         ({"MODE": "inductor", "TOKENIZERS_PARALLELISM": "false"}, [], "inductor: false", None),
         ({}, ["--dtype", "bfloat16", "--max-tokens", "100000"], "bfloat16, 100000 elements", None),
         ({"PREFIX": "/usr/lib"}, [], 'File "/usr/lib/x.py"', None),
@@ -34,6 +32,22 @@ LONG = "sk-proj-0123456789abcdefghij"
 )
 def test_values_give_way_to_their_names(variables, arguments, text, expected):
     assert masked(text, secrets_in(variables, arguments)) == (expected or text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("NaN in tensor([[1., 2.],\n [3., 4.]], dtype=torch.half)", "NaN in tensor(<values>, dtype=torch.half)"),
+        ("bad [[-1.25  7.5e-03]\n [nan ... 1.]] or [0.5, 2.0], then", "bad <values> or <values>, then"),
+        (f"unknown token in {[*range(9)]}", "unknown token in <values>"),
+        ("cut short: [0.25, 0.5, 0.7", "cut short: <values>"),
+        ("value at out: eager 'Jane Roe', aot ''", "value at out: the texts differ: <values>"),
+        ("value at out: eager 'train', aot 'eval'", None),
+        ("out[0][1]: worst at [0, 12]: eager 0.5, aot 1.5; shape [2, 3, 224, 224], 0.5, 1.5; it[0.5-1.5]", None),
+    ],
+)
+def test_data_is_left_out(text, expected):
+    assert without_data(text) == (expected or text)
 
 
 def test_the_private_file_has_what_the_results_lack(tmp_path):
@@ -59,7 +73,9 @@ def test_what_fixtures_and_imports_set_is_not_shared(project):
             return torch.tensor([0.40625, 0.40625])
 
         def refuse(x):
-            return x + 1, torch.compiler.is_compiling() * (os.environ["LOADED"] + " " + os.environ["PATCHED"])
+            if (x + torch.compiler.is_compiling())[0] > 1:
+                raise ValueError(f"{os.environ['LOADED']} {os.environ['PATCHED']} {x.tolist()}")
+            return x + 1
 
         @scenario
         def with_data(run, batch):
@@ -71,7 +87,7 @@ def test_what_fixtures_and_imports_set_is_not_shared(project):
             run.compile(lambda x: x + torch.compiler.is_compiling())(torch.ones(size))
     """)
     ran = project.pytest("--compile-mode=dynamo", "--junitxml=junit.xml", "-n1")
-    assert "<$LOADED> <$PATCHED>" in ran.cell("with_data", "dynamo")["message"], ran.output
+    assert "<$LOADED> <$PATCHED> <values>" in ran.cell("with_data", "dynamo")["message"], ran.output
     for text in (json.dumps(ran.results), (project.folder / "junit.xml").read_text()):
         assert not [it for it in ("loaded-on-import", "set-by-fixture", "0.40625") if it in text]
     (project.folder / "out.json.private").unlink()

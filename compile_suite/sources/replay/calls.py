@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from compile_suite.files.secrets import Secrets
+
 Arc = tuple[int, int, int]  # a function's number, and a step between two lines, counted from its first
 
 LOOP_LENGTH = 12  # enough to pass torch's recompile limit of 8
@@ -145,6 +147,7 @@ class Recorded:
     places: dict[int, tuple[str, int]] = field(default_factory=dict)  # of each function, by its number
     sources: dict[int, tuple[str, ...]] = field(default_factory=dict)  # and checksums of the code behind it
     path: list[str] = field(default_factory=list)
+    secrets: Secrets = field(default_factory=dict)  # among the variables that the tests have had
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
@@ -159,6 +162,6 @@ class Recorded:
             self.pool(name).merge(pool)
         self.not_recorded += other.not_recorded
         sets = ("public", "called", "reached", "without_tensors", "excluded", "modules", "imported")
-        for collection in (*sets, "places", "sources"):
+        for collection in (*sets, "places", "sources", "secrets"):
             getattr(self, collection).update(getattr(other, collection))
         self.path = list(dict.fromkeys(self.path + other.path))

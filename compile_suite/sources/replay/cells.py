@@ -12,6 +12,7 @@ from typing import Any
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import from_engines
+from compile_suite.files.data import without_data
 from compile_suite.files.secrets import masked
 from compile_suite.model import Mode, Outcome, Refusal, Result
 from compile_suite.model.result import Sample
@@ -97,7 +98,7 @@ class Replay:
                 loops = others
                 continue
             failed = [blamed] if blamed else program.calls
-            problem = f"eager cannot replay it: {masked(eager.message, eager.secrets)}"
+            problem = f"eager cannot replay it: {masked(without_data(eager.message), eager.secrets)}"
             candidates = [replace(call, problem=problem) if call in failed else call for call in candidates]
 
     def _program(

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from compile_suite.files.secrets import known_secrets
 from compile_suite.model import patterns
 from compile_suite.sources.replay.calls import Recorded, Target
 from compile_suite.sources.replay.keeper import Keeper
@@ -48,7 +49,7 @@ class Recorder:
         recorded.modules = self._package.all_module_names()
         recorded.imported = {module.__name__ for module in self._package.imported_modules()}
         recorded.places, recorded.sources = self._keeper.lines.places(), self._keeper.lines.sources()
-        recorded.path = list(sys.path)
+        recorded.path, recorded.secrets = list(sys.path), known_secrets()
         return recorded
 
     def _instrument(self, module: types.ModuleType) -> None:

@@ -16,6 +16,7 @@ import traceback
 import types
 from pathlib import Path
 
+from compile_suite.files.secrets import watching_variables
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.sources.script.stopping import prepare_to_stop
 from compile_suite.sources.watching import Watcher
@@ -38,9 +39,10 @@ def main() -> None:
     atexit.register(_flush_files)  # the first to be registered is the last to run
     sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, record))
     try:
-        for module in modules.split():
-            importlib.import_module(module)
-        _run(script)
+        with watching_variables():
+            for module in modules.split():
+                importlib.import_module(module)
+            _run(script)
     except Exception as error:
         shown = traceback.TracebackException.from_exception(error)
         shown.stack[:] = [frame for frame in shown.stack if not is_harness(frame.filename)]

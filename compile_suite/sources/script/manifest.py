@@ -6,6 +6,8 @@ import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from compile_suite.files.secrets import Secrets
+
 _FILE = "manifest.pickle"
 
 
@@ -34,6 +36,7 @@ class Manifest:
     sites: dict[str, Site] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)  # those that the copies name
+    secrets: Secrets = field(default_factory=dict)  # among the variables that the script has had
     stopped: bool = False  # by --stop-after or Ctrl-C
 
     def save(self, folder: Path) -> None:

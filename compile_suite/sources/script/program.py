@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from compile_suite.execution.engine import Engine
 from compile_suite.files.places import user_paths
-from compile_suite.files.secrets import Secrets, is_secret, secrets_in
+from compile_suite.files.secrets import Secrets, is_secret, known_secrets
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Refusal, Result
 from compile_suite.model.result import Sample
@@ -78,8 +78,7 @@ class ScriptCalls(Source[ScriptOrigin]):
         return [(call.number, call.file, call.variables) for call in self.calls if call.file]
 
     def secrets(self) -> Secrets:
-        found = super().secrets() | secrets_in({}, self.command[1:])
-        return found | {value: name for call in self.calls for value, name in secrets_in(call.variables).items()}
+        return known_secrets(self.command[1:])
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         """With no baseline to record a gap in, a call that could not be copied is red."""

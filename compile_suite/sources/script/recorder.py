@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from compile_suite.files.secrets import known_secrets
 from compile_suite.sources.replay.copying import Copying, Uncopyable, current_modes, mode_slots
 from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
 from compile_suite.sources.script.copier import ScriptCopier, changed_variables, compiler_configs, preparations
@@ -149,6 +150,7 @@ class Recorder:
     def _save(self) -> None:
         if os.getpid() == self._process and self._folder.exists():  # it goes if the command is killed
             self._manifest.path = [os.path.abspath(entry) for entry in sys.path]
+            self._manifest.secrets = known_secrets()
             self._manifest.save(self._folder)
 
 
