@@ -38,6 +38,8 @@ _COMMANDS = ("os.system", "os.exec", "os.posix_spawn", "subprocess.Popen")
 _EVENTS = {*_TO_FILES, *_TO_PEERS, *_COMMANDS}
 _NEEDS_NO_LOOKUP = re.compile(r"None|localhost|[\d.]*|[\da-f]*:[\da-f:.]*")
 _MOST_EFFECTS = 64  # that are noted of one run
+# Any other device may be a disk, a terminal or a line to another machine.
+_DEVICES = ("null", "zero", "full", "*random", "nvidia*", "nvidia-caps/*", "dri/*", "kfd", "dxg", "accel/*", "neuron*")
 
 
 class Confinement:
@@ -53,8 +55,8 @@ class Confinement:
         with contextlib.suppress(FileExistsError):
             os.symlink(torchs, os.path.join(temporary, os.path.basename(torchs)))
         allowed = os.environ.get("COMPILE_SUITE_WRITABLE", "").split(os.pathsep)
-        self._folders = [os.path.realpath(it) for it in (scratch, torchs, *caches, *allowed) if it]
-        self._devices = _devices()
+        devices = [path for pattern in _DEVICES for path in glob.glob(f"/dev/{pattern}") if not os.path.isdir(path)]
+        self._writable = [os.path.realpath(it) for it in (scratch, torchs, *caches, *allowed, *devices) if it]
         self._variables = {"TMPDIR": temporary, "PYTHONDONTWRITEBYTECODE": "1", **(variables or {})}
         self._holds_files, self._holds_network = bool(landlock_version()), has_seccomp()
         self._overlay = Overlay(os.path.join(scratch, "copies"), self._is_writable, self._note)
@@ -63,7 +65,7 @@ class Confinement:
         os.environ.update(self._variables)
         tempfile.tempdir, sys.dont_write_bytecode = temporary, True
         if self._holds_files:
-            restrict_files([*self._folders, *_shared_memory()], ["/proc", *self._devices])  # CUDA names its threads
+            restrict_files([*self._writable, *_shared_memory()], ["/proc"])  # CUDA names its threads
         if self._holds_network:
             restrict_system_calls()
         self._overlay.install()
@@ -77,7 +79,7 @@ class Confinement:
         self._overlay.folder, self._journal, self._call = str(folder), str(journal), call
 
     def _is_writable(self, path: str) -> bool:
-        return path in self._devices or any(f"{path}{os.sep}".startswith(it + os.sep) for it in self._folders)
+        return any(f"{path}{os.sep}".startswith(it + os.sep) for it in self._writable)
 
     def _note(self, verb: str, subject: str) -> None:
         if self._journal and len(self._noted) < _MOST_EFFECTS:
@@ -126,13 +128,6 @@ def _pass_tensors_by_value() -> None:
     reducers = vars(ForkingPickler)["_extra_reducers"]
     for kind in [kind for kind in reducers if kind.__module__.partition(".")[0] == "torch"]:
         del reducers[kind]
-
-
-def _devices() -> set[str]:
-    """Such as /dev/null and the accelerators, but no terminal or serial line."""
-    paths = (Path(path) for pattern in ("/dev/*", "/dev/*/*") for path in glob.glob(pattern))
-    real = {str(path.resolve()) for path in paths if os.path.exists(path) and path.is_char_device()}
-    return {path for path in real if not path.startswith(("/dev/tty", "/dev/pts", "/dev/console"))}
 
 
 def _shared_memory() -> list[str]:

@@ -57,16 +57,16 @@ def guard_in_force() -> str:
     return f"Python's audit hooks, since this system has no {absent}; they do not see what a C library {passing}"
 
 
-def restrict_files(folders: Iterable[str], files: Iterable[str]) -> None:
-    """All may be done beneath ``folders``. ``files``, and those beneath them, may only be written to."""
+def restrict_files(free: Iterable[str], writable: Iterable[str]) -> None:
+    """All may be done beneath the ``free`` folders. A file among them, and all that is ``writable``, may be written to."""
     version = landlock_version()
     to_a_file = _WRITE_FILE | _TRUNCATE * (version >= 3)
     everything = to_a_file | _MAKE_AND_REMOVE | _REFER * (version >= 2)
     handled = struct.pack("QQQ", everything, 0, _SCOPE_SIGNAL * (version >= 6))
     ruleset = _checked("syscall", _CREATE_RULESET, handled, len(handled), 0)
-    for paths, rights in ((folders, everything), (files, to_a_file)):
+    for paths, in_a_folder in ((free, everything), (writable, to_a_file)):
         for path in filter(os.path.exists, paths):
-            descriptor = os.open(path, os.O_PATH)
+            descriptor, rights = os.open(path, os.O_PATH), in_a_folder if os.path.isdir(path) else to_a_file
             _checked("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
             os.close(descriptor)
     _checked("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
