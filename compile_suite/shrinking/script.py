@@ -39,11 +39,14 @@ _COTANGENT = [
 ]
 
 
-def write_script(path: Path, trial: Trial, origin: Origin, most_lines: float = MOST_LINES) -> str:
+def write_script(
+    path: Path, trial: Trial, origin: Origin, most_lines: float = MOST_LINES, carries_data: bool = False
+) -> str:
     """Inputs stand in the script if they are few, and otherwise in files beside it. Returns its text."""
     lines = _Script(trial, origin, inline=True).lines()
     inline = len(lines) <= most_lines
     lines = lines if inline else _Script(trial, origin, inline=False).lines()
+    lines[1] += " Its inputs are tensors from the program that it was shrunk from." * carries_data
     remove_script(path)
     for number, (call, written) in enumerate(zip(trial.listing.calls, trial.prepared.written, strict=True), 1):
         if written is None or not inline:

@@ -240,8 +240,8 @@ class Shrinker:
             step, reason = reducer.suspect
             self._point_to(step.stack, reason)
             shrunk.module = next(iter(step.modules), shrunk.module)
-        source, shrunk.script = write_script(self._script, best, self._origin), str(self._script)
-        shrunk.carries_data = self._is_private and bool(best.prepared.elements)
+        shrunk.script, shrunk.carries_data = str(self._script), self._is_private and bool(best.prepared.elements)
+        source = write_script(self._script, best, self._origin, carries_data=shrunk.carries_data)
         facts = Facts.of(self._failure, self._origin)
         replace(facts, confirmed=shrunk.confirmed, carries_data=shrunk.carries_data).write_beside(self._script)
         source = "\n".join(best.listing.function()) if shrunk.carries_data else source  # without its inputs

@@ -58,7 +58,7 @@ def guard_in_force() -> str:
 
 
 def restrict_files(free: Iterable[str], writable: Iterable[str]) -> None:
-    """All may be done beneath the ``free`` folders. A file among them, and all that is ``writable``, may be written to."""
+    """All may be done beneath the ``free`` folders. A file among them, or beneath ``writable``, may be written to."""
     version = landlock_version()
     to_a_file = _WRITE_FILE | _TRUNCATE * (version >= 3)
     everything = to_a_file | _MAKE_AND_REMOVE | _REFER * (version >= 2)

@@ -238,18 +238,13 @@ class Overlay:
 
     def _rename(self, real: Any, source: Any, *target: Any, **kwargs: Any) -> None:
         (destination,), old = target or (kwargs["dst"],), self._found(source)
-        if not self._is_free(source):  # it stays where it is, and is found under the new name
+        if self._is_free(source):
+            _move(old, self._for_folder(destination) if os.path.isdir(old) else self._to_write(destination, False))
+            moved = self._take_beneath(source)
+        else:  # it stays where it is, and is found under the new name
             moved = {"": _real(old), **self._take_beneath(source)} if os.path.lexists(old) else {}
             self._hide("move", source)
-            self._copies |= {_real(destination) + rest: copy for rest, copy in moved.items()}
-            return
-        new = self._to_write(destination, keeps=False) if not os.path.isdir(old) else self._for_folder(destination)
-        try:
-            os.replace(old, new)
-        except OSError as error:
-            if error.errno != errno.EXDEV:  # Landlock's first version lets nothing move between folders
-                raise
-            shutil.move(old, new)
+        self._copies |= {_real(destination) + rest: copy for rest, copy in moved.items()}
 
     def _for_folder(self, path: Any) -> Any:
         return self._found(path) if self._is_free(path) else self._new_place(path)
@@ -271,6 +266,15 @@ class Overlay:
         if name in ("", ":memory:") or name.startswith("file:") or self._is_large(path):
             return real(path)
         return real(self._to_write(path, keeps=True))
+
+
+def _move(old: Any, new: Any) -> None:
+    try:
+        os.replace(old, new)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # Landlock's first version lets nothing move between folders
+            raise
+        shutil.move(old, new)
 
 
 def _real(path: Any) -> str:

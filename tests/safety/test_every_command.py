@@ -95,7 +95,9 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
     assert by_hand.status == 1 and "compiled differs from eager" in by_hand.output
     shrunk = command(1, "shrink", *results, "--scenario=*gate*", "--out=out/shrunk")
     assert shrunk.count("    return x.erf()") >= 2 and shrunk.count("carries tensors from your program") == 2
-    command(0, "pin", next(project.folder.glob("out/shrunk/lib*.py")), "--to=out/tests", "--baselines=out/baselines")
+    small = next(project.folder.glob("out/shrunk/lib*.py"))
+    assert "tensors from the program" in small.read_text().splitlines()[1]
+    command(0, "pin", small, "--to=out/tests", "--baselines=out/baselines")
     command(0, "compare", f"--old={sys.executable}", f"--new={sys.executable}", "--mode=eager", "script", *script)
     command(1, "check", "model.py:build", f"--mode={MODE}", "--json=out/check.json")
     command(0, "hunt", "--mode=dynamo", "--programs=1", "--out=out/findings", "--json=out/hunt.json")
