@@ -129,6 +129,8 @@ class Overlay:
                 except OSError as error:
                     error.filename = os.fspath(path) if error.filename == instead else error.filename
                     raise
+                finally:
+                    self.within.overlay = True
 
             self.within.overlay = True
             try:
@@ -244,6 +246,8 @@ class Overlay:
         else:  # it stays where it is, and is found under the new name
             moved = {"": _real(old), **self._take_beneath(source)} if os.path.lexists(old) else {}
             self._hide("move", source)
+            if self._is_free(destination) and os.path.isfile(replaced := self._found(destination)):
+                os.remove(replaced)
         self._copies |= {_real(destination) + rest: copy for rest, copy in moved.items()}
 
     def _for_folder(self, path: Any) -> Any:

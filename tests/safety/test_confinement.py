@@ -132,7 +132,7 @@ for case in sorted(os.listdir("cases")):
             ways += [lambda: folder.rename(root / new.name), lambda: os.listdir(folder) or folder.rmdir()]
         draw.choice(ways)()
         walked = sorted(os.path.join(inner, name) for inner, *names in os.walk(root) for name in sum(names, []))
-        print(step, [(it, os.path.isdir(it) or open(it).read()) for it in walked])
+        print(step, [(it, sorted(os.listdir(it)) if os.path.isdir(it) else open(it).read()) for it in walked])
 """
 CACHING = """
 import os, subprocess
