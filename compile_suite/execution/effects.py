@@ -39,7 +39,8 @@ def conclude_confined(result: Result, eager: list[Effect], lost: Lost | None, in
     elif result.uncheckable:
         of_the_call = [effect for effect in eager if effect.call == result.call]
         if of_the_call or _tells_of_refusal(result.message):
-            _as_gap(result, of_the_call, f"without that, {result.message}")
+            before_it = [effect for effect in eager if effect.call == result.call - 1]  # as by an import that it needs
+            _as_gap(result, of_the_call or before_it, f"without that, {result.message}")
     elif result.outcome is Outcome.ERROR:
         needed = [effect for effect in in_mode if effect.by_compiler]
         if needed or _tells_of_refusal(result.message):

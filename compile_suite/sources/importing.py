@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from types import CodeType, ModuleType
 from compile_suite.files.secrets import known_secrets, masked, watching_variables
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model import Refusal
+
+_UNPICKLER = os.path.join("torch", "serialization.py")
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
@@ -60,6 +63,7 @@ def refusing(action: str) -> Iterator[None]:
         plumbing = ("<frozen", importlib.__path__[0], ast.__file__)
         frames = traceback.extract_tb(error.__traceback__)
         frames[:] = [f for f in frames if not f.filename.startswith(plumbing) and not is_harness(f.filename)]
+        frames[:] = [f for f in frames if not f.filename.endswith(_UNPICKLER)]
         place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
         first_line = masked(str(error).partition("\n")[0], known_secrets(sys.argv[1:]))
         raise Refusal(f"{action} raises {type(error).__name__}: {first_line}{place}") from None

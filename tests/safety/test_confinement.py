@@ -207,6 +207,15 @@ def test_a_scripts_modules_are_imported_again_without_their_effects(project):
     assert (project.folder / "out/final.pt").exists()
 
 
+def test_a_gap_names_the_effect_that_an_import_needs(project, listener):
+    connecting = f"socket.create_connection(('127.0.0.1', {listener.port}))"
+    project.write("lib.py", f"import socket\n{connecting}\ndef gate(x): return x.sin()")
+    project.write("train.py", "import lib, torch\ntorch.compile(lib.gate)(torch.ones(2))")
+    ran = project.command("script", "--mode=aot", "train.py")
+    assert ran.status == 1 and f"held back, to connect to 127.0.0.1:{listener.port};" in ran.output, ran.output
+    assert "lib.py:2)" in ran.output and listener.heard() == [1, 0, 0]
+
+
 @needs_the_kernel
 def test_a_backend_that_may_not_write_its_cache_is_not_blamed(project):
     project.write("caching.py", CACHING)
