@@ -23,7 +23,7 @@ from typing import Any
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
 from compile_suite.standalone.kernel import has_seccomp, landlock_version, restrict_files, restrict_system_calls
-from compile_suite.standalone.overlay import WRITING_FLAGS, Overlay, never_compiled
+from compile_suite.standalone.overlay import WRITING_FLAGS, Overlay, database_named, never_compiled
 
 CONFINEMENT: list[Confinement] = []  # that of this process, if it has one
 
@@ -113,8 +113,8 @@ class Confinement:
             return None if verb == "look up" and _NEEDS_NO_LOOKUP.fullmatch(peer) else (verb, peer, self._holds_network)
         if isinstance(subject, int) or (event == "open" and not arguments[2] & WRITING_FLAGS):
             return None
-        path = os.fsdecode(subject)
-        if event == "sqlite3.connect" and re.search(r"^$|:memory:|mode=(ro|memory)", path):
+        path, options = database_named(subject) if event == "sqlite3.connect" else (os.fsdecode(subject), "")
+        if not path or "mode=ro" in options:
             return None
         return None if self._is_writable(os.path.realpath(path)) else (verb, path, self._holds_files)
 

@@ -21,6 +21,7 @@ import sqlite3
 import tarfile
 import threading
 import tokenize
+import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
@@ -265,11 +266,21 @@ class Overlay:
         return real(self._to_write(path, keeps))
 
     def _open_database(self, real: Any, path: Any, *_: Any, **__: Any) -> Any:
-        """One that is too large, or is named by a URI, can only be read."""
-        name = os.fsdecode(path)
-        if name in ("", ":memory:") or name.startswith("file:") or self._is_large(path):
+        """One that is too large can only be read."""
+        file, options = database_named(path)
+        if not file or self._is_large(file):
             return real(path)
-        return real(self._to_write(path, keeps=True))
+        found = self._found(file) if "mode=ro" in options else self._to_write(file, keeps=True)
+        return real(f"file:{urllib.parse.quote(found)}?{options}" if os.fsdecode(path).startswith("file:") else found)
+
+
+def database_named(name: Any) -> tuple[str, str]:
+    """The file of a sqlite database, if it has one, and the options of its URI."""
+    file, options = os.fsdecode(name), ""
+    if file.startswith("file:"):
+        uri = urllib.parse.urlsplit(file)
+        file, options = urllib.parse.unquote(uri.path), uri.query
+    return "" if file == ":memory:" or "mode=memory" in options else file, options
 
 
 def _move(old: Any, new: Any) -> None:

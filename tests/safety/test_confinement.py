@@ -31,7 +31,7 @@ while len(olds := sorted(pathlib.Path("cache").glob("*.old"))) > 1:
     olds[0].unlink()
 if os.path.exists("cache/new.db"):
     os.remove("cache/new.db")
-sqlite3.connect("cache/new.db").execute("create table rows (gain)")
+sqlite3.connect("file:cache/new.db?mode=rwc", uri=True).execute("create table rows (gain)")
 METRICS = socket.socket(type=socket.SOCK_DGRAM)
 
 def scaled(x):
