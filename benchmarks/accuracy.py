@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import itertools
 import os
 import statistics
@@ -17,7 +18,8 @@ from accuracy_programs import PROGRAMS, train_gpt
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import in_parallel
+from compile_suite.execution.pool import in_turn
+from compile_suite.execution.runner import ForkingRunner
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Origin, Outcome, Result
 from compile_suite.modes import mode_named
@@ -57,7 +59,7 @@ class Sample(Program):
         torch.set_default_dtype(getattr(torch, self.dtype))
         function, args = PROGRAMS[self.name]()
         torch.set_default_dtype(torch.float32)
-        driver.call_and_backpropagate(driver.region(function, {})(args, {}))
+        driver.attempt(driver.region(function, {})(args, {}))
 
     def run(self, engine: Engine, mode: str) -> Result:
         return engine.run(Cell(scenario=f"{self.name}[{self.dtype}-{self.seed}]", mode=mode, device="cpu"), self)
@@ -74,7 +76,13 @@ def _smallest_caught(engine: Engine, sample: Sample, fault: str) -> float:
 
 
 def _each(launcher: Launcher, samples: Sequence[Sample], work: Callable[[Engine, Sample], Answer]) -> list[Answer]:
-    return list(in_parallel(launcher, 600, os.cpu_count() or 1, samples, work))
+    runner = ForkingRunner(launcher)
+
+    def answer(sample: Sample) -> Answer:
+        with contextlib.closing(Engine(runner, 600)) as engine:
+            return work(engine, sample)
+
+    return list(in_turn((functools.partial(answer, sample) for sample in samples), os.cpu_count() or 1))
 
 
 def _percent(size: float) -> str:

@@ -6,12 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from compile_suite.authoring import scenario
+from compile_suite.model.version import VERSION
 
 if TYPE_CHECKING:
     from compile_suite.databases.optimizers import optimizer_configs
     from compile_suite.standalone.run import Run
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Run", "optimizer_configs", "scenario"]
 
 _NEEDS_TORCH = {"Run": "compile_suite.standalone.run", "optimizer_configs": "compile_suite.databases.optimizers"}

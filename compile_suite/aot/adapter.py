@@ -11,10 +11,11 @@ from torch._dynamo.backends import debugging
 
 from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.model import Evidence
+from compile_suite.model.mode import Setup
 
 
 class Aot(Dynamo):
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
         def compiler(graph: torch.fx.GraphModule, inputs: list[Any], *, backward: bool) -> Any:
             count_graph(self.evidence, backward)
             return debugging.boxed_nop(graph, inputs)
@@ -23,7 +24,7 @@ class Aot(Dynamo):
             forward, backward = (functools.partial(compiler, backward=flag) for flag in (False, True))
             return debugging.aot_eager(graph, inputs, fw_compiler=forward, bw_compiler=backward)
 
-        super().__init__(aot_eager)
+        super().__init__(setup, aot_eager)
 
 
 def count_graph(evidence: Evidence, backward: bool) -> None:

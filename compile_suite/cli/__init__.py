@@ -139,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     text = "also install this beside a release, such as . for your project"
     compare.add_argument("--with", dest="extras", metavar="REQUIREMENT", action="append", default=[], help=text)
 
-    repro = command("repro", "results", "write a standalone script and a report draft for each failing cell")
+    repro = command("repro", "repro", "write a standalone script and a report draft for each failing cell")
     repro.add_argument("results", metavar="RESULTS", type=Path)
     repro.add_argument("--out", required=True, metavar="DIR", type=Path)
     repro.add_argument("--bisect", action="store_true", help="name the part of Inductor that is at fault")

@@ -13,13 +13,13 @@ from typing import Any
 
 from compile_suite.authoring import Options
 from compile_suite.cli.progress import Progress
+from compile_suite.devices.provenance import provenance
 from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import from_engines
 from compile_suite.execution.workers import HOST_GIB, fitting_workers
-from compile_suite.expectations.baseline_file import Records
-from compile_suite.expectations.verdict import verdict
+from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.results import Results
 from compile_suite.files.saving import ResultsFile
 from compile_suite.model import Outcome, Policy, Refusal, Result, options
@@ -57,7 +57,7 @@ class Checking:
         )
         self.file = ResultsFile(Path(arguments.json), inputs) if arguments.json else None
         self._json_as_typed = arguments.json or ""
-        self.results = Results(complete=False)
+        self.results = Results(complete=False, provenance=provenance() if self.file else None)
 
     def workers(self, host_gib: float = HOST_GIB) -> int:
         return self._workers or fitting_workers(self.devices, self._imports, host_gib=host_gib)
@@ -90,8 +90,7 @@ class Checking:
         with contextlib.closing(from_engines(launcher, self.timeout, workers, [*enumerate(tasks)], self._work)) as work:
             for number, answer in work:
                 if isinstance(answer, Result):
-                    answer.ok = verdict(answer, Policy.MUST_PASS, Records(), None, accepting=False).ok
-                    of_task[number].append(answer)
+                    of_task[number].append(with_verdict(answer, Policy.MUST_PASS))
                     cells.append(answer)
                     self.save()
                     continue

@@ -17,10 +17,9 @@ from compile_suite.expectations.suggestions import entries_text, entry_for
 from compile_suite.files.output import NEW_FILE, check_output, write_output
 from compile_suite.files.places import baselines_folder
 from compile_suite.files.results import read_results
-from compile_suite.hunting.pinning import pinned_name, scenario_text
+from compile_suite.hunting.pinning import modes_of_pin, pinned_name, scenario_text
 from compile_suite.isolation.signals import run_in_foreground
 from compile_suite.model import Policy, Refusal, Result
-from compile_suite.modes import DEFAULT_MODES
 from compile_suite.reporting.shrunk import CARRIES_DATA
 from compile_suite.reporting.terminal import red_cells
 from compile_suite.reporting.text import plural, printable
@@ -97,12 +96,8 @@ def _create(path: Path, content: bytes, undo: contextlib.ExitStack) -> None:
 
 
 def _tried(file: Path, contents: dict[str, bytes], facts: Facts, baselines: Path) -> list[Result]:
-    """In the modes that a plain pytest run has, so that such a run is green afterwards.
-
-    It runs in its own folder, for the conftest files there. In case we are killed, pytest passes over its name.
-    """
-    modes = dict.fromkeys([*(mode.name for mode in DEFAULT_MODES), facts.mode])
-    options = [f"--mode={','.join(modes)}", f"--device={facts.device}", f"--baselines={baselines}"]
+    """It runs in its own folder, for the conftest files there. In case we are killed, pytest passes over its name."""
+    options = [f"--mode={','.join(modes_of_pin(facts))}", f"--device={facts.device}", f"--baselines={baselines}"]
     options += [f"--backend-option={option}" for option in facts.backend_options]
     options += [f"--import={module}" for module in facts.origin.imports]
     trial = file.with_stem(f"_pinning_{uuid.uuid4().hex[:8]}")

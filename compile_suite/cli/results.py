@@ -1,20 +1,18 @@
-"""The subcommands that start from results files: ``report``, ``diff``, ``repro``, ``accept`` and ``xfail``."""
+"""The subcommands that start from results files: ``report``, ``diff``, ``accept`` and ``xfail``."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from compile_suite.files.generated import check_folder
 from compile_suite.files.output import FileKind, check_output, head_of, write_output
 from compile_suite.files.places import baselines_folder
-from compile_suite.files.results import Results, read_results, read_with_private
-from compile_suite.model import Policy, Refusal, Result
-from compile_suite.modes.ordering import first_failing_modes
+from compile_suite.files.results import Results, read_results
+from compile_suite.model import Refusal, Result
 from compile_suite.reporting.diff import WORSE, blind_spots, changes, render_diff
+from compile_suite.reporting.facts import origins
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.markdown import render_markdown
 from compile_suite.reporting.merge import Merged, merge
@@ -36,7 +34,7 @@ _PAGE = _report_kind("a page", (".html", ".htm"), rb"(?s)<!doctype html>.{,500}<
 _SUMMARY = _report_kind("a summary", (".md", ".markdown"), rb"## compile-suite: ")
 
 
-def _read(*paths: Path, read: Callable[[Path], Results] = read_results) -> Merged:
+def read_cells(*paths: Path, read: Callable[[Path], Results] = read_results) -> Merged:
     merged = merge(paths, read)
     if not merged.cells:
         raise Refusal(f"there is no cell in {', '.join(map(str, paths))}")
@@ -55,8 +53,10 @@ def report_command(arguments: argparse.Namespace) -> int:
         check_output(path, kind, arguments.results)
     if len(outputs) > len({path.resolve() for path, _, _ in outputs}):
         raise Refusal(f"--html and --markdown both name {arguments.html}")
-    merged = _read(*arguments.results)
+    merged = read_cells(*arguments.results)
     print(summary(merged.cells, core=merged.core), end="\n\n")
+    for line in origins(merged.provenance):
+        print(printable(line))
     _warn(merged.gaps)
     for path, kind, render in outputs:
         write_output(path, render(merged), kind)
@@ -65,8 +65,11 @@ def report_command(arguments: argparse.Namespace) -> int:
 
 
 def diff_files(old_file: Path, new_file: Path) -> int:
-    old, new = _read(old_file), _read(new_file)
+    old, new = read_cells(old_file), read_cells(new_file)
     found, blind = changes(old.cells, new.cells), blind_spots(*old.runs, *new.runs)
+    for side, merged in (("old", old), ("new", new)):
+        for line in origins(merged.provenance):
+            print(printable(f"{side}: {line}"))
     print(render_diff(old.cells, new.cells, found, blind))
     if not blind:
         _warn(list(dict.fromkeys(old.gaps + new.gaps)))  # one shard on both sides is a fair diff of that shard
@@ -77,41 +80,10 @@ def diff_command(arguments: argparse.Namespace) -> int:
     return diff_files(arguments.old, arguments.new)
 
 
-def repro_command(arguments: argparse.Namespace) -> int:
-    from compile_suite.devices.machine import memory_limit_gib, usable_cores
-    from compile_suite.execution.pool import as_they_come
-    from compile_suite.repro.confirm import Writer
-
-    check_folder(arguments.out)
-    writer = Writer(arguments.out, arguments.bisect, memory_limit_gib())
-    cells = _read(arguments.results, read=read_with_private).cells
-    first = first_failing_modes(cells)
-    # Of the samples of a cell that fail alike, one is enough.
-    failing = [
-        *{(it.row, it.mode, it.signature): it for cell in cells for it in cell.parts[::-1] if it.outcome.fails}.values()
-    ]
-    for cell in cells:
-        if not cell.outcome.fails and (not cell.ok or cell.xfail):
-            print(
-                printable(
-                    f"{cell.scenario} [{cell.column}]: no script, since '{cell.outcome}' is no difference from eager"
-                )
-            )
-    confirmed = 0
-    workers = min(4, usable_cores())
-    repros = as_they_come(failing, lambda: writer, lambda it, cell: [it.write(cell, first[cell.row])], workers)
-    with contextlib.closing(repros):
-        for repro in repros:
-            confirmed += repro.confirmed
-            print(printable(f"{repro.result.scenario} [{repro.result.column}]: {repro.remark}"), flush=True)
-    print(f"{confirmed} of {plural(len(failing), 'failing cell')} confirmed by a standalone script")
-    return 0 if confirmed == len(failing) else 1
-
-
 def _with_expectations(paths: list[Path]) -> list[Result]:
     from compile_suite.sources import source_of
 
-    cells = [cell for cell in _read(*paths).cells if source_of(cell).policy is not Policy.MUST_PASS]
+    cells = [cell for cell in read_cells(*paths).cells if source_of(cell).policy.has_baselines]
     if not cells:
         raise Refusal("these results come from 'check' or 'script', which have no baselines")
     return cells

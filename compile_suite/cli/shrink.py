@@ -15,26 +15,27 @@ from typing import Any, NamedTuple
 from compile_suite.authoring import Options
 from compile_suite.cli.check import check_targets
 from compile_suite.cli.checking import Checking
+from compile_suite.devices.provenance import provenance
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
+from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.generated import check_folder, free_name, note_written
 from compile_suite.files.results import Results, read_with_private
 from compile_suite.files.saving import ResultsFile
 from compile_suite.isolation.patience import Abandoned, until
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Mode, Outcome, Refusal, Result, options
+from compile_suite.model import Mode, Outcome, Policy, Refusal, Result, options
+from compile_suite.model.outcome import ONLY_IF_STRICT
 from compile_suite.model.patterns import matches
-from compile_suite.model.variation import columns
+from compile_suite.model.variation import PLAIN, columns, variation_named
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.merge import merge
 from compile_suite.reporting.shrunk import shrunk_lines
 from compile_suite.reporting.text import plural, printable
-from compile_suite.repro.script import origin_of
 from compile_suite.shrinking.shrinker import Bench, Shrinker
-from compile_suite.shrinking.symptom import ONLY_IF_STRICT
-from compile_suite.sources import source_of
+from compile_suite.sources import origin_of, source_of
 from compile_suite.sources.source import Source
 from compile_suite.standalone.kernel import guard_in_force
 
@@ -62,13 +63,13 @@ def shrink_command(arguments: argparse.Namespace) -> int:
     if files and not merged.cells:
         raise Refusal(f"there is no cell in {', '.join(map(str, files))}")
     checking = Checking(argparse.Namespace(**vars(arguments) | {"json": None}))
-    results = Results(cells=merged.cells, complete=not merged.gaps, core_operators=merged.core)
+    results = Results(cells=merged.cells, complete=not merged.gaps, core_operators=merged.core, provenance=provenance())
     results.replay = next((run.replay for run in merged.runs if run.replay), {})
     command = _Command(arguments, checking, results, saved, minutes)
     tasks = command.stored_tasks() if files else []
     for target in check_targets(arguments, checking, [it for it in arguments.targets if Path(it) not in files]):
         for device in checking.devices:
-            for variation in ("", *checking.variations):
+            for variation in (PLAIN, *checking.variations):
                 modes = [mode for varied, mode in columns(checking.modes, checking.variations) if varied == variation]
                 tasks.append(Task(target.scenario, replace(target, variation=variation), device, modes))
     try:
@@ -139,7 +140,7 @@ class _Command:
         chosen = Options(rtol=origin.rtol, atol=origin.atol, strict=strict, timeout=timeout)
         self._imports |= dict.fromkeys(origin.imports)
         lower = [layer for layer in mode.layers[:-1] if failure.beneath.get(layer.name) is failure.outcome]
-        program = replace(program, options=chosen, variation=failure.variation)
+        program = replace(program, options=chosen, variation=variation_named(failure.variation))
         return [Task(name, program, failure.device, [*lower, mode], failure)]
 
     def run(self, tasks: list[Task]) -> None:
@@ -152,7 +153,7 @@ class _Command:
             self._checking.progress.say("starting torch")
             launcher.prepare((task.device, mode) for task in tasks for mode in task.modes)
             runner = ForkingRunner(launcher)
-            engine = Engine(runner, self._checking.timeout, hasty=True)
+            engine = Engine(runner, self._checking.timeout, stops_early=True)
             bench = Bench(
                 launcher,
                 runner,
@@ -206,8 +207,7 @@ class _Command:
         for mode in task.modes:
             self._checking.progress.say(f"checking {task.name} in {mode.name}")
             result = engine.run(task.program.cell(mode, task.device), task.program, beneath=False)
-            result.ok = result.outcome in (Outcome.PASS, Outcome.SKIP)
-            results.append(result)
+            results.append(with_verdict(result, Policy.MUST_PASS))
             self._results.cells += [] if task.stored else [result]
             self.save(is_last=False)
             is_other = task.stored and mode is not task.modes[-1] and result.signature != task.stored.signature
@@ -230,7 +230,7 @@ class _Command:
 
 
 def _mode_of(result: Result) -> Mode:
-    return mode_named(result.mode, tuple(result.backend_options))
+    return mode_named(result.mode, result.backend_options)
 
 
 def _names(modes: Sequence[Mode]) -> str:

@@ -17,12 +17,12 @@ from compile_suite.comparison.rounding import Float64Runs
 from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
 from compile_suite.model import Difference, Kind, Place
 from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules, first_of
-from compile_suite.model.keeping import Extent
 from compile_suite.model.limit import BETWEEN_OUTPUTS
+from compile_suite.model.outcome import ONLY_IF_STRICT
+from compile_suite.model.point import END
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
-_NOTES = (Kind.STRIDE, Kind.SIGNED_ZERO, Kind.SMALL_VALUE)
 
 
 @dataclass
@@ -41,14 +41,13 @@ class _Comparer:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
             if (actual.stopped and not mode) or self._parts_by_chance(index, eager, mode):
                 break
-            self.found.depths |= {step.label: index + 1 for step in (eager, mode) if step}
             if self._same_step(eager, mode):
                 self._observation(index, eager, mode)
-            elif not (eager and mode and mode.aside and eager.label == mode.label):
+            elif not (eager and mode and mode.point.is_aside and eager.point == mode.point):
                 break
         for why, paths in self._uncompared.items():
             self.found.unchecked.append(f"not compared: {first_of([*paths], 5)}, since {why}")
-        self.found.sort()
+        self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
         if not self.draws:  # otherwise some may yet be put down to chance
             del self.found.differences[MOST_DIFFERENCES:]
         del self.found.unchecked[MOST_DIFFERENCES:]
@@ -56,9 +55,10 @@ class _Comparer:
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
         owed = kind is Kind.STRIDE and path.startswith(self.rules.exact_strides) and not path.endswith(".grad")
-        red = not lenient and (self.rules.strict or owed or kind not in _NOTES)
-        difference = Difference(kind=kind, where=step.label, call=step.call, path=path, detail=detail, red=red, **facts)
-        if difference.subject not in self._said:
+        red = not lenient and (self.rules.strict or owed or kind not in ONLY_IF_STRICT)
+        facts |= {"where": step.label, "point": step.point, "call": step.point.call}
+        difference = Difference(kind=kind, path=path, detail=detail, red=red, **facts)
+        if difference.subject not in self._said and self.rules.owed.covers(kind):
             self._said.add(difference.subject)
             self.found.differences.append(difference)
 
@@ -67,23 +67,25 @@ class _Comparer:
         steps = self.draws.observations if self.draws else []
         if not steps or (index < len(steps) and not steps[index].drawn):
             return False
-        parts = not eager or not mode or eager.label != mode.label or (not eager.call and (eager.raised or mode.raised))
+        parts = not (eager and mode and eager.point == mode.point)
+        if eager and mode and not eager.point.call:
+            parts = parts or bool(eager.raised or mode.raised)
         if parts and eager:
             self.found.unchecked.append(f"not compared: from {eager.label} on, where other draws lead elsewhere")
-        return bool(parts)
+        return parts
 
     def _same_step(self, eager: Observation | None, mode: Observation | None) -> bool:
         name = self.rules.name
         expected, raised = eager and eager.raised, mode and mode.raised
         if mode and raised and not expected:
-            kind = Kind.BACKWARD_ERROR if mode.backward else Kind.ERROR
+            kind = Kind.BACKWARD_ERROR if mode.point.backward else Kind.ERROR
             detail = f"eager returns, {name} raises {raised}"
             self._add(kind, mode, "", detail, error_type=raised.name, raised_in=raised.site, limit=raised.limit)
         elif eager and expected and not raised:
             self._add(Kind.SWALLOWED_ERROR, eager, "", f"eager raises {expected}; {name} returns")
         elif not eager or not mode or eager.label != mode.label:
-            first, second = (step or Observation("nothing more") for step in (eager, mode))
-            self._add(Kind.SEQUENCE, first, "", f"eager goes on to {first.label}, {name} to {second.label}")
+            first, second = (step.label if step else "nothing more" for step in (eager, mode))
+            self._add(Kind.SEQUENCE, eager or Observation(END), "", f"eager goes on to {first}, {name} to {second}")
         elif expected and raised and raised.by_compiler and not expected.by_compiler:
             detail = f"eager raises {expected}; {name} fails with {raised}"
             self._add(Kind.COMPILER_FAILURE, mode, "", detail, error_type=raised.name, raised_in=raised.site)
@@ -99,10 +101,11 @@ class _Comparer:
         paths = sorted({**eager.nodes, **mode.nodes}.items(), key=lambda item: item[1].role != "output")
         for path, node in paths:
             expected, actual = eager.nodes.get(path), mode.nodes.get(path)
-            if path in self.rules.unrepeatable or (self.rules.metadata_only and node.role != "output"):
+            if path in self.rules.unrepeatable or not self._is_owed(node):
                 explained.add(path)
-            elif expected is None or actual is None:
-                if node.parent not in explained and not (self.rules.metadata_only and node.parent):
+                continue
+            if expected is None or actual is None:
+                if node.parent not in explained and (self.rules.owed.values or not node.parent):
                     only = "eager" if expected else self.rules.name
                     self._add(
                         _kind("keys", node), eager, path, f"exists only in {only}", node.incidental, root=node.root
@@ -110,15 +113,23 @@ class _Comparer:
                 explained.add(path)
             elif self._facts(index, eager, path, expected, actual):
                 explained.add(path)
-            if expected and actual and path not in self.rules.unrepeatable and not self.rules.metadata_only:
+            if expected and actual and self.rules.owed.values:
                 self._contents(index, eager, path, expected, actual)
                 self._memory(eager, path, expected, actual)
+
+    def _is_owed(self, node: Node) -> bool:
+        owed = self.rules.owed
+        if node.role == "output":
+            return True
+        if node.role == "gradient":
+            return owed.values and owed.gradients
+        return owed.values and (owed.effects or "dtype" in node.facts)
 
     def _facts(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         differs = False
         for fact, value in expected.facts.items():
             other = actual.facts.get(fact, value)
-            if self.rules.metadata_only and (fact not in _METADATA or _may_equal(value, other)):
+            if not self.rules.owed.values and (fact not in _METADATA or _may_equal(value, other)):
                 continue
             if value != other:
                 differs = True
@@ -127,26 +138,31 @@ class _Comparer:
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
                 by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
-                limit = BETWEEN_OUTPUTS if step.aside and expected.root == "between" and other == "NoneType" else ""
+                limit = (
+                    BETWEEN_OUTPUTS
+                    if step.point.is_aside and expected.root == "between" and other == "NoneType"
+                    else ""
+                )
                 is_none = fact == "type" and value == "NoneType"
                 facts = {"root": expected.root, "related": related, "limit": limit, "none_in_eager": is_none}
                 self._add(_kind(fact, expected), step, path, detail, by_design, **facts)
+                if fact == "identity" and not self.rules.owed.aliasing:
+                    self._uncompared.setdefault("only one of the runs has it as an object of its own", {})[path] = None
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
 
     def _is_flip(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         """Whether a Python integer or boolean differs only since rounding met a step."""
-        if expected.whole is None or actual.whole is None or self.rules.metadata_only:
+        if expected.whole is None or actual.whole is None or not self.rules.owed.values:
             return False
-        place = Place(where=step.label, path=path)
-        self.found.rounded[place] = Extent(index + 1)
+        self.found.rounded.add(place := Place.at(step.point, path))
         runs = [run for run in (*self.references, *self.probes) if run.flips is not None]
         nodes = filter(None, (_node_in(run, index, step.label, path) for run in runs))
         if is_flip(expected.whole, actual.whole, runs, {node.whole for node in nodes}, self.rules.narrow):
             self.found.accepted.append(f"{step.label}, {path} (at the edge of a step)")
             return True
-        self.found.unexplained[place] = Extent(index + 1)
+        self.found.unexplained.add(place)
         self.found.may_be_steps |= bool(runs) and self._is_worth_probes(expected)
         return False
 
@@ -165,9 +181,7 @@ class _Comparer:
         for other in actual.overlaps:
             if other not in expected.overlaps and other in step.nodes:
                 detail = f"eager has its own memory, {name} shares it with {other}"
-                self._add(
-                    Kind.ALIAS, step, path, detail, root=expected.root, related=[Place(where=step.label, path=other)]
-                )
+                self._add(Kind.ALIAS, step, path, detail, root=expected.root, related=[Place.at(step.point, other)])
 
     def _contents(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> None:
         if why := expected.uncompared or actual.uncompared:
@@ -186,38 +200,32 @@ class _Comparer:
             self._numbers(index, step, path, expected, first, second)
 
     def _numbers(self, index: int, step: Observation, path: str, node: Node, first: Numbers, second: Numbers) -> None:
-        place, extent = Place(where=step.label, path=path), Extent(index + 1, first.size, first.digest)
+        place = Place.at(step.point, path)
         is_drawn = self.draws and getattr(_node_in(self.draws, index, step.label, path), "drawn", True)
         if not is_drawn:
             if (pair := (path, first.digest, second.digest)) in self._met:  # neither has changed since
                 return
             self._met.add(pair)
-        if not (first.file and second.file):
-            self.found.left[place] = extent
-        elif is_drawn:
-            self._report(step, place, extent, node, compare_finiteness(first, second, self.rules.name))
+        if is_drawn:
+            self._report(step, place, node, compare_finiteness(first, second, self.rules.name))
         else:
             # A Python float may have come out of a float32 tensor.
             precision = first.dtype if "dtype" in node.facts else torch.float32
             runs = self._float64_runs(index, step.label, path, first)
             if (asked := (first, second, precision, runs)) not in self._answers:  # as for tied weights
                 self._answers[asked] = compare_numbers(first, second, precision, self.rules, runs)
-            self._report(step, place, extent, node, self._answers[asked])
+            self._report(step, place, node, self._answers[asked])
 
-    def _report(self, step: Observation, place: Place, extent: Extent, node: Node, findings: Findings) -> None:
+    def _report(self, step: Observation, place: Place, node: Node, findings: Findings) -> None:
         if findings.wants_float64:
-            self.found.rounded[place] = extent
+            self.found.rounded.add(place)
         for finding in findings.found:
             if finding.kind is None:
                 self.found.accepted.append(f"{step.label}, {place.path} ({finding.detail})")
                 continue
             if finding.wants_probes:
-                self.found.unexplained[place] = extent
-            if finding.wants_probes and self._is_worth_probes(node):
-                if place in self.rules.unprobed:
-                    self.found.left[place] = extent
-                    continue
-                self.found.may_be_steps = True
+                self.found.unexplained.add(place)
+                self.found.may_be_steps |= self._is_worth_probes(node)
             self.found.poisoned |= finding.actual == POISON
             kind = Kind(node.role) if finding.kind is Kind.VALUE and node.role != "output" else finding.kind
             facts = {"root": node.root, "elements": finding.elements, "gap": finding.gap}

@@ -11,6 +11,7 @@ import torch
 from compile_suite.eager.adapter import Eager
 from compile_suite.eager.passive import PassiveMode
 from compile_suite.eager.tensors import storage_of
+from compile_suite.model.mode import Setup
 
 # Unlikely as a result, and exact in every dtype.
 POISON = 112
@@ -31,8 +32,8 @@ class _Poison(PassiveMode):
 class Poisoned(Eager):
     """Without ``fills`` it is the control: under any dispatch mode, ATen picks other algorithms."""
 
-    def __init__(self, fills: bool = True) -> None:
-        super().__init__()
+    def __init__(self, setup: Setup, fills: bool = True) -> None:
+        super().__init__(setup)
         self._mode = _Poison() if fills else PassiveMode()
 
     @contextlib.contextmanager

@@ -30,6 +30,7 @@ from compile_suite.eager.passive import (
 )
 from compile_suite.eager.steps import Steps, chooses
 from compile_suite.eager.tensors import has_values, storage_of, unobserved
+from compile_suite.model.mode import Setup
 from compile_suite.model.traits import Traits
 
 # Their operators talk to other processes or tools, and must not be called twice.
@@ -195,8 +196,8 @@ class Float64(Eager):
     gives one of a pair of edge probes instead, which move each operator's results, further and in opposite ways.
     """
 
-    def __init__(self, seed: int, sign: int = 0) -> None:
-        super().__init__()
+    def __init__(self, setup: Setup, seed: int, sign: int = 0) -> None:
+        super().__init__(setup)
         self._mode = _ShadowMode(seed, sign, self.traits)
         self.steps = self._mode.steps
 

@@ -20,7 +20,8 @@ from compile_suite.eager import tensors
 from compile_suite.eager.draws import Draws
 from compile_suite.eager.steps import Steps
 from compile_suite.model import Place
-from compile_suite.model.keeping import Keeping
+from compile_suite.model.comparison import Keeping
+from compile_suite.model.point import Point
 
 MAX_DEPTH = 100
 _DENSE_LIMIT = 1 << 24
@@ -52,7 +53,7 @@ class _Walk:
     later: list[tuple[str, Any, Node, int]] = field(default_factory=list)
 
     def place(self, path: str) -> Place:
-        return Place(where=self.observation.label, path=path)
+        return Place.at(self.observation.point, path)
 
 
 class Observer:
@@ -74,23 +75,13 @@ class Observer:
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
-    def observe(
-        self,
-        label: str,
-        state: dict[str, Any],
-        outputs: dict[str, Any],
-        call: int = 0,
-        backward: bool = False,
-        aside: bool = False,
-    ) -> list[Sighting]:
+    def observe(self, point: Point, state: dict[str, Any], outputs: dict[str, Any]) -> list[Sighting]:
         """Add an observation, and return the tensors in it."""
-        walk = _Walk(Observation(label, call, backward, aside))
+        walk = _Walk(Observation(point))
         with tensors.unobserved():
             for role, roots in (("state", state), ("output", outputs)):
                 for path, value in roots.items():
                     self._visit(walk, path, value, Node(role, "", path), 0)
-                if self.file.portion:
-                    self.file.portion.weigh()
             for path, value, node, depth in walk.later:  # it grows meanwhile
                 self._visit(walk, path, value, node, depth)
             _note_overlaps(walk)
@@ -141,7 +132,7 @@ class Observer:
             return self._tensor_and_attributes(walk, path, value, node)
         if isinstance(value, (float, numpy.floating)):
             if self.file.wants(place := walk.place(path), 8):
-                node.numbers = self.file.add_float(float(value), place, node.role)
+                node.numbers = self.file.add_float(float(value), place)
             return Contents()
         if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
             node.facts["type"] = type(value).__name__.removeprefix("Sym").lower()
@@ -244,8 +235,6 @@ class Observer:
         node.drawn = bool(self._draws and self._draws.reach(tensor))
         if not self.file.wants(place, tensor.numel() * tensor.itemsize):
             return
-        if self.file.portion and node.role == "state":
-            self.file.portion.note_weight(tensor)
         values = tensors.materialized(self._readable(tensor))
         if values.layout == torch.strided and values.numel() > _BROADCAST_LIMIT:  # copies of a row need no room
             values = values[tuple(slice(None if step else 1) for step in values.stride())]
@@ -254,9 +243,9 @@ class Observer:
         dtype = values.dtype
         if dtype != tensor.dtype and dtype.to_real() == torch.float64 and tensor.dtype.to_real() != torch.float64:
             dtype = torch.complex64 if dtype.is_complex else torch.float32  # enough for a float64 shadow
-        node.numbers = self.file.add_tensor(values, dtype, place, node.role)
+        node.numbers = self.file.add_tensor(values, dtype, place)
         if self._steps and (choice := self._steps.choice_behind(tensor)):
-            node.candidates = Candidates(*(self.file.add_tensor(part, part.dtype, None, node.role) for part in choice))
+            node.candidates = Candidates(*(self.file.add_tensor(part, part.dtype, None) for part in choice))
 
 
 def _stride(tensor: torch.Tensor) -> list[int]:

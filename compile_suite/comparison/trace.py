@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 from compile_suite.model import Place
+from compile_suite.model.point import Point
 
 CHUNK = 1 << 15  # elements; the arrays of several runs then fit the processor's cache
 
@@ -21,7 +22,7 @@ class Numbers:
     dtype: torch.dtype
     shape: tuple[int, ...]
     digest: bytes = b""
-    file: str = ""  # there is none if only the digest was kept
+    file: str = ""
     offset: int = 0
 
     @property
@@ -99,13 +100,14 @@ class Raised:
 
 @dataclass
 class Observation:
-    label: str
-    call: int = 0
-    backward: bool = False
-    aside: bool = False
+    point: Point
     nodes: dict[str, Node] = field(default_factory=dict)
     raised: Raised | None = None
     drawn: bool = False  # whether a region's random numbers have reached Python by now
+
+    @property
+    def label(self) -> str:
+        return self.point.label
 
 
 @dataclass
@@ -116,11 +118,8 @@ class Trace:
     ties: dict[int, set[int]] = field(default_factory=dict)  # likewise
     stopped: bool = False  # on purpose, before the program's end
 
-    def arrays(self) -> Iterator[tuple[Place, Numbers]]:
-        for step in self.observations:
-            for path, node in step.nodes.items():
-                if node.numbers:
-                    yield Place(where=step.label, path=path), node.numbers
+    def arrays(self) -> Iterator[Numbers]:
+        return (node.numbers for step in self.observations for node in step.nodes.values() if node.numbers)
 
     def save(self, stem: Path) -> None:
         stem.with_suffix(".trace").write_bytes(pickle.dumps(self))

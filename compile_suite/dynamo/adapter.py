@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -17,31 +17,21 @@ from torch._dynamo.output_graph import OutputGraph
 
 from compile_suite.dynamo import breaks
 from compile_suite.dynamo.layers import noting_layers
-from compile_suite.eager.draws import Draws
-from compile_suite.eager.operators import OperatorLog
-from compile_suite.eager.steps import Steps
-from compile_suite.model import Evidence
-from compile_suite.model.traits import Traits
+from compile_suite.eager.base import Adapter
+from compile_suite.model.mode import Setup
 from compile_suite.standalone.compiler import compiler_settings
 from compile_suite.standalone.run import Call
-from compile_suite.standalone.settings import for_backend, innermost, merged_settings, one_backend, without_own_compile
+from compile_suite.standalone.settings import innermost, one_backend, settings_for
 
 Backend = Callable[..., Callable[..., Any]]
 
 
-class Dynamo:
+class Dynamo(Adapter):
     """``backend="eager"``, or any given backend. Torch is handed the backend itself, and no wrapper of ours."""
 
-    def __init__(
-        self, backend: Backend | str | None = None, aligns_draws: bool = True, options: Sequence[str] = ()
-    ) -> None:
-        self.evidence = Evidence()
-        self.operators = OperatorLog()
-        self.traits = Traits()
-        self.draws: Draws | None = None
-        self.steps: Steps | None = None
+    def __init__(self, setup: Setup, backend: Backend | str | None = None, aligns_draws: bool = True) -> None:
+        super().__init__(setup)
         self._backend, self._aligns_draws = backend or eager, aligns_draws
-        self._options = options
 
     def is_under_test(self, backend: Any) -> bool:
         """Torch compiles graphs of its own too, as for ``torch.cond``, and those prove nothing."""
@@ -87,11 +77,10 @@ class Dynamo:
                 self.evidence.escaped_ops = sorted(self.operators.outermost)
                 self.evidence.recompiles = list(_recompile_reasons())
 
-    def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        function, own = without_own_compile(function)
-        settings, refused = for_backend(self._backend, merged_settings(own, options), self._options)
+    def compile(self, function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
+        function, settings, refused = settings_for(function, keywords, self._backend, self.setup.compiler.option_values)
         self.traits.refused_settings.update(refused)
-        return torch.compile(function, backend=self._backend, **settings)
+        return super().compile(function, {**settings, "backend": self._backend})
 
     def call(self, call: Call) -> tuple[Any, Any]:
         compile_frame = convert_frame._compile
@@ -105,11 +94,7 @@ class Dynamo:
             self.operators.recording(),
             mock.patch.object(convert_frame, "_compile", compile_unrecorded),
         ):
-            result = call.make()
-        return result, result
-
-    def readable(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor
+            return super().call(call)
 
     def _unrecorded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.operators.pause()

@@ -1,4 +1,4 @@
-"""Finds the user's backend."""
+"""Finds and runs the user's backend."""
 
 from __future__ import annotations
 
@@ -9,12 +9,19 @@ from typing import Any
 
 import torch._dynamo
 
+from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.model import Refusal
 from compile_suite.model.errors import unknown
+from compile_suite.model.mode import Setup
 from compile_suite.modes import MODES, OWN
 
 
-def load_backend(name: str, options: tuple[str, ...]) -> Callable[..., Any]:
+class UsersBackend(Dynamo):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, _load_backend(setup.compiler.backend, setup.compiler.options))
+
+
+def _load_backend(name: str, options: tuple[str, ...]) -> Callable[..., Any]:
     """By ``MODULE:FUNCTION``, or by a name that an import or an entry point has registered with torch."""
     if ":" not in name and name not in torch._dynamo.list_backends(exclude_tags=()):
         known = [*MODES, OWN.name, *torch._dynamo.list_backends(), "MODULE:FUNCTION"]

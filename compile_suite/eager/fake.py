@@ -22,7 +22,7 @@ _NEVER_COPIED = (types.ModuleType, torch._ops.OperatorBase, torch._ops.OpOverloa
 class Fake(Eager):
     def call(self, call: Call) -> tuple[Any, Any]:
         faked = self._call_on_fakes(call.function, call.args, call.kwargs)
-        return call.make(), faked
+        return call.compiled(*call.args, **call.kwargs), faked
 
     def _call_on_fakes(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a copy of the function, closure included, so that no fake tensor is left in the program's state."""

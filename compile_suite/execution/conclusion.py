@@ -5,9 +5,32 @@ from __future__ import annotations
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.reference import Reference
 from compile_suite.isolation.process import Died, Lost, TimedOut
-from compile_suite.model import Difference, Mode, Outcome, Result, Signature
+from compile_suite.model import Mode, Outcome, Result, Signature
 from compile_suite.model.limit import explain_limit
-from compile_suite.model.variation import CHANGING_EAGER
+
+_UNINITIALISED = "it returns uninitialised memory, as from torch.empty"
+_UNSEEDED = "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
+
+
+def conclude_from_eager(result: Result, mode: Mode, reference: Reference) -> bool:
+    """Says whether the reference alone settles the cell."""
+    eager = reference.recording
+    if reference.lost:
+        conclude_lost(result, reference.lost, "" if mode.is_reference else "in the eager reference, ")
+    elif eager.skip:
+        result.outcome, result.message = Outcome.SKIP, eager.skip
+    elif why := _why_not_varied(mode, reference):
+        result.outcome, result.message, result.call = Outcome.SKIP, why, eager.call
+    elif difference := reference.unrepeatable:
+        cause = _UNINITIALISED if reference.poisoned else _UNSEEDED
+        result.outcome, result.message = Outcome.INVALID, f"eager cannot be repeated: {cause} ({difference})"
+        result.call, result.uncheckable = difference.call, True
+    elif problem := eager.invalid or _absent_operators(reference.runs.program.options.ops, eager):
+        result.outcome, result.message = Outcome.INVALID, problem
+        result.call, result.uncheckable = eager.call, eager.uncheckable
+    else:
+        return False
+    return True
 
 
 def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tuple[str, ...]) -> None:
@@ -42,16 +65,17 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
 def note_limits(result: Result, mode: Mode, recording: Recording, reference: Reference) -> None:
     """Say what the cell left out, or did otherwise than the program asked."""
     result.leave_unchecked(
-        *(f"not compared: {path} differs between eager runs" for path in sorted(reference.incidental)),
-        *(f"not made: {step}, which the harness adds, since {why}" for step, why in reference.dropped.items()),
+        *(f"not compared: {path} differs between eager runs" for path in sorted(reference.runs.incidental)),
+        *(f"not made: {step}, which the harness adds, since {why}" for step, why in reference.runs.dropped.items()),
         *(
             f"not passed on: {name}=, which the backend does not take"
             for name in sorted(recording.traits.refused_settings)
         ),
+        *(f"not compared: {promise}, which {mode.name} does not promise" for promise in mode.compiler.owed.waived),
         *reference.unchecked,
         *recording.unchecked,
     )
-    if result.variation == "warm" and mode.builds_kernels and result.graphs:
+    if reference.runs.program.variation.warm and mode.builds_kernels and result.graphs:
         result.notes.append(f"graphs that came from torch's caches: {recording.traits.cache_hits}")
     if mode.compiles and not mode.as_written:
         result.replaced_settings = sorted(reference.recording.traits.own_settings)
@@ -60,15 +84,16 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
         )
 
 
-def why_not_varied(reference: Reference) -> str:
-    """Why a variation does not apply to the program, or an empty string. Its plain cell shows whether it is broken."""
-    eager, variation = reference.recording, reference.program.variation
-    if variation not in CHANGING_EAGER or eager.invalid:
+def _why_not_varied(mode: Mode, reference: Reference) -> str:
+    """Why a variation, or a mode without gradients, does not apply. The plain cell shows whether it is broken."""
+    eager, variation = reference.recording, reference.runs.program.variation
+    if not variation.changes_eager or eager.invalid:
         return ""
+    subject = f"the variation {variation}" if variation else f"{mode.name}, which has no gradients,"
     if eager.unexpected and eager.uncheckable:
-        return f"the variation {variation} does not apply: eager raises at {eager.unexpected}"
-    if variation == "backward" and not eager.backwards:
-        return "the variation backward does not apply: no output can be differentiated"
+        return f"{subject} does not apply: eager raises at {eager.unexpected}"
+    if variation.every_backward and not eager.backwards:
+        return f"{subject} does not apply: no output can be differentiated"
     return ""
 
 
@@ -80,21 +105,7 @@ def conclude_lost(result: Result, lost: Lost, place: str = "") -> None:
         result.signature = Signature(outcome=result.outcome, error_type=lost.signal)
 
 
-def conclude_unrepeatable(result: Result, difference: Difference, poisoned: bool) -> None:
-    result.outcome, result.message = Outcome.INVALID, why_unrepeatable(difference, poisoned)
-    result.call, result.uncheckable = difference.call, True
-
-
-def why_unrepeatable(difference: Difference | None, poisoned: bool) -> str:
-    cause = (
-        "it returns uninitialised memory, as from torch.empty"
-        if poisoned
-        else "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
-    )
-    return f"eager cannot be repeated: {cause} ({difference})" if difference else ""
-
-
-def absent_operators(required_ops: tuple[str, ...], eager: Recording) -> str:
+def _absent_operators(required_ops: tuple[str, ...], eager: Recording) -> str:
     absent = [name for name in map(_qualified, required_ops) if name not in eager.operators]
     return f"ops names {', '.join(absent)}, which no region runs in eager" if absent and not eager.unexpected else ""
 

@@ -2,56 +2,163 @@
 
 from __future__ import annotations
 
-import os
-import re
-import traceback
-from collections.abc import Callable
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
-from compile_suite.comparison.trace import Raised, Trace
+from compile_suite.comparison.trace import Trace
 from compile_suite.dynamo.switches import active_switch
+from compile_suite.eager.base import Adapter
 from compile_suite.eager.tensors import can_backpropagate, is_attached, unobserved
+from compile_suite.execution.errors import describe
 from compile_suite.execution.jobs import Job
-from compile_suite.isolation.stacks import is_harness
-from compile_suite.model.limit import limit_behind
-from compile_suite.modes.adapter import Adapter
-from compile_suite.standalone.accelerators import is_capturing
-from compile_suite.standalone.compiler import is_compiler_failure
+from compile_suite.model.origin import ALL_EXTRAS
+from compile_suite.model.point import END, Backward, Point, backward_of
+from compile_suite.standalone import backward as backwards
+from compile_suite.standalone.accelerators import as_current, is_capturing, wait_for
 from compile_suite.standalone.copies import is_as_restored
-from compile_suite.standalone.run import END, Call, Driver, Invalid, Names, Step
+from compile_suite.standalone.reach import global_state, reachable, state_of
+from compile_suite.standalone.run import Call, Driver, Invalid, Names, drawing_apart, seed_everything
 from compile_suite.standalone.settings import own_settings
 
 _GROSS = 0.01
-_GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
-_COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
+_AS_IT_IS = contextlib.nullcontext()
+_THREADS = "two threads call regions at once, so the calls have no order to compare them in; call from one at a time"
 
 
 class Stopped(BaseException):
-    """Ends a hasty run."""
+    """Ends a run that has gone far enough."""
 
 
 class NoRoom(BaseException):
     """It holds what the disk said. The program must not be able to catch this."""
 
 
+class _Made(NamedTuple):
+    result: Any
+    state: Names
+    seen: list[Sighting]
+
+
 class RecordingDriver(Driver):
     def __init__(self, job: Job, adapter: Adapter, observer: Observer, reference: Trace | None) -> None:
-        super().__init__(torch.device(job.device), job.dropped, job.draw_seed, job.program.variation)
-        self.devices_seen: list[str] = []  # the type of each device that an observed tensor was on
-        self._mode, self._adapter, self._observer = job.mode, adapter, observer
-        # A run that stops for what proves to be rounding must be made again, so only a gross difference stops it.
-        self._rules, self._depth = replace(job.rules, rtol=_GROSS, atol=_GROSS), job.depth
-        self._expected = reference.observations if job.hasty and reference else []
+        self.device = torch.device(job.device)
+        self.devices_seen: list[str] = []
+        self.calls = self._observations = self._failed_call = 0
+        self.extras: set[int] = set()  # the calls that the harness added to the program's own
+        self.extra_points: set[Point] = set()  # and the backward passes that it may leave out
+        self.unchecked: dict[str, None] = {}
+        self._job, self._variation, self._adapter, self._observer = job, job.program.variation, adapter, observer
+        self._expected = reference.observations if job.stops_early and reference else []
+        self._busy, self._caller, self._in_region, self._overlapped = threading.Lock(), 0, False, False
 
-    def compile(self, function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
-        return self._adapter.compile(function, **options)
+    def execute(self) -> None:
+        seed_everything()
+        with as_current(self.device):
+            returned = self._job.program.body(self)
+            wait_for(self.device)
+        if self._overlapped:  # a thread keeps its errors to itself
+            raise Invalid(_THREADS, uncheckable=True)
+        self._look(END, {}, {"returned": returned})
 
-    def make(self, call: Call) -> tuple[Any, Any]:
+    def region(self, function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[[Any, Names], Call]:
+        if "backend" in keywords:
+            raise Invalid("run.compile takes no backend: the cell's mode chooses it")
+        if keywords.get("disable"):
+            raise Invalid("run.compile(disable=True) turns compilation off")
+        inspect.signature(torch.compile).bind(function, **keywords)  # so that a typo fails in eager too
+        keywords = keywords | dict.fromkeys(self._variation.keywords, True)
+        return functools.partial(Call, function, self._adapter.compile(function, keywords), keywords=keywords)
+
+    def call(self, call: Call) -> Any:
+        return self._call(call, dict).result
+
+    def attempt(
+        self,
+        call: Call,
+        more: Callable[[], Names] = dict,
+        context: contextlib.AbstractContextManager[Any] | None = None,
+        extra: bool = False,
+        backward: Literal["owed", "extra"] | None = "owed",
+    ) -> bool:
+        point = Point(call=self.calls + 1)
+        if extra:
+            self.extras.add(point.call)
+            if self._is_dropped(point) or ALL_EXTRAS in self._job.dropped:
+                self.pass_over(1)
+                return False
+        try:
+            with context or _AS_IT_IS:
+                made = self._call(call, more)
+        except (Exception, SystemExit):
+            if self._failed_call != point.call:  # not the region's error
+                raise
+            return False
+        if not backward or self._variation.without_gradients:
+            return True
+        self.extra_points |= {backward_of(point.call)} if backward == "extra" else set()
+        return self._backpropagate(backward_of(point.call), made)
+
+    def result_of(self, call: Call) -> Any:
+        return self._make(call)[0]
+
+    def observe(self, *values: Any, **named: Any) -> None:
+        if torch.compiler.is_compiling() or self._in_region:
+            raise Invalid("run.observe was called inside a region; return the value, or observe it after the call")
+        self._observations += 1
+        self._look(Point(observation=self._observations), {}, {**({"values": values} if values else {}), **named})
+
+    def is_inside(self) -> bool:
+        """Autograd's threads count as the caller's, since it waits for them."""
+        if not self._in_region:
+            return False
+        return threading.get_ident() == self._caller or isinstance(threading.current_thread(), threading._DummyThread)
+
+    def pass_over(self, calls: int) -> None:
+        self.calls += calls
+
+    def left_out_the_last_call(self) -> bool:
+        return self._is_dropped(Point(call=self.calls)) or self._is_dropped(backward_of(self.calls))
+
+    def raised(self, point: Point, error: BaseException, state: Names | None = None) -> None:
+        self._observer.observe(point, state or {}, {})
+        self._observer.trace.observations[-1].raised = describe(error)
+        self._stop_if_far_enough(point)
+
+    def _is_dropped(self, point: Point) -> bool:
+        return point.label in self._job.dropped
+
+    def _call(self, call: Call, more: Callable[[], Names]) -> _Made:
+        with self._one_at_a_time():
+            wait_for(self.device)  # an error of the program's own kernels is none of this call
+            self.calls += 1
+            point = Point(call=self.calls)
+            everything = reachable(call.function, call.args, call.kwargs) if self._variation.every_backward else dict
+            try:
+                with self._inside():
+                    result, shown = self._make(call._replace(number=point.call))
+                wait_for(self.device)
+            except (Exception, SystemExit) as error:
+                self._stop_if_refused(error)
+                self._failed_call = point.call
+                self.raised(point, error, global_state(self.device))
+                raise
+            state = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), **more()}
+            state |= global_state(self.device)
+            seen = self._look(point, state, {"out": shown})
+            if self._variation.every_backward:
+                self._differentiate_every_way(point.call, seen, lambda: everything() | state)
+            return _Made(result, state, seen)
+
+    def _make(self, call: Call) -> tuple[Any, Any]:
         self._refuse_switches()
         try:
             results = self._adapter.call(call)
@@ -59,74 +166,116 @@ class RecordingDriver(Driver):
             for found in self._adapter.evidence.breaks:
                 found.call = found.call or self.calls
         self._refuse_switches()
-        if _asks_for_cuda_graphs(call.options) or _asks_for_cuda_graphs(own_settings(call.function)):
+        if _asks_for_cuda_graphs(call.keywords) or _asks_for_cuda_graphs(own_settings(call.function)):
             self._observer.forget_storages()
         return results
 
-    def look(self, step: Step, state: Names, outputs: Names) -> list[Sighting]:
-        if is_capturing():
-            return []
-        try:
-            seen = self._observer.observe(step.label, state, outputs, step.call, step.backward, step.aside)
-        except TooDeep as error:
-            raise Invalid(str(error), step.call, uncheckable=True) from None
-        except OSError as error:
-            raise NoRoom(error) from None
-        self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
-        self._stop_if_different(step)
-        return seen
+    def _backpropagate(self, point: Point, made: _Made) -> bool:
+        if not self._is_dropped(point) and (outputs := self._differentiable(point, made.seen)):
+            try:
+                with backwards.as_for_backward():
+                    backwards.backpropagate(outputs)
+                wait_for(self.device)
+            except Exception as error:
+                self.raised(point, error)
+                return False
+            self._look(point, made.state | global_state(self.device), {"out": made.result})
+        return True
 
-    def raised(self, step: Step, error: BaseException, state: Names | None = None) -> None:
-        self._observer.observe(step.label, state or {}, {}, step.call, step.backward, step.aside)
-        self._observer.trace.observations[-1].raised = _describe(error)
-        self._stop_if_different(step)
+    def _differentiate_every_way(self, number: int, seen: list[Sighting], state: Callable[[], Names]) -> None:
+        if not (outputs := self._differentiable(backward_of(number), seen)):
+            return
+        if len(outputs) > backwards.MOST_OUTPUTS:
+            self.unchecked[f"not differentiated alone: the outputs after the first {backwards.MOST_OUTPUTS}"] = None
+        for way, output, differentiate in backwards.ways_to_differentiate(outputs):
+            self.extra_points.add(point := Point(call=number, backward=Backward(way), output=output))
+            if self._is_dropped(point) or ALL_EXTRAS in self._job.dropped:
+                continue
+            with backwards.gradients_set_aside(outputs):
+                try:
+                    with backwards.as_for_backward():
+                        more = differentiate()
+                    wait_for(self.device)
+                except Exception as error:
+                    self.raised(point, error)
+                else:
+                    self._look(point, state(), more or {})
 
-    def _stop_if_different(self, step: Step) -> None:
-        trace = self._observer.trace
-        if (expected := self._expected[len(trace.observations) - 1 :][:1]) and step != END:
-            self._observer.file.flush()
-            with unobserved():
-                trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), self._rules).red)
-        if trace.stopped or (len(trace.observations) == self._depth and step != END):
-            raise Stopped
-
-    def differentiable(self, backward: Step, seen: list[Sighting]) -> dict[str, torch.Tensor]:
+    def _differentiable(self, backward: Point, seen: list[Sighting]) -> dict[str, torch.Tensor]:
+        """The outputs of a call that this backward begins at, by their paths."""
         outputs = {path: tensor for path, role, tensor in seen if role == "output" and can_backpropagate(tensor)}
         # Such as a metric's update, or an in-place function.
-        if backward.label in self.extra_steps and not any(map(is_attached, outputs.values())):
+        if backward in self.extra_points and not any(map(is_attached, outputs.values())):
             written = [found for found in seen if found.role == "state" and is_attached(found.tensor)]
             outputs = {path: it for path, _, it in written if not is_as_restored(it)}
         if outputs:
             self._observer.trace.differentiated[backward.label] = list(outputs)
         return outputs
 
+    def _look(self, point: Point, state: Names, outputs: Names) -> list[Sighting]:
+        if is_capturing():
+            return []
+        try:
+            seen = self._observer.observe(point, state, outputs)
+        except TooDeep as error:
+            raise Invalid(str(error), point.call, uncheckable=True) from None
+        except OSError as error:
+            raise NoRoom(error) from None
+        self.devices_seen = list(dict.fromkeys([*self.devices_seen, *(found.tensor.device.type for found in seen)]))
+        self._stop_if_far_enough(point)
+        return seen
+
+    def _stop_if_far_enough(self, point: Point) -> None:
+        """A run that stops for what proves to be rounding must be made again, so only a gross difference stops it."""
+        trace = self._observer.trace
+        if (expected := self._expected[len(trace.observations) - 1 :][:1]) and point != END:
+            self._observer.file.flush()
+            with unobserved():
+                gross = replace(self._job.rules, rtol=_GROSS, atol=_GROSS)
+                trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), gross).red)
+        if trace.stopped or (len(trace.observations) == self._job.depth and point != END):
+            raise Stopped
+
+    def _stop_if_refused(self, error: BaseException) -> None:
+        """The mode's state and eager's would part here, so nothing later is compared."""
+        mode = self._job.mode
+        if self.calls > 1 and type(error).__name__ in mode.compiler.owed.refusals:
+            self.unchecked[f"not compared: from call {self.calls} on, which {mode.name} refuses: {describe(error)}"] = (
+                None
+            )
+            self._observer.trace.stopped = True
+            raise Stopped
+
     def _refuse_switches(self) -> None:
-        if self._mode.compiles and (switch := active_switch()):
+        if self._job.mode.compiles and (switch := active_switch()):
             raise Invalid(switch)
 
+    @contextlib.contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        if not self._busy.acquire(blocking=False):
+            self._overlapped = True
+            raise Invalid(_THREADS, uncheckable=True)
+        self._caller = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._busy.release()
 
-def _asks_for_cuda_graphs(options: dict[str, Any]) -> bool:
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        seed, block = self._job.draw_seed, self._variation.without_gradients
+        with (
+            _AS_IT_IS if seed is None else drawing_apart(self.device, seed),
+            getattr(torch, block)() if block else _AS_IT_IS,
+        ):
+            self._in_region = True
+            try:
+                yield
+            finally:
+                self._in_region = False
+
+
+def _asks_for_cuda_graphs(keywords: dict[str, Any]) -> bool:
     """Under CUDA graphs it is documented that a call overwrites the outputs of the one before."""
-    by_mode = options.get("mode") in ("reduce-overhead", "max-autotune")
-    return by_mode or bool((options.get("options") or {}).get("triton.cudagraphs"))
-
-
-def _describe(error: BaseException) -> Raised:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_harness(frame.filename)]
-    text = traceback.TracebackException.from_exception(error)
-    text.stack = traceback.StackSummary.from_list(frames)
-    lines = [line.strip() for line in _COMPILER_ADVICE.sub("", str(error)).splitlines() if line.strip()]
-    message = f"the program calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else " ".join(lines[:6])
-    types = [f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__]
-    message = _GENERATED.sub("<generated>", message)[:800]
-    by_compiler = is_compiler_failure(error)
-    site = _site(error) if by_compiler else ""
-    return Raised(types, message, "".join(text.format()), by_compiler, limit_behind(error), site)
-
-
-def _site(error: BaseException) -> str:
-    """Torch wraps all failures of a backend in one class, so the place of the first error tells them apart."""
-    while inner := getattr(error, "inner_exception", None):
-        error = inner
-    frames = traceback.extract_tb(error.__traceback__)[-1:]
-    return "".join(f"{os.path.basename(frame.filename)}:{frame.name}" for frame in frames)
+    by_mode = keywords.get("mode") in ("reduce-overhead", "max-autotune")
+    return by_mode or bool((keywords.get("options") or {}).get("triton.cudagraphs"))

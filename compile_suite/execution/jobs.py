@@ -11,13 +11,13 @@ from compile_suite.authoring import Options
 from compile_suite.execution.effects import Effect
 from compile_suite.files.secrets import Secrets, known_secrets
 from compile_suite.isolation.messages import Request
-from compile_suite.model import Evidence, Mode, Origin, Place
-from compile_suite.model.comparison import Comparison, Rules
-from compile_suite.model.keeping import Keeping
+from compile_suite.model import Evidence, Mode, Origin
+from compile_suite.model.comparison import Comparison, Keeping, Rules
 from compile_suite.model.traits import Traits
+from compile_suite.model.variation import PLAIN, Variation
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
+    from compile_suite.standalone.run import Driver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,24 +25,26 @@ class Program(abc.ABC):
     """Something to run in every mode. Equal programs on one device share their reference."""
 
     options: Options = field(default_factory=Options)
-    variation: str = ""
+    variation: Variation = PLAIN
     kernel_pool: Path | None = None  # if set, the folder where its C++ kernels are built with those of other runs
     confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
-    compares_in_portions: ClassVar[bool] = False  # whether to bound the disk, at the price of more runs
 
     @abc.abstractmethod
     def loading(self) -> Request[None]:
         """The imports. Programs with equal requests fork from one process."""
 
     @abc.abstractmethod
-    def body(self, driver: RecordingDriver) -> object:
+    def body(self, driver: Driver) -> object:
         """The program itself, in the child. What it returns is compared too."""
 
     @abc.abstractmethod
     def origin(self) -> Origin:
         """What a repro script needs to build it again."""
+
+    def in_mode(self, mode: Mode) -> Program:
+        return replace(self, variation=self.variation.in_mode(mode))
 
     def secrets(self) -> Secrets:
         """Those that are known without a run, which may not live to tell its own."""
@@ -81,7 +83,7 @@ class Job:
     dropped: frozenset[str] = frozenset()  # the extra steps to leave out
     draw_seed: int | None = None  # if set, each call draws from a generator of its own
     graph_caches: Path | None = None  # if set, the folder that an earlier run left, in place of an empty one
-    hasty: bool = False  # whether to stop at the first observation that is far from the reference
+    stops_early: bool = False  # whether to stop at the first observation that is far from the reference
     depth: int | None = None  # if set, stop after this many observations
     keeping: Keeping = field(default_factory=Keeping)
 
@@ -89,7 +91,7 @@ class Job:
 @dataclass
 class Recording:
     skip: str = ""
-    stopped: int | None = None  # if it stopped in haste, after how many observations
+    stopped: int | None = None  # if it stopped early, after how many observations
     invalid: str = ""
     uncheckable: bool = False  # whether ``invalid`` or ``unexpected`` lies in the program, and not in the machine
     unexpected: str = ""  # an error that the program did not expect, with where it was raised
@@ -98,8 +100,7 @@ class Recording:
     evidence: Evidence = field(default_factory=Evidence)
     traits: Traits = field(default_factory=Traits)
     extras: set[int] = field(default_factory=set)  # the calls that the harness added
-    extra_steps: set[str] = field(default_factory=set)  # and the backward passes
-    failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those raised
+    failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those, or an added backward, raised
     unchecked: list[str] = field(default_factory=list)
     calls: int = 0
     backwards: int = 0
@@ -107,9 +108,7 @@ class Recording:
     observed: list[str] = field(default_factory=list)
     comparison: Comparison = field(default_factory=Comparison)
     differentiated: dict[str, list[str]] = field(default_factory=dict)
-    is_whole: bool = True  # whether every array has at least a digest
-    missed: Place | None = None  # an array that the job asked for by name, and that the run did not have
-    portion: int | None = None  # the bytes to compare at a time, if the job asked for portions
+    is_whole: bool = True  # whether it kept every array
     secrets: Secrets = field(default_factory=dict)  # among the variables and arguments that the run had
     effects: list[Effect] = field(default_factory=list)  # that were held back
     exception: BaseException | None = None  # in the client's own process only, for the debugger
@@ -117,15 +116,3 @@ class Recording:
 
 def graph_caches_of(stem: Path) -> Path:
     return stem.parent / "inductor"
-
-
-def record(job: Job) -> Recording:
-    from compile_suite.execution import recording
-
-    return recording.record(job)
-
-
-def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path], probes: list[Path]) -> Comparison:
-    from compile_suite.execution import recording
-
-    return recording.judge(reference, actual, rules, float64_runs, probes)

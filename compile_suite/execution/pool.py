@@ -1,4 +1,4 @@
-"""Runs many tasks side by side, without pytest. No torch."""
+"""The one scheduler: it runs tasks side by side, under the caller's deadline, until it is closed. No torch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextvars import copy_context
 from typing import TypeVar
 
 from compile_suite.execution.engine import Engine
@@ -25,7 +26,7 @@ def as_they_come(
     workers: int,
 ) -> Generator[Answer, None, None]:
     """Each answer as soon as there is one. The threads only wait for child processes, and end when this is closed."""
-    answers: queue.SimpleQueue[tuple[Answer] | Exception | None] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[tuple[Answer] | BaseException | None] = queue.SimpleQueue()
     waiting, dealing, ended = iter(tasks), threading.Lock(), threading.Event()
 
     def next_task() -> Task | None:
@@ -35,22 +36,22 @@ def as_they_come(
 
     def serve() -> None:
         try:
-            with contextlib.suppress(Abandoned), until(ended.is_set):
+            with until(ended.is_set):
                 worker = new_worker()
                 for task in iter(next_task, None):
                     for answer in work(worker, task):
                         answers.put((answer,))
-        except Exception as error:
+        except (Exception, Abandoned) as error:
             answers.put(error)
         answers.put(None)
 
-    threads = [threading.Thread(target=serve, daemon=True) for _ in range(workers)]
+    threads = [threading.Thread(target=copy_context().run, args=(serve,), daemon=True) for _ in range(workers)]
     try:
         for thread in threads:
             thread.start()
         for _ in threads:
             for answer in iter(answers.get, None):
-                if isinstance(answer, Exception):
+                if isinstance(answer, BaseException):
                     raise answer
                 yield from answer
     finally:
@@ -69,10 +70,13 @@ def from_engines(
     return as_they_come(tasks, lambda: Engine(ForkingRunner(launcher), timeout), work, min(workers, len(tasks)))
 
 
-def in_parallel(
-    launcher: Launcher, timeout: float, workers: int, tasks: Sequence[Task], work: Callable[[Engine, Task], Answer]
-) -> list[Answer]:
-    """One answer for each task, in their order."""
-    numbered = [*enumerate(tasks)]
-    answers = dict(from_engines(launcher, timeout, workers, numbered, lambda it, task: [(task[0], work(it, task[1]))]))
-    return [answers[number] for number, _ in numbered]
+def in_turn(jobs: Iterable[Callable[[], Answer]], workers: int) -> Generator[Answer, None, None]:
+    """One answer for each job, in their order. Later ones run meanwhile."""
+    early: dict[int, Answer] = {}
+    turn = 0
+    with contextlib.closing(as_they_come(enumerate(jobs), object, lambda _, it: [(it[0], it[1]())], workers)) as done:
+        for number, answer in done:
+            early[number] = answer
+            while turn in early:
+                yield early.pop(turn)
+                turn += 1

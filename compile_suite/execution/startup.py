@@ -18,11 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from compile_suite.execution.support import POISONED, float64
 from compile_suite.isolation.messages import Reply, Request
 from compile_suite.model import Mode, Refusal
-from compile_suite.model.mode import Setup
-from compile_suite.modes import AOT, EAGER, MODES
+from compile_suite.modes import AOT, MODES
 
 Needs = list[tuple[str, Mode]]
 Variables = tuple[tuple[str, str], ...]
@@ -58,7 +56,7 @@ def import_modules(modules: tuple[str, ...], path: list[str], variables: Variabl
     with _importing("torch"):
         import torch._dynamo  # noqa: F401
 
-        import compile_suite.execution.recording  # noqa: F401
+        import compile_suite.execution.child  # noqa: F401
     for module in modules:
         with _importing(module):
             importlib.import_module(module)
@@ -75,7 +73,7 @@ def _importing(module: str) -> Iterator[None]:
 def answer_confined(question: Request[Reply], scratch: Path, cache: Path) -> Reply:
     from compile_suite.standalone.confinement import Confinement
 
-    caches = [cache / name for name in ("kernels", "probes", "stubs", "triton")]  # the user may keep more beside them
+    caches = [cache / name for name in ("kernels", "probes", "triton")]  # the user may keep more beside them
     with contextlib.suppress(OSError):  # an entry that cannot be written is a miss
         for folder in caches:
             folder.mkdir(parents=True, exist_ok=True)
@@ -179,8 +177,8 @@ def import_ahead(needs: Needs) -> None:
 
     seed_everything()
     torch.overrides.get_overridable_functions()
-    for mode in (EAGER, POISONED, float64(0)):
-        mode.adapter(Setup(Path()))
+    for module in ("eager.adapter", "comparison.poison", "comparison.shadows"):
+        importlib.import_module(f"compile_suite.{module}")
     for module in dict.fromkeys(name for _, mode in needs for layer in mode.layers for name in layer.lazy_imports):
         with contextlib.suppress(Exception):  # each release has its own set
             importlib.import_module(module)
@@ -194,7 +192,7 @@ def check_modes(needs: Needs, cache: Path) -> None:
     from compile_suite.dynamo.switches import active_switch
 
     for device, mode in needs:
-        mode.adapter(Setup(cache))  # a backend that cannot be loaded is refused here
+        mode.start(cache)  # a backend that cannot be loaded is refused here
         if mode.builds_kernels and (device, mode) not in _warmed and (problem := mode_problem(device, mode, cache)):
             raise Refusal(f"{mode.name} cannot run on {device}: {problem}")
     if any(mode.compiles for _, mode in needs) and (switch := active_switch()):
@@ -210,11 +208,11 @@ def mode_problem(device: str, mode: Mode, cache: Path, training: bool = False) -
     def pointwise(values: torch.Tensor) -> torch.Tensor:  # a matmul alone would need no C++ compiler or Triton
         return (values * 2).exp()
 
-    adapter = mode.adapter(Setup(cache))
+    adapter = mode.start(cache)
     try:
         with as_current(torch.device(device)), adapter.watching():
             values = torch.ones(32, device=device, requires_grad=training)
-            adapter.call(Call(pointwise, adapter.compile(pointwise), {}, (values,), {}))
+            adapter.call(Call(pointwise, adapter.compile(pointwise, {}), (values,), {}, {}))
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and "TORCHDYNAMO_VERBOSE" not in line]
         return f"a pointwise operator does not compile ({' '.join(lines[:3])[:400] or type(error).__name__})"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from compile_suite.files.text import read_lines
 from compile_suite.model import Outcome, Policy, Refusal, Result
 from compile_suite.model.errors import unknown
-from compile_suite.model.variation import PLAIN, check_variation, column_name, variation_order
+from compile_suite.model.variation import check_variation, column_name, variation_order
 from compile_suite.modes import mode_named, mode_order, parse_mode
 
 FORMAT = 1
@@ -39,7 +39,7 @@ class Key(NamedTuple):
     variant: str
     mode: str
     environment: str
-    variation: str = PLAIN
+    variation: str = ""
 
 
 class Records(dict[Key, Body]):
@@ -161,7 +161,7 @@ def _section(line: str, variant: str, baseline: Baseline) -> list[Key]:
     mode, *varied = (word.strip() for word in header[1].split("+"))
     keys = [
         Key(variant, parse_mode(mode).name, environment, variation)
-        for variation in [*map(check_variation, varied)] or [PLAIN]
+        for variation in [*map(check_variation, varied)] or [""]
         for environment in header[2].split()
     ]
     for key in keys:

@@ -65,7 +65,7 @@ class Judge:
             self._recordable[policy].append(result)
 
     def _is_unrecorded(self, result: Result, policy: Policy) -> bool:
-        if policy is Policy.MUST_PASS or not (result.ok and result.outcome.agrees):
+        if not policy.has_baselines or not (result.ok and result.outcome.agrees):
             return False
         records = self.baselines.records_for(result, policy)
         variation = "" if policy is Policy.GAPS else result.variation  # gaps count across variations

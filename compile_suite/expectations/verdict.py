@@ -29,6 +29,8 @@ class Verdict:
 def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | None, accepting: bool) -> Verdict:
     if policy is Policy.MUST_PASS:
         return Verdict(result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and bool(result.variation)))
+    if policy is Policy.NO_NEW_FAILURE:  # its entry is found by the cause that it was shrunk to
+        return Verdict(result.outcome.agrees or result.outcome is Outcome.SKIP or result.uncheckable or bool(xfail))
     if result.outcome is Outcome.SKIP and policy is not Policy.RATCHET:
         return (
             _against_gaps(result, records, accepting)
@@ -58,6 +60,12 @@ def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | Non
     if accepting:
         return Verdict(True, recordable=True)
     return (_against_ratchet if policy is Policy.RATCHET else _against_baseline)(result, key, records)
+
+
+def with_verdict(result: Result, policy: Policy, xfail: Xfail | None = None) -> Result:
+    """The same result, judged under a policy that has no baselines."""
+    result.ok = verdict(result, policy, Records(), xfail, accepting=False).ok
+    return result
 
 
 def verdict_on_samples(result: Result, covering: Sequence[Xfail], explaining: Sequence[Xfail | None]) -> Verdict:

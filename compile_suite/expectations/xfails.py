@@ -20,7 +20,7 @@ from compile_suite.model import Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import check_device
 from compile_suite.model.patterns import PatternIndex
-from compile_suite.model.variation import PLAIN, check_variation
+from compile_suite.model.variation import check_variation
 from compile_suite.modes import parse_mode
 
 if sys.version_info >= (3, 11):
@@ -92,7 +92,7 @@ class Xfail:
             return False
         if self.modes and other.modes and not {*self.modes} & {*other.modes}:
             return False
-        if not {*(self.variations or [PLAIN])} & {*(other.variations or [PLAIN])}:
+        if not {*(self.variations or [""])} & {*(other.variations or [""])}:
             return False
         devices = list(itertools.product(self.devices, other.devices))
         if devices and not any(_names_device(a, b) or _names_device(b, a) for a, b in devices):

@@ -44,9 +44,22 @@ class Shard:
 
 
 @dataclass(kw_only=True)
+class Provenance:
+    date: str  # in ISO 8601, when the run began
+    system: str = ""
+    processor: str = ""
+    cores: int = 0
+    python: str = ""
+    version: str = ""  # of compile-suite
+    commit: str = ""  # of the user's project
+    dirty: bool = False
+
+
+@dataclass(kw_only=True)
 class Results:
     cells: list[Result] = field(default_factory=list)
     complete: bool = True
+    provenance: Provenance | None = None  # of the run that wrote the file
     shard: Shard | None = None
     core_operators: dict[str, dict[str, str]] = field(default_factory=dict)  # as ``Core`` in reporting/coverage.py
     replay: dict[str, Any] = field(default_factory=dict)  # the calls that became no cell

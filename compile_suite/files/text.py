@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import re
 from pathlib import Path
@@ -13,21 +12,18 @@ _CONFLICT = re.compile(r"(<{7}|>{7}|\|{7})( |$)|={7}$")
 
 
 def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, or in UTF-16 as PowerShell saves it, with or without a BOM."""
     try:
-        raw = path.read_bytes()
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}") from None
-    try:
-        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise Refusal(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def read_lines(path: Path) -> list[str]:
     """Lines without their endings or trailing space. An unresolved merge conflict is refused."""
-    lines = [line.rstrip() for line in re.split(r"\r\n|\r|\n", read_text(path))]
+    lines = [line.rstrip() for line in read_text(path).split("\n")]
     for number, line in enumerate(lines, 1):
         if _CONFLICT.match(line):
             raise Refusal(f"{path}:{number}: unresolved merge conflict marker")

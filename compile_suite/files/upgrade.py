@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 
 from compile_suite.model import Difference, Outcome, Place, Result, Signature
+from compile_suite.model.point import END, point_labelled
 from compile_suite.model.result import Sample
 
 _RELATED = re.compile(r"(?:storage with|object as) (.+?)(?: of ((?:call|obs)[^,]*))?(?=, \S+ (?:has|shares|a|the) |$)")
@@ -24,8 +25,15 @@ def upgrade(result: Result, stored_fields: Collection[str]) -> None:
         result.uncheckable = result.outcome is Outcome.INVALID and result.ok and not result.xfail
     if "sample" not in stored_fields and result.source == "replay":
         result.sample = Sample()
-    if "signature" in stored_fields or not result.outcome.fails:
-        return
+    if "signature" not in stored_fields and result.outcome.fails:
+        _upgrade_failure(result)
+    for difference in (found for part in (result, *result.failures) for found in part.differences):
+        if difference.point == END:  # or it is of 708506a, which stored only the labels
+            difference.point = point_labelled(difference.where)
+            difference.related = [Place.at(point_labelled(place.where), place.path) for place in difference.related]
+
+
+def _upgrade_failure(result: Result) -> None:
     for difference in result.differences:
         _upgrade_difference(difference, result.mode)
     if first := result.first_difference:
@@ -37,8 +45,7 @@ def upgrade(result: Result, stored_fields: Collection[str]) -> None:
 
 def _upgrade_difference(difference: Difference, mode: str) -> None:
     detail = difference.detail
-    if call := re.match(r"call (\d+)", difference.where):
-        difference.call = int(call[1])
+    difference.call = point_labelled(difference.where).call
     if not difference.path:
         raised = re.search(rf"(?:^eager returns,|;) {re.escape(mode)} (?:raises|fails with) (\w+)", detail)
         difference.error_type = raised[1] if raised else ""

@@ -42,7 +42,7 @@ class Cause:
             OVERLAPPING: any(one & other for one, other in itertools.combinations(memories, 2)),
         }
         labels = specifics_of(listing) | {it for it, holds in circumstances.items() if holds}
-        handed = trial.result.backward_ops if symptom.signature.where else trial.result.forward_ops
+        handed = trial.result.backward_ops if symptom.backward else trial.result.forward_ops
         lowered = {name.removeprefix("aten::").removeprefix("aten.").partition(".")[0] for name in handed} - _EVERYWHERE
         return Cause(
             _name_of(symptom, trial.difference), labels, frozenset(lowered if symptom.kind is Kind.VALUE else ())
@@ -86,8 +86,8 @@ def _name_of(symptom: Symptom, difference: Difference | None) -> str:
     if difference and difference.kind is Kind.GRADIENT and not difference.elements:
         return _NONE if difference.none_in_eager else "missing gradient"
     if symptom.kind is Kind.VALUE:
-        return "gradient" if signature.where else "value"
+        return "gradient" if symptom.backward else "value"
     if symptom.raised_in and not symptom.raised_in.startswith(_CROSSROADS):
         return f"error{_SITE}{symptom.raised_in.replace('.py:', '.')}"
-    backward = "in backward" * bool(signature.where and symptom.kind is not Kind.BACKWARD_ERROR)
+    backward = "in backward" * bool(symptom.backward and symptom.kind is not Kind.BACKWARD_ERROR)
     return " ".join(filter(None, [str(symptom.kind or signature.outcome), signature.error_type, backward]))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compile_suite.hunting.programs import Generated
-from compile_suite.shrinking.candidate import Edit, Prepared
 from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.prepared import Edit, Prepared
 
 
 def load() -> None:

@@ -16,8 +16,8 @@ from compile_suite.hunting.known import Known
 from compile_suite.isolation.patience import Abandoned
 from compile_suite.model import Origin, Result
 from compile_suite.model.shrunk import Operator, Shrunk
-from compile_suite.repro.draft import REMARKS, draft
-from compile_suite.shrinking.confirming import Confirming
+from compile_suite.scripts.confirming import Confirming
+from compile_suite.scripts.draft import REMARKS, draft
 from compile_suite.shrinking.facts import Facts
 from compile_suite.shrinking.script import remove_script, write_script
 from compile_suite.shrinking.trials import Trial
@@ -88,8 +88,8 @@ class Findings:
         script = self._folder / ("known" if entry else "") / f"{safe_name('-'.join(words))}.py"
         kept = [file for file in map(script.with_suffix, (".py", ".md", ".json")) if not is_ours(file)]
         ours = self._launcher.new_stem().with_name(script.name) if script in kept else script
-        source = write_script(ours, trial, self._origin, most_lines=float("inf"))
-        confirming = Confirming(self._launcher, ours, trial.symptom.signature, self._origin.timeout)
+        written = write_script(ours, trial, self._origin, most_lines=float("inf"))
+        confirming = Confirming(self._launcher, ours, written, trial.symptom.signature, self._origin.timeout)
         try:
             confirmed = confirming.shows_failure()
         except Abandoned:
@@ -104,6 +104,6 @@ class Findings:
         )
         xfail = {"reason": entry.reason, "issue": entry.issue} if entry else {}
         failure = replace(result, scenario=cause.title, message=shrunk.message, differences=[], xfail=xfail)
-        text = draft(failure, result.mode, script, REMARKS[shrunk.confirmed], confirming.output, "", source)
+        text = draft(failure, result.mode, script, REMARKS[shrunk.confirmed], confirming.output, "", written.text)
         write_generated(script.with_suffix(".md"), text)
         return Finding(cause, failure, shrunk, entry, kept)

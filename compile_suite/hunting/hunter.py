@@ -14,6 +14,7 @@ from compile_suite.authoring import Options
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.runner import ForkingRunner
+from compile_suite.expectations.verdict import with_verdict
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Finding, Findings
 from compile_suite.hunting.programs import Generated
@@ -23,11 +24,14 @@ from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Cell, Mode, Outcome, Refusal, Result
 from compile_suite.modes import mode_named
-from compile_suite.shrinking.candidate import Candidate, Edit
+from compile_suite.shrinking.candidate import Candidate
 from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.prepared import Edit
 from compile_suite.shrinking.symptom import Symptom
 from compile_suite.shrinking.trials import Trial, Trials
 from compile_suite.sources.generated import GeneratedProgram
+
+_POLICY = GeneratedProgram.policy
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Hunter:
 
         def missing(index: int) -> Checked:
             result = self._engine.unrun(self._cell(batch, index), outcome, why)
-            return Checked(index, replace(result, ok=outcome is Outcome.SKIP))
+            return Checked(index, with_verdict(result, _POLICY))
 
         return [made.get(index) or missing(index) for index in batch.indexes]
 
@@ -104,7 +108,7 @@ class Hunter:
         cells = [(self._cell(batch, it.index), self._candidate(it.listing)) for it in programs]
         results = screen(self._runner, cells, self._plan.timeout, beneath=self._plan.shrinks)
         return [
-            Checked(program.index, replace(result, ok=result.outcome.agrees or result.uncheckable), program)
+            Checked(program.index, with_verdict(result, _POLICY), program)
             for program, result in zip(programs, results, strict=True)
         ]
 
@@ -118,12 +122,12 @@ class Hunter:
         seed, mode = self._plan.seed, batch.mode
         flags = [f"--seed={seed}", f"--start={index}", "--programs=1"]
         flags += [f"--mode={mode.name}", f"--device={batch.device}"]
-        flags += [*(f"--backend-option={option}" for option in mode.options), *self._plan.flags]
+        flags += [*(f"--backend-option={option}" for option in mode.compiler.options), *self._plan.flags]
         return Cell(
             scenario=f"hunt/seed {seed}[{index}]",
             mode=mode.name,
             device=batch.device,
-            backend_options=list(mode.options),
+            backend_options=list(mode.compiler.options),
             family="hunt",
             source=GeneratedProgram.name,
             rerun=shlex.join(["compile-suite", "hunt", *flags]),
@@ -141,7 +145,8 @@ class Hunter:
             message = f"{result.message} (shrinking it failed: {type(error).__name__}: {error})"
             return replace(checked, result=replace(result, message=message))
         if finding:
-            result = replace(result, ok=bool(finding.entry), shrunk=finding.shrunk, xfail=finding.failure.xfail)
+            result = replace(result, shrunk=finding.shrunk, xfail=finding.failure.xfail)
+            with_verdict(result, _POLICY, finding.entry)
         return replace(checked, result=result, finding=finding, is_first=is_first)
 
     def _folded(self, batch: Batch, listing: Listing, failure: Result, folder: Path) -> tuple[Finding | None, bool]:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from compile_suite.files.text import read_text
 from compile_suite.model import Refusal
+from compile_suite.modes import DEFAULT_MODES, mode_named
+from compile_suite.scripts.carrying import bound_by
 from compile_suite.shrinking.facts import Facts
 
 _SCENARIO = """\
@@ -30,21 +32,27 @@ def pinned_name(script: Path, chosen: str | None) -> str:
     return chosen or re.sub(r"[^a-z0-9]+", "_", f"found {script.stem}".lower()).strip("_")
 
 
+def modes_of_pin(facts: Facts) -> list[str]:
+    """Those of a plain pytest run, so that such a run is green afterwards, and its own."""
+    return [*dict.fromkeys([*(mode.name for mode in DEFAULT_MODES), facts.mode])]
+
+
 def scenario_text(script: Path, facts: Facts) -> str:
     """The script's definitions as they stand, so that what the user has changed in them is kept.
 
     pytest imports the file among the project's other tests. So whatever sets something up goes into the scenario, which
     has a process of its own.
     """
-    text = read_text(script).replace("\r\n", "\n")
+    text = read_text(script)
     try:
         module = ast.parse(text, str(script))
     except (SyntaxError, ValueError) as error:
         raise Refusal(f"{script} is not valid Python: {error}") from None
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
-    calls = [it for it in ast.walk(module) if isinstance(it, ast.Call) and ast.unparse(it.func) == "torch.compile"]
+    compiler = mode_named(facts.mode).compiler.name
+    calls = [it for it in ast.walk(module) if isinstance(it, ast.Call) and ast.unparse(it.func) == compiler]
     if not (calls and {"program", "run"} <= {*functions}):
-        raise Refusal(f"{script} must still have the functions program and run, and its call of torch.compile")
+        raise Refusal(f"{script} must still have the functions program and run, and its call of {compiler}")
     statements = module.body[: module.body.index(functions["run"]) + 1]
     hangs = any(ast.unparse(node).startswith("signal.alarm(") for node in statements)
     statements = [node for node in statements if not ast.unparse(node).startswith(_FOR_THE_SCRIPT)]
@@ -52,11 +60,12 @@ def scenario_text(script: Path, facts: Facts) -> str:
     sources = {node: _source_of(node, text) for node in statements if node not in setup}
     sources[functions["run"]] = sources[functions["run"]].replace("def run", "def exercise", 1)
     origin, device = facts.origin, facts.device.partition(":")[0]
-    options = {"rtol": origin.rtol, "atol": origin.atol, "strict": origin.strict or None}
+    options: dict[str, object] = {"rtol": origin.rtol, "atol": origin.atol, "strict": origin.strict or None}
     options["timeout"] = origin.timeout if hangs else None
+    options["modes"] = repr(modes_of_pin(facts)) if mode_named(facts.mode).opt_in else None
     chosen = ", ".join(f"{name}={value}" for name, value in options.items() if value is not None)
     keywords = [ast.unparse(it) for it in calls[-1].keywords if it.arg not in ("backend", "options")]
-    shared = sorted({name for node in setup for name in _bound_by(node)})
+    shared = sorted({name for node in setup for name in bound_by(node)})
     lines = [f"global {', '.join(shared)}"] * bool(shared) + [*map(ast.unparse, setup)]
     scenario = _SCENARIO.format(
         options=f"({chosen})" * bool(chosen),
@@ -79,7 +88,7 @@ def _setup_among(statements: list[ast.stmt]) -> list[ast.stmt]:
             stays = all(name.partition(".")[0] in _INERT for name in names) or node.names[0].name == "*"
         elif stays := isinstance(node, (ast.FunctionDef, ast.ClassDef)):
             needed = {it.id for part in _evaluated_at_once(node) for it in ast.walk(part) if isinstance(it, ast.Name)}
-            stays = not any(needed & _bound_by(earlier) for earlier in setup)
+            stays = not any(needed & bound_by(earlier) for earlier in setup)
         setup += [] if stays else [node]
     return setup
 
@@ -89,14 +98,6 @@ def _evaluated_at_once(node: ast.stmt) -> list[ast.AST]:
         inner = (part for statement in node.body for part in _evaluated_at_once(statement))
         return [*node.decorator_list, *node.bases, *node.keywords, *inner]
     return [*node.decorator_list, node.args] if isinstance(node, ast.FunctionDef) else [node]
-
-
-def _bound_by(node: ast.stmt) -> set[str]:
-    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-        return {node.name}
-    parts = [*ast.walk(node)]
-    imported = {(it.asname or it.name).partition(".")[0] for it in parts if isinstance(it, ast.alias)}
-    return imported | {it.id for it in parts if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
 
 
 def _source_of(node: ast.stmt, text: str) -> str:

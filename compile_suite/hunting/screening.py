@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
+import functools
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from compile_suite.caches.pool import KernelPool
 from compile_suite.execution.engine import Engine
+from compile_suite.execution.pool import in_turn
 from compile_suite.execution.runner import Runner
 from compile_suite.model import Cell, Outcome, Result
 from compile_suite.modes import mode_named
@@ -21,7 +21,7 @@ def screen(runner: Runner, cells: Sequence[tuple[Cell, Candidate]], timeout: flo
     """A run stops at its first gross difference, since shrinking needs no more."""
 
     def check(cell: Cell, program: Candidate) -> Result:
-        with contextlib.closing(Engine(runner, timeout, hasty=True)) as engine:
+        with contextlib.closing(Engine(runner, timeout, stops_early=True)) as engine:
             return engine.run(cell, program, beneath)
 
     if sum(mode_named(cell.mode).builds_kernels and cell.device == "cpu" for cell, _ in cells) < 2:
@@ -38,11 +38,7 @@ def screen(runner: Runner, cells: Sequence[tuple[Cell, Candidate]], timeout: flo
     members = range(len(cells))
     for member in members:
         pool.join(member)
-    with ThreadPoolExecutor(len(cells)) as threads:
-        futures = [threads.submit(contextvars.copy_context().run, check_in_pool, member) for member in members]
+    pooled = [*in_turn((functools.partial(check_in_pool, member) for member in members), len(cells))]
     shutil.rmtree(pool.folder, ignore_errors=True)
     # Waiting for the others takes time, which is no fault.
-    return [
-        check(*pair) if future.result().outcome is Outcome.TIMEOUT else future.result()
-        for pair, future in zip(cells, futures, strict=True)
-    ]
+    return [check(*pair) if it.outcome is Outcome.TIMEOUT else it for pair, it in zip(cells, pooled, strict=True)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -17,13 +16,13 @@ from compile_suite.aot.adapter import count_graph
 from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.eager.passive import always_draws
 from compile_suite.inductor import binaries
+from compile_suite.model.mode import Setup
 from compile_suite.standalone.settings import is_inductor
 
 
 class Inductor(Dynamo):
-    def __init__(self, cache: Path, aligns_draws: bool = True, kernel_pool: Path | None = None) -> None:
-        super().__init__("inductor", aligns_draws)
-        self._cache, self._kernel_pool = cache, kernel_pool
+    def __init__(self, setup: Setup, aligns_draws: bool = True) -> None:
+        super().__init__(setup, "inductor", aligns_draws)
         self._backward_is_lazy = False
 
     def is_under_test(self, backend: Any) -> bool:
@@ -52,7 +51,7 @@ class Inductor(Dynamo):
             return graph, information
 
         with (
-            binaries.reusing(self._cache, self._kernel_pool),
+            binaries.reusing(self.setup.cache, self.setup.kernel_pool),
             mock.patch.object(GraphLowering, "compile_to_module", note_graph),
             mock.patch.object(FxGraphCache, "cache_hit_post_compile", staticmethod(note_hit)),
             super().watching(),
@@ -86,7 +85,7 @@ class AsWritten(Inductor):
     def choosing_backend(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
-    def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    def compile(self, function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
         return function
 
 

@@ -11,36 +11,34 @@ import os
 import platform
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
 import torch
-from torch._inductor import cpp_builder, cpu_vec_isa, exc
+from torch._inductor import cpp_builder, cpu_vec_isa
 from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
 
 from compile_suite.caches.pool import KernelPool
 from compile_suite.caches.store import cached
-from compile_suite.inductor.linking import quicker
 from compile_suite.inductor.pooling import built_in_pool
 
 _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
-_BUILD = 2  # raise it when the way of building changes: a kernel of build 1 may have had its errors silenced
+_BUILD = 3  # raise it when the way of building changes
 
 _assumed: dict[str, bool] = {}  # answers of probes, by their source; never stored
 
 
 @contextlib.contextmanager
 def reusing(cache: Path, pool: Path | None = None) -> Iterator[None]:
-    run_compiler = functools.partial(_run_quickly, cpp_builder.run_compile_cmd, cache)
-    check_build = cpu_vec_isa.VecISA.check_build
+    run_compiler, check_build = cpp_builder.run_compile_cmd, cpu_vec_isa.VecISA.check_build
 
     def compile_or_reuse(command: str, cwd: str) -> None:
         words = shlex.split(command)
         sources = [Path(word) for word in words if word.endswith(".cpp")]
         if "-shared" not in words or "-o" not in words or not sources or {"-c", "-E"} & {*words}:
-            run_compiler(words, cwd)
+            run_compiler(command, cwd)
             return
         target = Path(cwd, words[words.index("-o") + 1])
         if pool and (pooled := built_in_pool(KernelPool(pool), words, sources[0], target, run_compiler)):
@@ -48,7 +46,7 @@ def reusing(cache: Path, pool: Path | None = None) -> Iterator[None]:
             return
 
         def build() -> bytes:
-            run_compiler(words, cwd)
+            run_compiler(command, cwd)
             return target.read_bytes()
 
         # The command names the precompiled header by a hash of all that it includes.
@@ -84,13 +82,6 @@ def assuming_vector_headers_build() -> contextlib.AbstractContextManager[object]
     The caller must then build and run a vector kernel, which proves the same of the set that Inductor picks.
     """
     return mock.patch.dict(_assumed, {cpu_vec_isa.VecISA._avx_code: True})
-
-
-def _run_quickly(run: Callable[[str, str], None], cache: Path, words: list[str], cwd: str) -> None:
-    if command := quicker(words, Path(cwd), cache):
-        with contextlib.suppress(exc.CppCompileError):  # any failure must be the one that users get
-            return run(shlex.join(command), cwd)
-    return run(shlex.join(words), cwd)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import shlex
 import tempfile
 import time
 import uuid
@@ -39,7 +40,7 @@ PyMODINIT_FUNC PyInit_kernel(void) {{
 }}
 """
 
-Compiler = Callable[[list[str], str], None]
+Compiler = Callable[[str, str], None]
 
 
 def built_in_pool(pool: KernelPool, words: list[str], source: Path, target: Path, run: Compiler) -> bytes:
@@ -72,7 +73,7 @@ def _build(tickets: Sequence[Path], command: list[str], run: Compiler) -> None:
         files = {_SOURCE: Path(folder, "pooled.main.cpp"), _TARGET: Path(folder, "pooled.so")}
         if len(asked) > 1:
             files[_SOURCE].write_text(_as_one_file({it["name"]: it["code"] for it in asked.values()}), "utf-8")
-            run([str(files.get(word, word)) for word in command], folder)
+            run(shlex.join(str(files.get(word, word)) for word in command), folder)
             library = files[_TARGET].read_bytes()
     for ticket in asked:
         replace_atomically(ticket.with_suffix(".built"), library)

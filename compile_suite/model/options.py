@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 
@@ -84,12 +83,3 @@ def split_list(text: str, what: str) -> tuple[str, ...]:
 
 def parse_devices(text: str) -> tuple[str, ...]:
     return tuple(map(check_device, split_list(text, "device")))
-
-
-def backend_option(text: str) -> tuple[str, object]:
-    """As in standalone/settings.py, which may import nothing of ours."""
-    name, _, value = text.partition("=")
-    try:
-        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
-        return name, value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-ALL_EXTRAS = "every extra call"  # in ``dropped``; standalone/run.py, which may import nothing of ours, has it too
+ALL_EXTRAS = "every extra call"  # in ``dropped``
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +16,7 @@ class Origin:
     dropped: list[str] = field(default_factory=list)  # the extra steps that eager cannot make
     imports: list[str] = field(default_factory=list)  # which may register the backend or the device
     draw_seed: int | None = None  # set where it failed on the compiler's own random generator
+    has_settings: bool = True  # whether the program may call torch.compile itself, or choose Inductor's settings
     rtol: float | None = None
     atol: float | None = None
     strict: bool = False

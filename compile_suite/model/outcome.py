@@ -70,3 +70,7 @@ class Kind(str, Enum):
 
     def __str__(self) -> str:
         return self.value
+
+
+NUMBERS = (Kind.VALUE, Kind.STATE, Kind.GRADIENT, Kind.NONFINITE)
+ONLY_IF_STRICT = (Kind.STRIDE, Kind.SIGNED_ZERO, Kind.SMALL_VALUE)

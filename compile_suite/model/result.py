@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compile_suite.model.outcome import Kind, Outcome
+from compile_suite.model.point import END, Point
 from compile_suite.model.shrunk import Shrunk
 from compile_suite.model.signature import Signature
 from compile_suite.model.variation import column_name
@@ -18,6 +19,11 @@ Row = tuple[str, str, str, str]  # what the modes of one program have in common
 class Place:
     where: str  # the observation, such as "call 2"
     path: str  # a Python expression for the value
+    point: Point = field(default=END, compare=False)  # the same observation, as data
+
+    @staticmethod
+    def at(point: Point, path: str) -> Place:
+        return Place(where=point.label, path=path, point=point)
 
 
 @dataclass(kw_only=True)
@@ -29,6 +35,7 @@ class Difference:
     path: str
     detail: str
     red: bool = True
+    point: Point = END  # ``where``, as data
     call: int = 0  # the number of the region's call, where the observation belongs to one
     root: str = ""  # the name that the path starts from, such as "out"
     error_type: str = ""  # the class that the mode raised

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 @dataclass
 class Traits:
     own_settings: set[str] = field(default_factory=set)  # calls of torch.compile that only the mode "own" keeps
+    has_settings: bool = False  # whether the program calls torch.compile at all, or chooses Inductor's settings
     refused_settings: set[str] = field(default_factory=set)  # keywords that the backend does not take
     draws: bool = False  # whether a graph draws random numbers
     cache_hits: int = 0  # the graphs that came from torch's caches

@@ -1,7 +1,4 @@
-"""The table of modes. A new mode is one row here and one adapter.
-
-Only a child process calls the functions that make adapters, so a client can read the table without torch.
-"""
+"""The table of modes. A new mode is one row here and one adapter."""
 
 from __future__ import annotations
 
@@ -9,86 +6,55 @@ import difflib
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
+from compile_suite.model.compiler import Compiler, Owed
 from compile_suite.model.errors import Refusal, unknown
-from compile_suite.model.mode import Mode, Setup
+from compile_suite.model.mode import Mode
 from compile_suite.model.options import split_list
-
-if TYPE_CHECKING:
-    from compile_suite.modes.adapter import Adapter
 
 _BACKEND = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _REGISTERED = re.compile(r"\w[\w.-]*")
-
-
-def _eager(setup: Setup) -> Adapter:
-    from compile_suite.eager.adapter import Eager
-
-    return Eager(setup.logs_operators)
-
-
-def _fake(setup: Setup) -> Adapter:
-    from compile_suite.eager.fake import Fake
-
-    return Fake()
-
-
-def _dynamo(setup: Setup, backend: str = "", options: tuple[str, ...] = ()) -> Adapter:
-    from compile_suite.dynamo.adapter import Dynamo
-    from compile_suite.dynamo.backends import load_backend
-
-    return Dynamo(load_backend(backend, options) if backend else None, options=options)
-
-
-def _aot(setup: Setup) -> Adapter:
-    from compile_suite.aot.adapter import Aot
-
-    return Aot()
-
-
-def _inductor(setup: Setup, aligns_draws: bool = True) -> Adapter:
-    from compile_suite.inductor.adapter import Inductor
-
-    return Inductor(setup.cache, aligns_draws, setup.kernel_pool)
-
-
-def _own(setup: Setup) -> Adapter:
-    from compile_suite.inductor.adapter import AsWritten
-
-    return AsWritten(setup.cache)
-
-
-_LAZY_IN_DYNAMO = ("torch.distributed.tensor.experimental", "torch.distributed.fsdp")
-_LAZY_IN_INDUCTOR = ("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices")
-_OWN_GENERATOR = Mode("inductor with its own generator", functools.partial(_inductor, aligns_draws=False))
+_INDUCTOR = "compile_suite.inductor.adapter:Inductor"
 
 _TABLE = (
-    EAGER := Mode("eager", _eager, compiles=False, backend=""),
-    DYNAMO := Mode("dynamo", _dynamo, backend="eager", lazy_imports=_LAZY_IN_DYNAMO),
-    AOT := Mode("aot", _aot, DYNAMO, backend="aot_eager"),
+    EAGER := Mode("eager", "compile_suite.eager.adapter:Eager", compiles=False),
+    DYNAMO := Mode(
+        "dynamo",
+        "compile_suite.dynamo.adapter:Dynamo",
+        Compiler(backend="eager"),
+        lazy_imports=("torch.distributed.tensor.experimental", "torch.distributed.fsdp"),
+    ),
+    AOT := Mode("aot", "compile_suite.aot.adapter:Aot", Compiler(backend="aot_eager"), DYNAMO),
     INDUCTOR := Mode(
         "inductor",
-        _inductor,
+        _INDUCTOR,
+        Compiler(),
         AOT,
-        backend="inductor",
         builds_kernels=True,
-        own_generator=_OWN_GENERATOR,
-        lazy_imports=_LAZY_IN_INDUCTOR,
+        own_generator=Mode("inductor with its own generator", _INDUCTOR, Compiler(), arguments=(False,)),
+        lazy_imports=("sympy.physics.units", "torch._inductor.compile_fx", "torch._inductor.choices"),
     ),
-    Mode("fake", _fake, compiles=False, opt_in=True, metadata_only=True),
+    FAKE := Mode(
+        "fake",
+        "compile_suite.eager.fake:Fake",
+        Compiler(function="", owed=Owed(values=False)),
+        compiles=False,
+        opt_in=True,
+    ),
 )
 MODES = {mode.name: mode for mode in _TABLE}
 DEFAULT_MODES = tuple(mode for mode in _TABLE if not mode.opt_in)
 # It is no layer, and no matrix has it unasked: like a named backend, it is the user's own.
-OWN = Mode("own", _own, DYNAMO, backend="own", built_in=False, as_written=True)
+OWN = Mode("own", "compile_suite.inductor.adapter:AsWritten", beneath=DYNAMO, built_in=False, as_written=True)
 _NAMED = {**MODES, OWN.name: OWN}
 
 
-def mode_named(name: str, options: tuple[str, ...] = ()) -> Mode:
+def mode_named(name: str, options: Sequence[str] = ()) -> Mode:
     """For a name in a results file. Whatever is not in the table is somebody's backend."""
-    backend = functools.partial(_dynamo, backend=name, options=options)
-    return _NAMED.get(name) or Mode(name, backend, DYNAMO, backend=name, built_in=False, options=options)
+    compiler = Compiler(backend=name, options=tuple(options))
+    return _NAMED.get(name) or Mode(
+        name, "compile_suite.dynamo.backends:UsersBackend", compiler, DYNAMO, built_in=False
+    )
 
 
 @functools.cache
@@ -111,7 +77,7 @@ def parse_modes(text: str | None, default: Iterable[Mode] = (), options: Sequenc
     for option in options:
         if not re.match(r"[\w.-]+=", option):
             raise Refusal(f"a backend's option is KEY=VALUE, not {option!r}")
-    if options and not any(mode.options for mode in modes):
+    if options and not any(mode.compiler.options for mode in modes):
         raise Refusal("a backend's options need a backend of your own: give its name or MODULE:FUNCTION as the mode")
     return modes
 

@@ -14,6 +14,7 @@ from compile_suite.authoring import TIERS, options_of
 from compile_suite.model import patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.variation import column_name, columns
+from compile_suite.modes import FAKE
 from compile_suite.plugin.conformance import REFUSALS
 from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
 from compile_suite.plugin.planned import PLANNED, Place, Planned, marks_of
@@ -34,11 +35,7 @@ class Collection:
             modes = [
                 mode
                 for mode in self._settings.modes
-                if (
-                    mode.name in options.modes
-                    if options.modes
-                    else not mode.opt_in or (mode.metadata_only and options.fake)
-                )
+                if (mode.name in options.modes if options.modes else not mode.opt_in or (mode is FAKE and options.fake))
             ]
             chosen = columns(modes, self._settings.variations)
             places = [Place(device, mode, variation) for device in self._settings.devices for variation, mode in chosen]

@@ -18,7 +18,7 @@ from compile_suite.plugin.worker import XFAILS
 
 if TYPE_CHECKING:
     from compile_suite.expectations.judge import Judge
-    from compile_suite.files.results import Column, Results, Shard
+    from compile_suite.files.results import Column, Provenance, Results, Shard
     from compile_suite.files.saving import ResultsFile
 
 
@@ -35,6 +35,7 @@ class Controller:
         self._finished = 0
         self._uncollected = False
         self._file: ResultsFile | None = None
+        self._provenance: Provenance | None = None
         if settings.json and not config.getoption("help"):
             self._open_results_file(settings.json)
 
@@ -110,7 +111,12 @@ class Controller:
         from compile_suite.files.results import Results
 
         return Results(
-            cells=self.results, complete=complete, shard=self._shard(), core_operators=self.core, replay=self.replay
+            cells=self.results,
+            provenance=self._provenance,
+            complete=complete,
+            shard=self._shard(),
+            core_operators=self.core,
+            replay=self.replay,
         )
 
     def _shard(self) -> Shard | None:
@@ -133,10 +139,11 @@ class Controller:
         self._uncollected |= report.failed  # under xdist the other files still run
 
     def _open_results_file(self, path: Path) -> None:
+        from compile_suite.devices.provenance import provenance
         from compile_suite.files.saving import ResultsFile
 
         try:
-            self._file = ResultsFile(path)
+            self._file, self._provenance = ResultsFile(path), provenance(self._settings.root)
             self._file.update(self._results(complete=False))  # an earlier run's file must not pass for this run's
         except Refusal as error:
             self.refuse(error)

@@ -9,7 +9,7 @@ import pytest
 from compile_suite.authoring import Options
 from compile_suite.model import Mode
 from compile_suite.model.samples import Subject
-from compile_suite.model.variation import cell_id
+from compile_suite.model.variation import PLAIN, Variation, cell_id
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Place:
 
     device: str
     mode: Mode
-    variation: str = ""
+    variation: Variation = PLAIN
 
     def __str__(self) -> str:
         return cell_id(self.device, self.mode.name, self.variation)

@@ -99,7 +99,7 @@ class ReplayPlugin:
         names = [name for name in recorded if any(patterns.matches(p, name) for p in settings.scenarios or ["*"])]
         if not names:
             raise Refusal(f"no recorded callable of {settings.replay} matches {', '.join(settings.scenarios)}")
-        if not (modes := tuple(mode for mode in settings.modes if not mode.metadata_only)):
+        if not (modes := tuple(mode for mode in settings.modes if mode.compiler.owed.values)):
             raise Refusal("replay has no fake mode")
         chosen = columns(modes, settings.variations)
         remember(self._recorded.secrets)

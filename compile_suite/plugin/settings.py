@@ -14,7 +14,7 @@ from compile_suite.model import Mode, Refusal, options
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import parse_devices, split_list
 from compile_suite.model.samples import CONFORMANCE_TIERS, OPS
-from compile_suite.model.variation import VARIATIONS, parse_variations
+from compile_suite.model.variation import VARIATIONS, Variation, parse_variations
 from compile_suite.modes import MODES, parse_modes
 
 CATALOG = Path(__file__).resolve().parents[1] / "scenarios"
@@ -67,7 +67,7 @@ def add_options(parser: pytest.Parser) -> None:
 @dataclass(frozen=True)
 class Settings:
     modes: tuple[Mode, ...]
-    variations: tuple[str, ...]
+    variations: tuple[Variation, ...]
     devices: tuple[str, ...]
     json: Path | None
     timeout: float

@@ -12,34 +12,25 @@ from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import column_order, first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, coverages
-from compile_suite.reporting.library import GROUPS, blockers, calls_checked, standings, unreached
+from compile_suite.reporting.facts import facts_of, origins, remarks_on
+from compile_suite.reporting.library import GROUPS, blockers, standings, unreached
 from compile_suite.reporting.merge import Merged
-from compile_suite.reporting.shrunk import shrunk_lines
-from compile_suite.reporting.text import family_of, plural, status
+from compile_suite.reporting.text import family_of, status
 
 _PAGE = Path(__file__).with_name("page")
 
 
 def _details(cell: Result) -> dict[str, Any]:
-    checked = plural(cell.samples, "sample") if cell.samples else calls_checked(cell)
+    facts: dict[str, list[str]] = {}
+    for label, text in facts_of(cell):
+        facts.setdefault(label, []).append(text)
     details = {
         "status": status(cell),
         "outcome": str(cell.outcome),
         "message": cell.message,
-        "verdict": "" if cell.xfail else cell.verdict,
         "graphs": cell.graphs,
-        "checked": checked and f"{checked}, {'with' if cell.backwards else 'no'} backward",
-        "differences": [str(found) for found in cell.differences if found.red],
-        "shrunk": "\n".join(line for part in cell.parts if part.shrunk for line in shrunk_lines(part.shrunk)),
-        "samples": [f"{'' if it.xfail else 'red, '}{it.outcome}: {it.message}" for it in cell.failures],
-        "notes": [str(found) for found in cell.differences if not found.red] + cell.notes,
-        "breaks": [str(found) for found in cell.breaks],
-        "recompiles": cell.recompiles,
-        "escaped": cell.escaped_ops,
-        "xfail": cell.xfail.get("reason"),
+        "facts": facts | ({"traceback": [cell.traceback[-6000:]]} if cell.traceback else {}),
         "links": list(dict.fromkeys(filter(None, [cell.xfail.get("issue"), *cell.links]))),
-        "traceback": cell.traceback[-6000:],
-        "rerun": cell.rerun,
     }
     return {name: value for name, value in details.items() if value}
 
@@ -83,9 +74,15 @@ def render_html(merged: Merged) -> str:
     for cell in merged.cells:
         details = _details(cell) | ({"first": first[cell.row]} if cell.row in first else {})
         rows.setdefault((family_of(cell), cell.scenario), {})[position[cell.device, cell.torch, cell.column]] = details
+    remarks = [*remarks_on(merged.cells)]
     data = {
         "gaps": merged.gaps,
-        "lists": [*_lists(merged), *_operators(merged)],
+        "notes": [*origins(merged.provenance), *(title for title, entries in remarks if not entries)],
+        "lists": [
+            *((title, [(it, "") for it in entries]) for title, entries in remarks if entries),
+            *_lists(merged),
+            *_operators(merged),
+        ],
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
         "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],
     }

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import html
+from collections.abc import Sequence
+
 from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
+from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
-from compile_suite.reporting.text import family_table, headline, markdown, plural, totals, unrecorded
+from compile_suite.reporting.text import family_table, headline, markdown, plural, printable, totals
 
 # GitHub drops a job summary of more than 1 MiB.
 _MOST_ROWS = 200
 _MOST_CALLABLES = 2000
+_MOST_FOLDED = 25
 _MOST_CHARACTERS = 300
 
 
@@ -22,6 +27,20 @@ def _table(header: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -> 
 
     more = ["", f"And {len(rows) - most} more rows, which the HTML report has."] if len(rows) > most else []
     return ["", line(header), "|" + "---|" * len(header), *map(line, rows[:most]), *more]
+
+
+def _folded(title: str, entries: Sequence[str]) -> list[str]:
+    items = [f"- {markdown(entry[:_MOST_CHARACTERS])}" for entry in entries[:_MOST_FOLDED]]
+    more = [f"- And {len(entries) - len(items)} more, which the HTML report has."] * (len(entries) > len(items))
+    return [
+        "",
+        f"<details><summary>{html.escape(' '.join(printable(title).split()))}</summary>",
+        "",
+        *items,
+        *more,
+        "",
+        "</details>",
+    ]
 
 
 def _library(cells: list[Result]) -> list[str]:
@@ -65,10 +84,16 @@ def render_markdown(merged: Merged) -> str:
     lines = [f"## compile-suite: {state}", "", f"{plural(len(cells), 'cell')}: {totals(cells) or 'nothing ran'}"]
     for gap in merged.gaps[:_MOST_ROWS]:
         lines += ["", f"> **Warning:** {markdown(gap)}"]
-    lines += [line for sentence in unrecorded(cells) for line in ("", f"> **Note:** {markdown(sentence)}")]
+    lines += [line for origin in origins(merged.provenance)[:_MOST_ROWS] for line in ("", markdown(origin))]
     if cells:
         header, *rows = family_table(cells)
         lines += _table(header, rows)
+    for title, entries in remarks_on(cells):
+        lines += [
+            "",
+            f"**Note:** {markdown(title)}",
+            *(_folded(plural(len(entries), "item"), entries) if entries else []),
+        ]
     if any(run.replay for run in merged.runs):
         lines += _library(cells)
     if found := coverages(cells, merged.core):
@@ -78,4 +103,6 @@ def render_markdown(merged: Merged) -> str:
         rows = [[c.scenario, c.column, c.environment, first.get(c.row, "-"), headline(c), c.rerun] for c in red]
         lines += ["", "### Red cells"]
         lines += _table(["scenario", "mode", "environment", "first failing mode", "what", "rerun"], rows)
+        for cell in red[:_MOST_FOLDED]:
+            lines += _folded(f"{cell.scenario} [{cell.column}]", [*map(str, facts_of(cell))])
     return "\n".join(lines) + "\n"

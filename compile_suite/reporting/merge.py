@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compile_suite.files.results import Results, read_results
+from compile_suite.files.results import Provenance, Results, read_results
 from compile_suite.model import Result
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.shards import missing_shards
@@ -21,6 +21,10 @@ class Merged:
     @property
     def core(self) -> dict[str, dict[str, str]]:
         return {torch: operators for run in self.runs for torch, operators in run.core_operators.items()}
+
+    @property
+    def provenance(self) -> list[Provenance]:
+        return [run.provenance for run in self.runs if run.provenance]
 
     @property
     def green(self) -> bool:

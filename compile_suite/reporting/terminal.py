@@ -4,52 +4,23 @@ from __future__ import annotations
 
 import itertools
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from compile_suite.model import Kind, Outcome, Result
+from compile_suite.model import Outcome, Result
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
-from compile_suite.reporting.library import calls_checked
-from compile_suite.reporting.text import aligned, family_table, headline, plural, printable, unrecorded
+from compile_suite.reporting.facts import compilation, differences, distinct_failures, facts_of, reach, remarks_on
+from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
 _MOST_NOTES = 10
 _TORCH_FRAMES = re.compile(r'(?:  File "[^"]*/torch/.*\n(?:    .*\n)*){2,}(?=  File)')  # --json keeps them
 
 
-def differences(result: Result) -> Iterator[str]:
-    strides = [found for found in result.differences if found.kind is Kind.STRIDE and not found.red]
-    for difference in result.differences:
-        if not result.message.endswith(str(difference)) and difference not in strides[1:]:
-            more = f" (and {len(strides) - 1} more)" if strides[1:] and difference is strides[0] else ""
-            yield f"{'also' if difference.red else 'note'}: {difference}{more}"
-    for failure in _distinct(result)[1:]:
-        yield f"also: {failure.outcome}: {failure.message}"
-    if len(result.failures) > 1:
-        yield f"failing samples: {'; '.join(failure.sample_name for failure in result.failures)}"
-    yield from (f"note: {note}" for note in result.notes)
-
-
-def _distinct(result: Result) -> list[Result]:
-    """The first of its samples to fail in each way."""
-    firsts: dict[object, Result] = {}
-    for failure in result.failures:
-        firsts.setdefault((failure.signature, failure.xfail.get("reason")), failure)
-    return [*firsts.values()]
-
-
-def compilation(result: Result) -> Iterator[str]:
-    yield from (f"graph break: {found}" for found in result.breaks)
-    yield from (f"recompile: {reason}" for reason in result.recompiles)
-    if result.escaped_ops:
-        yield f"escaped operators: {', '.join(result.escaped_ops)}"
-
-
 def explain(result: Result) -> str:
     """Everything about one cell, most important first."""
     lines = [f"{result.outcome} in {result.column}" + (f": {result.message}" if result.message else "")]
-    lines += [*filter(None, [result.verdict]), *differences(result), *compilation(result)]
+    lines += map(str, facts_of(result))
     if result.traceback:
         lines += ["", result.traceback.rstrip()]
     return printable("\n".join(lines))
@@ -67,7 +38,7 @@ def red_cells(results: Sequence[Result]) -> Iterator[str]:
             f", first failing mode: {layer}" if layer else ""
         )
         yield f"    {headline(result)}"
-        yield from (f"    also: {it.outcome}: {it.message}" for it in _distinct(result)[1:] if not it.ok)
+        yield from (f"    also: {it.outcome}: {it.message}" for it in distinct_failures(result)[1:] if not it.ok)
         if operators := suspected.get(id(result)):
             yield f"    points to: {', and to '.join(map(named, operators))}"
         if others:
@@ -113,34 +84,13 @@ def _core_operators(results: Sequence[Result], core: Core) -> list[str]:
 def summary(results: Sequence[Result], with_table: bool = True, core: Core | None = None) -> str:
     lines = aligned(family_table(results)) if with_table else []
     lines += _core_operators(results, core or {})
-    if unreviewed := sum(result.xfail.get("reviewed") == "no" for result in results):
-        lines += ["", f"not yet reviewed: the xfail entries of {plural(unreviewed, 'cell')}"]
-    lines += [line for sentence in unrecorded(results) for line in ("", sentence)]
-    remarks = in_order(r for r in results if r.ok and r.verdict and not r.xfail)
-    if remarks:
-        lines += ["", f"{plural(len(remarks), 'green cell')} to look at:"]
-        for result in remarks[:_MOST_NOTES]:
-            lines += [f"  {result.scenario} [{result.column}]", textwrap.indent(result.verdict, "    ")]
-        if len(remarks) > _MOST_NOTES:
-            lines.append(f"  and {len(remarks) - _MOST_NOTES} more, which the results file holds")
-    lines += _unchecked(results)
+    for title, entries in remarks_on(results):
+        lines += ["", title + ":" * bool(entries), *(f"  {it}".replace("\n", "\n    ") for it in entries[:_MOST_NOTES])]
+        if len(entries) > _MOST_NOTES:
+            lines.append(f"  and {len(entries) - _MOST_NOTES} more, which the results file holds")
     if red := list(red_cells(results)):
         lines += ["", *red]
     return printable("\n".join(lines))
-
-
-def _unchecked(results: Sequence[Result]) -> list[str]:
-    found = list(dict.fromkeys((r.scenario, note) for r in in_order(results) if r.ok for note in r.unchecked))
-    lines = [f"  {scenario}: {note}" for scenario, note in found[:_MOST_NOTES]]
-    if len(found) > _MOST_NOTES:
-        lines.append(f"  and {len(found) - _MOST_NOTES} more, which the results file holds")
-    return ["", "green cells leave this unchecked:", *lines] if found else []
-
-
-def _reach(results: Sequence[Result]) -> list[str]:
-    cell = max(results, key=lambda result: result.calls)
-    backward = f"{cell.backwards} with a backward" if cell.backwards else "none with a backward"
-    return [f"compared {calls_checked(cell) or plural(cell.calls, 'call')}, {backward}"] if cell.calls else []
 
 
 def check_report(results: Sequence[Result]) -> str:
@@ -180,14 +130,15 @@ def _details(results: Sequence[Result]) -> list[str]:
     # A known limit in a low layer must not hide a fault in a higher one.
     shown = [culprit] if culprit else []
     shown += [r for r in results if r.outcome.fails and not r.limits][:1] if culprit and culprit.limits else []
-    details = [line for cell in shown for line in (f"{cell.mode}: {cell.message}", *differences(cell))]
+    details = [line for cell in shown for line in (f"{cell.mode}: {cell.message}", *map(str, differences(cell)))]
     modes_of: dict[str, list[str]] = {}
     for result in results:
-        for line in differences(result) if result.ok else ():
+        for line in map(str, differences(result)) if result.ok else ():
             modes_of.setdefault(line, []).append(result.mode)
     details += [f"{', '.join(modes)}: {line}" for line, modes in modes_of.items()]
-    details += [] if culprit else _reach(results)
-    details += dict.fromkeys(line for result in results for line in compilation(result))
+    if not culprit and (compared := reach(max(results, key=lambda result: result.calls))):
+        details.append(f"compared {compared}")
+    details += dict.fromkeys(str(fact) for result in results for fact in compilation(result))
     if shown and shown[-1].traceback:
         details += _TORCH_FRAMES.sub("  ... in torch\n", shown[-1].traceback).rstrip().splitlines()[-30:]
     return details

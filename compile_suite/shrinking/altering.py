@@ -13,17 +13,19 @@ from torch._dynamo import convert_frame, trace_rules
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 from torch._inductor import config as inductor_config
 
-from compile_suite.modes.adapter import Adapter
+from compile_suite.eager.base import Adapter
+from compile_suite.model.mode import Mode, Setup
 from compile_suite.shrinking.places import modules_of
 from compile_suite.shrinking.watches import Alteration, Part
 from compile_suite.standalone.run import Call
 
 
-class Altered:
-    def __init__(self, inner: Adapter, alteration: Alteration) -> None:
-        self.evidence, self.operators, self.traits = inner.evidence, inner.operators, inner.traits
-        self.draws, self.steps = inner.draws, inner.steps
-        self._inner, self._alteration = inner, alteration
+class Altered(Adapter):
+    def __init__(self, setup: Setup, mode: Mode, alteration: Alteration) -> None:
+        super().__init__(setup)
+        self._inner: Adapter = mode.start(setup.cache)
+        self.evidence, self.operators, self.traits = self._inner.evidence, self._inner.operators, self._inner.traits
+        self._alteration = alteration
         self._forwards: dict[torch.nn.Module, Callable[..., Any]] = {}  # kept, since Dynamo guards their identity
 
     @contextlib.contextmanager
@@ -34,8 +36,8 @@ class Altered:
         with self._inner.watching(), inductor_config.patch(settings), _disabling(functions):
             yield
 
-    def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        return self._inner.compile(function, **options)
+    def compile(self, function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
+        return self._inner.compile(function, keywords)
 
     def call(self, call: Call) -> tuple[Any, Any]:
         calls, paths = self._alteration.calls, {part.name for part in self._alteration.disabled if part.is_module}
@@ -46,9 +48,6 @@ class Altered:
                 forward = self._forwards.setdefault(module, torch.compiler.disable(module.forward))
                 stack.enter_context(mock.patch.object(module, "forward", forward))  # undone before it is observed
             return self._inner.call(call)
-
-    def readable(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._inner.readable(tensor)
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.eager.tensors import unobserved
+from compile_suite.model.mode import Setup
 from compile_suite.shrinking import values
 from compile_suite.shrinking.listing import Invocation, Listing
 from compile_suite.shrinking.places import modules_of, users_lines
@@ -48,8 +49,8 @@ def _hook(number: int, *given: Any) -> None:
 class Capturing(Dynamo):
     """The graphs run as they are. Subgraphs, as of a checkpoint or an autograd function, are listings of their own."""
 
-    def __init__(self, watch: Watch) -> None:
-        super().__init__(lambda graph, inputs, **_: self._compile(graph))
+    def __init__(self, setup: Setup, watch: Watch) -> None:
+        super().__init__(setup, lambda graph, inputs, **_: self._compile(graph))
         self._watch, self._number = watch, 0
         self._modules: dict[int, str] = {}
         self._setup: dict[str, Any] = {}
@@ -61,7 +62,7 @@ class Capturing(Dynamo):
     def call(self, call: Call) -> tuple[Any, Any]:
         self._number = call.number
         self._modules = {id(module): path for path, module in modules_of(call).items()}
-        keywords = merged_settings(own_settings(call.function), call.options)
+        keywords = merged_settings(own_settings(call.function), call.keywords)
         keywords = {key: repr(it) for key, it in keywords.items() if key != "dynamic" and _is_literal(repr(it))}
         self._setup = {"keywords": tuple(keywords.items()), "settings": tuple(_settings())}
         try:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 
 from compile_suite.model import Difference
-from compile_suite.shrinking.candidate import Form, Prepared
 from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.prepared import Form, Prepared
 
 
 def names_in(listing: Listing, difference: Difference) -> list[str]:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.eager.adapter import Eager
 from compile_suite.eager.tensors import has_values, is_traced, materialized, unobserved
+from compile_suite.model.mode import Setup
 from compile_suite.shrinking.capture import watching_call
 from compile_suite.shrinking.places import lines_of
 from compile_suite.shrinking.values import tensors_in
@@ -21,8 +22,10 @@ from compile_suite.standalone.run import Call
 
 
 class DigestingEager(Eager):
-    def __init__(self, watch: Watch) -> None:
-        super().__init__()
+    def __init__(self, setup: Setup, watch: Watch) -> None:
+        super().__init__(
+            setup,
+        )
         self._watch = watch
 
     def call(self, call: Call) -> tuple[Any, Any]:
@@ -45,8 +48,8 @@ class _Digesting(TorchFunctionMode):
 
 
 class DigestingGraphs(Dynamo):
-    def __init__(self, watch: Watch) -> None:
-        super().__init__(lambda graph, inputs, **_: self._compile(graph))
+    def __init__(self, setup: Setup, watch: Watch) -> None:
+        super().__init__(setup, lambda graph, inputs, **_: self._compile(graph))
         self._watch, self._number = watch, 0
 
     def call(self, call: Call) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from compile_suite.files.records import read_record
 from compile_suite.files.results import read_results
 from compile_suite.files.text import read_text
 from compile_suite.model import Origin, Refusal, Result
-from compile_suite.repro.script import origin_of
+from compile_suite.sources import origin_of
 
 
 @dataclass(kw_only=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 
 from compile_suite.model.shrunk import Line
+from compile_suite.scripts.layout import indented, within
 
 _USE = re.compile(r"\$(\w+)")
 
@@ -153,18 +154,3 @@ class Listing:
 
     def all_keywords(self) -> dict[str, str]:
         return dict(self.keywords) | ({"dynamic": "True"} if self.sizes is Sizes.DYNAMIC else {})
-
-
-def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
-    return ["    " * depth + line if line else line for line in lines]
-
-
-def within(statements: Iterable[tuple[tuple[str, ...], str]]) -> Iterator[str]:
-    """Statements under their context managers. Neighbours share a block."""
-    entered: tuple[str, ...] = ()
-    for blocks, text in statements:
-        for depth, block in enumerate(blocks):
-            if blocks[: depth + 1] != entered[: depth + 1]:
-                yield from indented([f"with {block}:"], depth)
-        yield from indented(text.split("\n"), len(blocks))
-        entered = blocks

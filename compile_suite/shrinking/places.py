@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import torch
 
+from compile_suite.dynamo.breaks import original_name
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.model.shrunk import Line
 from compile_suite.standalone.reach import Reach
@@ -30,7 +31,7 @@ def is_users(file: str) -> bool:
 
 def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
     return tuple(
-        Line(file=file, number=number, function=_as_written(function), text=linecache.getline(file, number).strip())
+        Line(file=file, number=number, function=original_name(function), text=linecache.getline(file, number).strip())
         for file, number, function in frames
         if is_users(file)
     )
@@ -52,13 +53,6 @@ def definition_of(line: Line) -> Line:
         if (text := linecache.getline(line.file, number).strip()).startswith(f"def {line.function}("):
             return replace(line, number=number, text=text)
     return line
-
-
-def _as_written(function: str) -> str:
-    """After a graph break, Dynamo runs the rest of a function under another name."""
-    while function.startswith("torch_dynamo_resume_in_"):
-        function = function.removeprefix("torch_dynamo_resume_in_").rpartition("_at_")[0]
-    return function
 
 
 def modules_of(call: Call) -> dict[str, torch.nn.Module]:

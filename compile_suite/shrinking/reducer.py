@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from compile_suite.model import Kind
-from compile_suite.shrinking.candidate import Cut, Edit
+from compile_suite.model.outcome import NUMBERS
 from compile_suite.shrinking.dependence import Dependence, names_in
 from compile_suite.shrinking.listing import Listing, Sizes, Step
-from compile_suite.shrinking.symptom import NUMBERS
+from compile_suite.shrinking.prepared import Cut, Edit
 from compile_suite.shrinking.trials import Proposal, Trial, Trials
 
 Item = TypeVar("Item")
@@ -90,7 +90,7 @@ class Reducer:
 
     def _find_the_place(self) -> None:
         difference, symptom = self.best.difference, self.best.symptom
-        anchors = names_in(self.best.listing, difference) if difference and not symptom.signature.where else []
+        anchors = names_in(self.best.listing, difference) if difference and not symptom.backward else []
         if symptom.kind is Kind.VALUE and anchors:
             anchors = self._first_wrong_value(anchors) or anchors
         elif self.best.prepared.raising:
@@ -174,7 +174,7 @@ class Reducer:
 
         def simpler() -> Iterator[Proposal]:
             listing, prepared, symptom = self.best.listing, self.best.prepared, self.best.symptom
-            if not symptom.signature.where:
+            if not symptom.backward:
                 yield Proposal(replace(listing, backward=False), Edit(detach=prepared.needs_gradients))
                 yield Proposal(replace(listing, backward=False))
             yield Proposal(replace(listing, sizes=Sizes.STATIC))
@@ -196,7 +196,7 @@ class Reducer:
             self.suspect = listing.steps[listing.names.index(raising)], "eager raises there"
             return
         self.suspect = _on_commonest_line(listing)
-        if len(lines) > 1 and symptom.kind and not symptom.signature.error_type and not symptom.signature.where:
+        if len(lines) > 1 and symptom.kind and not symptom.signature.error_type and not symptom.backward:
             exposed = listing.exposed()
             trial = self.best if exposed == listing else self._trials.alone(self.best, Proposal(exposed))
             kinds = {*Kind} - ({Kind.STRIDE} - {symptom.kind})

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from compile_suite.eager.tensors import is_traced, storage_of
+from compile_suite.scripts.layout import within
 from compile_suite.shrinking import values
-from compile_suite.shrinking.candidate import Edit, Form, Prepared
-from compile_suite.shrinking.listing import Invocation, Listing, Step, within
+from compile_suite.shrinking.listing import Invocation, Listing, Step
+from compile_suite.shrinking.prepared import Edit, Form, Prepared
 from compile_suite.shrinking.values import Recipe, Values
 from compile_suite.standalone.run import Driver, seed_everything
 
@@ -47,9 +48,8 @@ def call_listing(driver: Driver, listing: Listing) -> None:
     for call in listing.calls:
         inputs = values.load(call.files)
         exec("\n".join(listing.marks()), {**names, **inputs})
-        made = driver.attempt(bind(tuple(inputs[name] for name in listing.inputs), {}), context=_inside(call.blocks))
-        if made and listing.backward:
-            driver.backpropagate(made)
+        bound = bind(tuple(inputs[name] for name in listing.inputs), {})
+        driver.attempt(bound, context=_inside(call.blocks), backward="owed" if listing.backward else None)
 
 
 class _Stepper:

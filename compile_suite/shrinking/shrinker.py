@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.pool import in_turn
 from compile_suite.execution.runner import Runner
 from compile_suite.files.generated import write_generated
 from compile_suite.isolation.patience import Abandoned, until
 from compile_suite.model import Cell, Result
+from compile_suite.model.outcome import ONLY_IF_STRICT
 from compile_suite.model.shrunk import Line, Operator, Shrunk
 from compile_suite.modes import mode_named
 from compile_suite.reporting.shrunk import place
 from compile_suite.reporting.text import plural
-from compile_suite.repro.confirm import script_path
-from compile_suite.repro.draft import REMARKS, draft
-from compile_suite.repro.script import origin_of
-from compile_suite.shrinking.confirming import Confirming
+from compile_suite.scripts.confirming import Confirming
+from compile_suite.scripts.draft import REMARKS, draft
+from compile_suite.scripts.writing import Script, script_path
 from compile_suite.shrinking.facts import Facts
-from compile_suite.shrinking.listing import Listing
+from compile_suite.shrinking.listing import Listing, Step
 from compile_suite.shrinking.reducer import Reducer
 from compile_suite.shrinking.script import remove_script, write_script
-from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
+from compile_suite.shrinking.symptom import Symptom
 from compile_suite.shrinking.trials import Trial, Trials
 from compile_suite.shrinking.whole import Whole
-from compile_suite.sources import source_of
+from compile_suite.sources import origin_of, source_of
 
 _REDUCING = 0.7  # of the time; the rest is for running the script and for the way round
 _INDIRECT = "no graph fails alone as the program does; this one leads to that failure"
@@ -60,6 +58,7 @@ class Shrinker:
         self.shrunk = Shrunk(finished=False)
         self._bench, self._failure, self._origin = bench, failure, origin_of(failure)
         self._is_private, self._confined = source_of(failure).is_the_users(self._origin), program.confined
+        self._variation = program.variation
         self._started, self._seconds = time.monotonic(), seconds
         cell = replace(Cell(**{name: getattr(failure, name) for name in Cell.__dataclass_fields__}), origin={})
         self._whole = Whole(bench.engine, bench.runner, program, cell, failure)
@@ -134,7 +133,7 @@ class Shrinker:
 
     def _graphs(self, symptom: Symptom) -> list[Listing]:
         self._bench.progress("recording the graphs")
-        backward = symptom.needs_backward and self._failure.variation != "backward"  # which makes its own
+        backward = symptom.needs_backward and not self._variation.every_backward  # which makes its own
         graphs = [replace(listing, backward=backward) for listing in self._whole.graphs()]
         self.shrunk.operators_before = sum(len(graph.steps) for graph in self._of_failing_call(graphs))
         return graphs
@@ -177,31 +176,32 @@ class Shrinker:
 
     def _finish_in_graph(self, reducer: Reducer, tentative: bool) -> bool:
         """Says whether the result stands."""
-        self._write(reducer)
+        script = self._write(reducer)
         found = f"the line is {place(self.shrunk.line)}; " if self.shrunk.line else ""
         self._bench.progress(f"{found}running the script, and trying a way round")
-        step, whole = reducer.suspect[0] if reducer.suspect else None, self._whole
-        stands, ended = True, threading.Event()
-        with ThreadPoolExecutor(1) as beside:
-            try:
-                with until(ended.is_set):
-                    confirming = beside.submit(contextvars.copy_context().run, self._confirm, reducer.best)
-                with self._stage("the search for a way round"):
-                    parts = whole.parts_around(step.stack, step.modules) if step else []
-                    if not self.shrunk.module:  # a graph does not know the module whose frame it is
-                        self.shrunk.module = whole.module_running(parts)
-                    is_needed = not (step and parts) or whole.needs_function_of(step)
-                    if stands := is_needed or not tentative:
-                        self.shrunk.notes += [] if is_needed else [_ANOTHER_FAULT]
-                        self._offer(whole.way_round(parts))
-                confirming.result()
-            finally:
-                ended.set()
+        step = reducer.suspect[0] if reducer.suspect else None
+        jobs: list[Callable[[], bool | None]] = [
+            lambda: self._confirm(reducer.best, script),
+            lambda: self._try_way_round(step, tentative),
+        ]
+        _, stands = in_turn(jobs, workers=2)
+        return bool(stands)
+
+    def _try_way_round(self, step: Step | None, tentative: bool) -> bool:
+        stands, whole = True, self._whole
+        with self._stage("the search for a way round"):
+            parts = whole.parts_around(step.stack, step.modules) if step else []
+            if not self.shrunk.module:  # a graph does not know the module whose frame it is
+                self.shrunk.module = whole.module_running(parts)
+            is_needed = not (step and parts and whole.can_disable) or whole.needs_function_of(step)
+            if stands := is_needed or not tentative:
+                self.shrunk.notes += [] if is_needed else [_ANOTHER_FAULT]
+                self._offer(whole.way_round(parts))
         return stands
 
-    def _confirm(self, best: Trial) -> None:
+    def _confirm(self, best: Trial, script: Script) -> None:
         signature, timeout = best.symptom.signature, self._origin.timeout
-        confirming = Confirming(self._bench.launcher, self._script, signature, timeout, self._confined)
+        confirming = Confirming(self._bench.launcher, self._script, script, signature, timeout, self._confined)
         with self._stage("the run of the script"):
             self.shrunk.confirmed, self._output = confirming.shows_failure(), confirming.output
             if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).builds_kernels:
@@ -231,7 +231,7 @@ class Shrinker:
     def _point_to(self, lines: Sequence[Line], reason: str) -> None:
         self.shrunk.line, self.shrunk.callers, self.shrunk.reason = next(iter(lines), None), [*lines[1:]], reason
 
-    def _write(self, reducer: Reducer) -> None:
+    def _write(self, reducer: Reducer) -> Script:
         best, shrunk = reducer.best, self.shrunk
         shrunk.operators = [Operator(name=step.operator, line=step.line) for step in best.listing.steps]
         shrunk.calls = [*dict.fromkeys(call.number for call in best.listing.calls)]
@@ -241,12 +241,13 @@ class Shrinker:
             self._point_to(step.stack, reason)
             shrunk.module = next(iter(step.modules), shrunk.module)
         shrunk.script, shrunk.carries_data = str(self._script), self._is_private and bool(best.prepared.elements)
-        source = write_script(self._script, best, self._origin, carries_data=shrunk.carries_data)
+        script = write_script(self._script, best, self._origin, carries_data=shrunk.carries_data)
         facts = Facts.of(self._failure, self._origin)
         replace(facts, confirmed=shrunk.confirmed, carries_data=shrunk.carries_data).write_beside(self._script)
-        source = "\n".join(best.listing.function()) if shrunk.carries_data else source  # without its inputs
+        source = "\n".join(best.listing.function()) if shrunk.carries_data else script.text  # without its inputs
         result = replace(best.result, message=shrunk.message, differences=[], xfail=self._failure.xfail)
         result.secrets = self._failure.secrets | result.secrets
         remark = REMARKS[shrunk.confirmed]
         text = draft(result, "", self._script, remark, self._output, shrunk.culprit, source, shrunk.carries_data)
         write_generated(self._script.with_suffix(".md"), text)
+        return script

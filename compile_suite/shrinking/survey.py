@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from compile_suite.eager.adapter import Eager
+from compile_suite.model.mode import Setup
 from compile_suite.shrinking.capture import watching_call
 from compile_suite.shrinking.places import definition_of, is_users, modules_of, users_lines
 from compile_suite.shrinking.watches import Changed, Part, Watch, Weighed
@@ -22,8 +23,10 @@ from compile_suite.standalone.run import Call
 
 
 class Surveying(Eager):
-    def __init__(self, watch: Watch) -> None:
-        super().__init__()
+    def __init__(self, setup: Setup, watch: Watch) -> None:
+        super().__init__(
+            setup,
+        )
         self._watch = watch
         self._sizes: collections.Counter[Part] = collections.Counter()
         self._functions: dict[CodeType, Part] = {}

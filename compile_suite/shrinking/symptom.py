@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 
 from compile_suite.model import Difference, Kind, Outcome, Result, Signature
-
-NUMBERS = (Kind.VALUE, Kind.STATE, Kind.GRADIENT, Kind.NONFINITE)
-ONLY_IF_STRICT = (Kind.STRIDE, Kind.SIGNED_ZERO, Kind.SMALL_VALUE)
-_OUTPUT = re.compile(r"(?<=from ).*?(?= alone| to the other outputs)")
+from compile_suite.model.outcome import NUMBERS
+from compile_suite.model.point import Backward
+from compile_suite.model.variation import PLAIN, Variation
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,8 @@ class Symptom:
     argument of one listing is a wrong result of another. Those of a forward and of a backward stay apart.
     """
 
-    signature: Signature  # its ``where`` says only which backward, if any
+    signature: Signature
+    backward: Backward | None = None
     raised_in: str = ""
     own_generator: bool = False
 
@@ -29,12 +28,10 @@ class Symptom:
         own_generator = result.origin.get("draw_seed") is not None
         if not (difference := difference or result.first_difference):
             return Symptom(result.signature or Signature(outcome=result.outcome), own_generator=own_generator)
-        way = _OUTPUT.sub("an output", "".join(difference.where.partition("backward")[1:]))
         kind = Kind.VALUE if difference.kind in NUMBERS else difference.kind
         path = difference.path if kind is Kind.PYTHON_STATE else ""
-        return Symptom(
-            replace(difference.signature, kind=kind, where=way, path=path), difference.raised_in, own_generator
-        )
+        signature = replace(difference.signature, kind=kind, where="", path=path)
+        return Symptom(signature, difference.point.backward, difference.raised_in, own_generator)
 
     @property
     def kind(self) -> Kind | None:
@@ -43,11 +40,15 @@ class Symptom:
     @property
     def needs_backward(self) -> bool:
         """A crash or a hang does not say."""
-        return bool(self.signature.where) or self.kind is None
+        return bool(self.backward) or self.kind is None
 
     @property
     def is_hang(self) -> bool:
         return self.signature.outcome is Outcome.TIMEOUT
+
+    def variation_of_parts(self, original: Variation) -> Variation:
+        """Keywords and blocks have become part of the listing."""
+        return original if original.warm or (original.every_backward and self.needs_backward) else PLAIN
 
     def anywhere(self) -> Symptom:
         """It no longer says which of Python's state differs."""
@@ -56,7 +57,7 @@ class Symptom:
     def differences_in(self, result: Result) -> list[Difference]:
         found = [(it, Symptom.of(result, it)) for it in result.differences if it.red]
         # Wrong numbers in a forward spoil its backward, and are another failure.
-        spoilt = self.signature.where and any(it.kind is Kind.VALUE and not it.signature.where for _, it in found)
+        spoilt = self.backward and any(it.kind is Kind.VALUE and not it.backward for _, it in found)
         return [] if spoilt else [difference for difference, symptom in found if self in (symptom, symptom.anywhere())]
 
     def shows_in(self, result: Result) -> bool:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import contextvars
+import functools
 import itertools
 import shutil
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
+from compile_suite.execution.pool import in_turn
 from compile_suite.execution.runner import Runner
 from compile_suite.isolation.messages import request
-from compile_suite.isolation.patience import until
 from compile_suite.isolation.process import Died, TimedOut
 from compile_suite.model import Cell, Difference, Result
+from compile_suite.model.outcome import ONLY_IF_STRICT
+from compile_suite.model.variation import PLAIN, Variation
+from compile_suite.modes import mode_named
 from compile_suite.shrinking import candidate
-from compile_suite.shrinking.candidate import Candidate, Edit, Prepared
+from compile_suite.shrinking.candidate import Candidate
 from compile_suite.shrinking.listing import Listing
-from compile_suite.shrinking.symptom import ONLY_IF_STRICT, Symptom
+from compile_suite.shrinking.prepared import Edit, Prepared
+from compile_suite.shrinking.symptom import Symptom
 
 
 class Proposal(NamedTuple):
@@ -38,6 +40,7 @@ class Trial:
     result: Result
     symptom: Symptom  # that was looked for
     edits: tuple[Edit, ...]  # all that its inputs have been through
+    variation: Variation = PLAIN  # that it ran with
 
     @property
     def listing(self) -> Listing:
@@ -65,7 +68,6 @@ class Trials:
         self.count, self._prepare = 0, prepare
         self._runner, self._program, self._cell = runner, program, cell
         self._timeout, self._workers = timeout, workers
-        self._threads = ThreadPoolExecutor(workers)
         self._rejected: set[tuple[Listing, tuple[Edit, ...], Symptom]] = set()
         self._folders: list[Path] = []
 
@@ -100,30 +102,28 @@ class Trials:
         return self._work(parent.listing, proposal, parent.symptom, parent)()
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _first(
         self, works: Iterable[Callable[[], Trial | None]], keeps: Callable[[Trial], bool] | None = None
     ) -> Trial | None:
-        settled, waiting = threading.Event(), iter(works)
-        running: collections.deque[Future[Trial | None]] = collections.deque()
-        try:
-            while True:
-                with until(settled.is_set):
-                    for work in itertools.islice(waiting, self._workers - len(running)):
-                        running.append(self._threads.submit(contextvars.copy_context().run, work))
-                if not running:
-                    return None
-                trial = running.popleft().result()
+        settled = threading.Event()  # no later candidate is begun then
+
+        def noting(work: Callable[[], Trial | None]) -> Trial | None:
+            if (trial := work()) and trial.fails_alike:
+                settled.set()
+            return trial
+
+        jobs = (functools.partial(noting, work) for work in itertools.takewhile(lambda _: not settled.is_set(), works))
+        with contextlib.closing(in_turn(jobs, self._workers)) as trials:
+            for trial in trials:
                 self.count += 1
                 if trial and trial.fails_alike:
                     return trial
                 if trial and not (keeps and keeps(trial)):
                     shutil.rmtree(trial.listing.calls[0].files[0].parent, ignore_errors=True)
-        finally:
-            settled.set()
+        return None
 
     def _work(
         self, source: Listing, proposal: Proposal, symptom: Symptom, parent: Trial | None = None
@@ -138,17 +138,17 @@ class Trials:
                     return None
                 if not prepared or (parent and not _follows(parent, prepared)):
                     return None
-                result = engine.run(self._cell, self._candidate(prepared.listing, symptom), beneath=False)
-            return Trial(prepared, result, symptom, _edits(parent, proposal.edit))
+                program = self._candidate(prepared.listing, symptom)
+                result = engine.run(self._cell, program, beneath=False)
+            variation = program.variation.in_mode(mode_named(self._cell.mode))
+            return Trial(prepared, result, symptom, _edits(parent, proposal.edit), variation)
 
         return work
 
     def _candidate(self, listing: Listing, symptom: Symptom) -> Candidate:
-        """The other variations have become part of the listing."""
         original = self._program
         options = replace(original.options, ops=(), timeout=None, strict=symptom.kind in ONLY_IF_STRICT)
-        backward = original.variation == "backward" and symptom.needs_backward
-        variation = original.variation if backward or original.variation == "warm" else ""
+        variation = symptom.variation_of_parts(original.variation)
         imports, confined = original.loading(), original.confined
         return Candidate(listing=listing, imports=imports, confined=confined, options=options, variation=variation)
 

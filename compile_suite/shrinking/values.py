@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compile_suite.eager.tensors import byte_span, is_traced, materialized, storage_of, unobserved
-from compile_suite.shrinking.candidate import Edit
+from compile_suite.shrinking.prepared import Edit
 from compile_suite.shrinking.printing import literal
 
 Values = dict[str, Any]

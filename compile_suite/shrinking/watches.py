@@ -1,21 +1,16 @@
-"""The runs that watch or alter the original program: their modes, and what they write down. No torch."""
+"""What the runs that watch or alter the original program are told, and what they write down. No torch."""
 
 from __future__ import annotations
 
-import functools
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from compile_suite.model.mode import Mode, Setup
 from compile_suite.model.shrunk import Line
 from compile_suite.shrinking.listing import Invocation, Listing
-
-if TYPE_CHECKING:
-    from compile_suite.modes.adapter import Adapter
 
 Event = TypeVar("Event")
 
@@ -116,47 +111,6 @@ class Alteration:
     disabled: tuple[Part, ...] = ()
     calls: frozenset[int] | None = None  # only these are compiled
     settings: tuple[tuple[str, object], ...] = ()  # Inductor's
-
-
-def _capturing(watch: Watch, setup: Setup) -> Adapter:
-    from compile_suite.shrinking.capture import Capturing
-
-    return Capturing(watch)
-
-
-def _surveying(watch: Watch, setup: Setup) -> Adapter:
-    from compile_suite.shrinking.survey import Surveying
-
-    return Surveying(watch)
-
-
-def _digesting(watch: Watch, compiles: bool, setup: Setup) -> Adapter:
-    from compile_suite.shrinking.divergence import DigestingEager, DigestingGraphs
-
-    return DigestingGraphs(watch) if compiles else DigestingEager(watch)
-
-
-def _altered(mode: Mode, alteration: Alteration, setup: Setup) -> Adapter:
-    from compile_suite.shrinking.altering import Altered
-
-    return Altered(mode.adapter(setup), alteration)
-
-
-def capturing(watch: Watch) -> Mode:
-    return Mode("capture", functools.partial(_capturing, watch))
-
-
-def surveying(watch: Watch) -> Mode:
-    return Mode("survey", functools.partial(_surveying, watch), compiles=False)
-
-
-def digesting(watch: Watch, compiles: bool) -> Mode:
-    return Mode("digest", functools.partial(_digesting, watch, compiles), compiles=compiles)
-
-
-def altered(mode: Mode, alteration: Alteration) -> Mode:
-    own_generator = mode.own_generator and altered(mode.own_generator, alteration)
-    return replace(mode, adapter=functools.partial(_altered, mode, alteration), own_generator=own_generator)
 
 
 def captured_listings(watch: Watch) -> list[Listing]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.execution.runner import Runner
-from compile_suite.model import Cell, Kind, Outcome, Result
+from compile_suite.model import Cell, Kind, Mode, Outcome, Result
 from compile_suite.model.shrunk import Line
-from compile_suite.modes import mode_named
+from compile_suite.modes import DYNAMO, mode_named
 from compile_suite.shrinking import watches
 from compile_suite.shrinking.listing import Listing, Step
 from compile_suite.shrinking.reducer import without_chunks
@@ -45,8 +46,10 @@ class Whole:
     """All its runs share the eager reference of the run that failed."""
 
     def __init__(self, engine: Engine, runner: Runner, program: Program, cell: Cell, failure: Result) -> None:
-        self._engine, self._runner, self._program, self._cell, self._failure = engine, runner, program, cell, failure
-        self._mode, self._symptom = mode_named(cell.mode, tuple(cell.backend_options)), Symptom.of(failure)
+        self._engine, self._runner, self._cell, self._failure = engine, runner, cell, failure
+        self._mode, self._symptom = mode_named(cell.mode, cell.backend_options), Symptom.of(failure)
+        self._program = program.in_mode(self._mode)
+        self.can_disable = DYNAMO in self._mode.layers  # only Dynamo heeds torch.compiler.disable
         self._results: dict[Alteration, Result] = {}
 
     @property
@@ -116,7 +119,7 @@ class Whole:
 
     def way_round(self, parts: Sequence[Part]) -> str:
         """What makes the whole program agree with eager while some of it is still compiled."""
-        for part in parts[:_MOST_PARTS]:
+        for part in parts[:_MOST_PARTS] if self.can_disable else ():
             if self._agrees(Alteration(disabled=(part,))):
                 if part.is_module:
                     return f"for the module {part.name}, set module.forward = torch.compiler.disable(module.forward)"
@@ -129,9 +132,8 @@ class Whole:
 
     def _first_foreign_value(self) -> tuple[Line, ...]:
         """Where the graphs of the failing call first give a tensor that the same call in eager never has."""
-        eager, graphs = self._watch(), self._watch()
-        for watch in (eager, graphs):
-            self._engine.watch(self._program, self._cell.device, watches.digesting(watch, watch is graphs))
+        eager = self._watched("divergence:DigestingEager", compiles=False)
+        graphs = self._watched("divergence:DigestingGraphs", compiles=True)
         known = collections.defaultdict(list)
         for digest, _ in eager.read(Computed):
             known[digest.form].append(digest)
@@ -147,25 +149,25 @@ class Whole:
 
     @functools.cached_property
     def _captured(self) -> Watch:
-        self._engine.watch(self._program, self._cell.device, watches.capturing(watch := self._watch()))
-        return watch
+        return self._watched("capture:Capturing", compiles=True)
 
     @functools.cached_property
     def _surveyed(self) -> Watch:
         first = self._failure.first_difference
         is_state = first and first.root != "out" and first.kind in (Kind.STATE, Kind.PYTHON_STATE, Kind.NONFINITE)
-        watch = self._watch(first.path if first and is_state else "")
-        self._engine.watch(self._program, self._cell.device, watches.surveying(watch))
-        return watch
+        return self._watched("survey:Surveying", compiles=False, path=first.path if first and is_state else "")
 
-    def _watch(self, path: str = "") -> Watch:
+    def _watched(self, adapter: str, compiles: bool, path: str = "") -> Watch:
         call = self._failure.call
         reach = Reach.ALL if not call else Reach.BACKWARD if self._symptom.needs_backward else Reach.FORWARD
-        return Watch(self._runner.new_stem().parent, call, reach, path)
+        watch, compiler = Watch(self._runner.new_stem().parent, call, reach, path), DYNAMO.compiler
+        mode = Mode("watching", f"compile_suite.shrinking.{adapter}", compiler, arguments=(watch,), compiles=compiles)
+        self._engine.watch(self._program, self._cell.device, mode)
+        return watch
 
     def _run(self, alteration: Alteration) -> Result:
         if alteration not in self._results:
-            mode = watches.altered(self._mode, alteration)
+            mode = _altered(self._mode, alteration)
             self._results[alteration] = self._engine.run_as(self._cell, self._program, mode)
         return self._results[alteration]
 
@@ -176,6 +178,12 @@ class Whole:
         result = self._run(alteration)
         raises_alike = result.outcome is Outcome.INVALID and result.uncheckable  # a program that eager rejects
         return (result.outcome.agrees or raises_alike) and result.graphs > 0
+
+
+def _altered(mode: Mode, alteration: Alteration) -> Mode:
+    own_generator = mode.own_generator and _altered(mode.own_generator, alteration)
+    adapter = "compile_suite.shrinking.altering:Altered"
+    return replace(mode, adapter=adapter, arguments=(mode, alteration), own_generator=own_generator)
 
 
 def _first_needed(items: Sequence[Item], cures: Callable[[Sequence[Item]], bool]) -> Item | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from compile_suite.model import Cell, Refusal
+from compile_suite.files.records import read_record
+from compile_suite.model import Cell, Origin, Refusal, Result
 from compile_suite.sources.check import CheckTarget
 from compile_suite.sources.conformance.program import Conformance
 from compile_suite.sources.generated import GeneratedProgram
@@ -28,3 +29,12 @@ def source_of(cell: Cell) -> type[Source[Any]]:
     if cell.source not in SOURCES:
         raise Refusal(f"{cell.scenario} comes from {cell.source!r}, which this release does not know")
     return SOURCES[cell.source]
+
+
+def origin_of(result: Result) -> Origin:
+    if result.private_key and not result.origin:
+        raise Refusal("it needs the file *.private that its run wrote beside the results, and that is not there now")
+    try:
+        return read_record(source_of(result).origin_type, result.origin)
+    except ValueError:
+        raise Refusal("the results file does not say where this cell came from") from None

@@ -13,29 +13,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Policy, Refusal
+from compile_suite.model.origin import ALL_EXTRAS
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.layout import indented, within
+from compile_suite.scripts.writing import Written
 from compile_suite.sources.importing import import_file, refusing
-from compile_suite.sources.source import Source, Written
+from compile_suite.sources.source import Source
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
+    from compile_suite.standalone.run import Driver
 
 _FORM = (
     "it must return (callable, args) or (callable, args, kwargs), "
     "where args is a tuple, or a list of tuples for several calls; a dict in place of a tuple holds keywords"
 )
-
-_SCRIPT = """\
-def repro_program(driver):
-    sys.path.insert(0, {folder!r})
-    build = functools.reduce(getattr, {names!r}, {load})
-    HARNESS["check_target"](driver, build, {options!r})
-
-
-def load_file(path):
-    spec = importlib.util.spec_from_file_location("target", path)
-    sys.modules["target"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["target"])
-    return sys.modules["target"]"""
 
 
 class _Address(NamedTuple):
@@ -62,7 +53,6 @@ class CheckTarget(Source[CheckOrigin]):
     policy = Policy.MUST_PASS
     origin_type = CheckOrigin
     has_extras = True
-    compares_in_portions = True
 
     family: str = "check"
     directory: str = field(default_factory=os.getcwd)  # where it was typed
@@ -72,7 +62,7 @@ class CheckTarget(Source[CheckOrigin]):
     def loading(self) -> Request[None]:
         return request(_load, self._address())
 
-    def body(self, driver: RecordingDriver) -> None:
+    def body(self, driver: Driver) -> None:
         from compile_suite.standalone.check import check_target
         from compile_suite.standalone.run import Invalid
 
@@ -107,9 +97,25 @@ class CheckTarget(Source[CheckOrigin]):
         return f"compile-suite shrink {cell.rerun.removeprefix('compile-suite check ')} --out shrunk"
 
     @classmethod
-    def write_out(cls, origin: CheckOrigin) -> Written:
-        load = f"{'load_file' if origin.is_file else 'importlib.import_module'}({origin.place!r})"
-        return Written(_SCRIPT.format(load=load, names=origin.function.split("."), **vars(origin)), ("check",))
+    def write_out(cls, origin: CheckOrigin, focus: Focus) -> Written:
+        """The calls of ``check_target`` in standalone/check.py, as far as the focus."""
+        last, left_out = focus.point.call, [point.call for point in focus.left_out if not point.backward]
+        rounds = 1 if ALL_EXTRAS in origin.dropped else min(3, last or 3)
+        third = "torch.no_grad() if number > 2 * len(calls) else contextlib.nullcontext()" * (rounds == 3)
+        each = [f"if number in {left_out}:", "    continue"] * bool(left_out)
+        each += focus.in_a_loop("region(*args, **kwargs)", third)
+        keywords = "".join(f", {name}=True" for name in origin.options if name.isidentifier())
+        lines = [
+            f"fn, *given = module.{origin.function}()",
+            f"region, calls = compiler(fn{keywords}), calls_of(*given)",
+            *["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"] * (rounds > 1),
+            f"for number, (args, kwargs) in enumerate(calls{f' * {rounds}' * (rounds > 1)}, 1):",
+            *indented(each),
+            *focus.after_all_calls,
+        ]
+        load = f"module = {'load_file' if origin.is_file else 'importlib.import_module'}({origin.place!r})"
+        on_device = within([((f"torch.device({focus.device!r})",) * (focus.device != "cpu"), "\n".join(lines))])
+        return Written(run=[load, "seed_everything()", *on_device], path=[origin.folder])
 
     def _address(self) -> _Address:
         return _parse(self.scenario, self.directory)

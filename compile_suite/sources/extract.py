@@ -7,27 +7,10 @@ from pathlib import Path
 
 from compile_suite.files.text import read_text
 from compile_suite.model import Refusal
+from compile_suite.scripts.carrying import bound_by, file_of, used_by
 
-PACKAGE = Path(__file__).resolve().parents[1]
 _CATALOG = "compile_suite.scenarios."
 _NO_DECORATOR = "lambda body=None, **options: body or (lambda body: body)"
-
-
-def catalog_file(module: str) -> Path:
-    return PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
-
-
-def _bound(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-        return {statement.name}
-    names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    names |= {node.name for node in ast.walk(statement) if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
-    aliases = [node for node in ast.walk(statement) if isinstance(node, ast.alias)]
-    return names | {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
-
-
-def _used(node: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _is_harness_import(statement: ast.stmt) -> bool:
@@ -45,28 +28,30 @@ def _statements(file: Path) -> list[ast.stmt]:
 
 def binds(file: Path, name: str) -> bool:
     """False for a name that is put into ``globals()`` as the file runs."""
-    return any(_bound(statement) & {name, "*"} for statement in _statements(file))
+    return any(bound_by(statement) & {name, "*"} for statement in _statements(file))
 
 
 def extract(file: Path, wanted: set[str], package: str = "") -> str:
     statements = _statements(file)
     harness = {"pytest", "compile_suite"}
     for statement in filter(_is_harness_import, statements):
-        harness |= set() if ast.unparse(statement).startswith(f"from {_CATALOG}") else _bound(statement)
+        harness |= set() if ast.unparse(statement).startswith(f"from {_CATALOG}") else bound_by(statement)
     harness |= {"scenario"} if "*" in harness else set()
-    marks = {name for s in statements if isinstance(s, ast.Assign) and _used(s) & harness for name in _bound(s)}
+    marks = {name for s in statements if isinstance(s, ast.Assign) and used_by(s) & harness for name in bound_by(s)}
     for node in (node for statement in statements for node in ast.walk(statement)):
-        if isinstance(node, ast.FunctionDef) and any(_used(d) & (harness | marks) for d in node.decorator_list):
-            node.decorator_list = [d for d in node.decorator_list if not _used(d) & (harness | marks)]
+        if isinstance(node, ast.FunctionDef) and any(used_by(d) & (harness | marks) for d in node.decorator_list):
+            node.decorator_list = [d for d in node.decorator_list if not used_by(d) & (harness | marks)]
             node.returns = None
             for argument in (*node.args.args, *node.args.kwonlyargs):
                 argument.annotation = None
     # A statement that binds no name is there for its effect, such as a torch setting.
-    kept = [s for s in statements[bool(ast.get_docstring(ast.Module(statements, []))) :] if not _bound(s)]
-    kept = [statement for statement in kept if not _used(statement) & {*harness, "__name__"}]
+    kept = [s for s in statements[bool(ast.get_docstring(ast.Module(statements, []))) :] if not bound_by(s)]
+    kept = [statement for statement in kept if not used_by(statement) & {*harness, "__name__"}]
     while True:
-        needed = wanted.union(*map(_used, kept))
-        more = [statement for statement in statements if statement not in kept and _bound(statement) & (needed | {"*"})]
+        needed = wanted.union(*map(used_by, kept))
+        more = [
+            statement for statement in statements if statement not in kept and bound_by(statement) & (needed | {"*"})
+        ]
         if not more:
             break
         kept += more
@@ -79,7 +64,7 @@ def _source(statement: ast.stmt, needed: set[str], package: str) -> str:
     if not isinstance(statement, ast.ImportFrom):
         return ast.unparse(statement)
     if (statement.module or "").startswith(_CATALOG):
-        return extract(catalog_file(statement.module or ""), needed & _bound(statement))
+        return extract(file_of(statement.module or ""), needed & bound_by(statement))
     if statement.level:
         parents = package.split(".")[: package.count(".") + 2 - statement.level]
         statement.module, statement.level = ".".join(filter(None, [*parents, statement.module])), 0

@@ -17,12 +17,15 @@ from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Policy, Refusal
 from compile_suite.model.variation import cell_id
-from compile_suite.sources.extract import binds, catalog_file, extract
+from compile_suite.scripts.carrying import file_of, used_by
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.writing import Written
+from compile_suite.sources.extract import binds, extract
 from compile_suite.sources.importing import import_file, refusing
-from compile_suite.sources.source import Source, Written
+from compile_suite.sources.source import CARRIES_DATA, Source
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
+    from compile_suite.standalone.run import Driver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,7 @@ class Scenario(Source[ScenarioOrigin]):
     def loading(self) -> Request[None]:
         return request(_load, self.path, self.modules)
 
-    def body(self, driver: RecordingDriver) -> object:
+    def body(self, driver: Driver) -> object:
         from compile_suite.standalone.run import Invalid, Run
 
         function: Any = sys.modules[self.modules[-1][0]]
@@ -101,16 +104,19 @@ class Scenario(Source[ScenarioOrigin]):
         ]
 
     @classmethod
-    def write_out(cls, origin: ScenarioOrigin) -> Written:
+    def write_out(cls, origin: ScenarioOrigin, focus: Focus) -> Written:
         file = _file_of(origin)
         arguments = "".join(f", {name}={source}" for name, source in origin.arguments.items())
-        call = "().".join(origin.names) + f'(run=HARNESS["Run"](driver){arguments})'
-        wanted = {node.id for node in ast.walk(ast.parse(call)) if isinstance(node, ast.Name)} - {"driver", "HARNESS"}
+        call = "().".join(origin.names) + f"(run=driver{arguments})"
+        wanted = used_by(ast.parse(call)) - {"driver"}
         if not binds(file, origin.names[0]):
             raise Refusal(f"no statement of {file} defines {origin.names[0]!r} by that name; use the rerun command")
         code = extract(file, wanted, origin.module.rpartition(".")[0])
-        path = f"sys.path[:0] = {origin.path!r}\n\n" if origin.path else ""
-        return Written(f"{path}{code}\n\n\ndef repro_program(driver):\n    return {call}")
+        imports = "".join(f"import {name}\n" for name in ("importlib", "torch") if name in wanted)
+        code = f"{imports}{code}\n\n\ndef repro_program(driver):\n    return {call}"
+        focused, run = focus.through_driver("repro_program(driver)", is_scenario=True)
+        notes = [CARRIES_DATA] * origin.private
+        return Written(run=run, definitions=[focused], users_code=code, path=origin.path, notes=notes)
 
     @classmethod
     def restored(cls, cell: Cell, origin: ScenarioOrigin) -> Scenario:
@@ -144,7 +150,7 @@ def _file_of(origin: ScenarioOrigin) -> Path:
         raise Refusal("the results file does not say where this cell came from")
     if unwritable := [name for name, source in origin.arguments.items() if source is None]:
         raise Refusal(f"the value of {unwritable[0]!r} cannot be written as source")
-    return Path(origin.file) if origin.file else catalog_file(origin.module)
+    return Path(origin.file) if origin.file else file_of(origin.module)
 
 
 def _is_an_option(value: object) -> bool:

@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import abc
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.model import Cell, Mode, Origin, Policy, Refusal, Result
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.writing import Written
 
 ItsOrigin = TypeVar("ItsOrigin", bound=Origin)
-
-
-class Written(NamedTuple):
-    """A program as the text of a repro script."""
-
-    code: str  # it defines repro_program(driver), and finds the names of ``standalone`` in HARNESS
-    carries: tuple[str, ...] = ()  # the modules of ``standalone`` that it needs, beyond the common ones
-    confined: bool = False
-    variables: Mapping[str, str] = MappingProxyType({})  # that it needs, and that are too private to stand in it
+CARRIES_DATA = (
+    "it carries your program's own data: weights, batches, and any token that the calls' objects hold; "
+    "share it only where you may share those"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +44,7 @@ class Source(Program, Generic[ItsOrigin]):
 
     @classmethod
     @abc.abstractmethod
-    def write_out(cls, origin: ItsOrigin) -> Written:
+    def write_out(cls, origin: ItsOrigin, focus: Focus) -> Written:
         """Raises ``Refusal`` where the program has no written form."""
 
     @classmethod
@@ -71,7 +66,7 @@ class Source(Program, Generic[ItsOrigin]):
 
     def choosing(self, mode: Mode) -> list[str]:
         """The options of a rerun command that choose the column, as NAME=VALUE."""
-        options = [f"backend-option={option}" for option in mode.options]
+        options = [f"backend-option={option}" for option in mode.compiler.options]
         return [f"mode={mode.name}", *options, *[f"vary={self.variation}"] * bool(self.variation)]
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
@@ -83,8 +78,8 @@ class Source(Program, Generic[ItsOrigin]):
             scenario=self.scenario,
             mode=mode.name,
             device=device,
-            variation=self.variation,
-            backend_options=list(mode.options),
+            variation=self.variation.name,
+            backend_options=list(mode.compiler.options),
             family=self.family,
             source=self.name,
             rerun=shlex.join(self.rerun(mode, device)),

@@ -1,5 +1,5 @@
-"""What the harness and its repro scripts must do in exactly the same way.
+"""The code that scripts may carry as source. Most of it is the harness's own, so that both do the very same.
 
-A script carries these modules as source, in one namespace. So they use the standard library, numpy, torch and each
-other alone, they import each other's names one by one, and no two of them define the same name.
+A script takes only the definitions that it needs, into one namespace. So these modules use the standard library,
+numpy, torch and each other alone, they import each other's names one by one, and no two define the same name.
 """

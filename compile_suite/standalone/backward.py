@@ -22,20 +22,20 @@ def backpropagate(outputs: Outputs, retain_graph: bool = False) -> None:
     torch.autograd.backward(*with_cotangents(outputs), retain_graph=retain_graph)
 
 
+def cotangent(output: torch.Tensor, path: str) -> torch.Tensor:
+    """A uniform one hides many errors."""
+    generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
+    dtype = torch.complex64 if output.is_complex() else torch.float32
+    return torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu").to(output.device, output.dtype)
+
+
 def with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    """Each cotangent is seeded by its output's path. A uniform one hides many errors."""
-    tensors, cotangents = [], []
-    for path, output in outputs.items():
-        if output.is_nested:
-            output = output.values()
-        elif output.layout != torch.strided:
-            output = output.to_dense()
-        generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
-        dtype = torch.complex64 if output.is_complex() else torch.float32
-        weights = torch.randn(output.shape, generator=generator, dtype=dtype, device="cpu")
-        tensors.append(output)
-        cotangents.append(_in_the_form_of(output, weights.to(output.device, output.dtype)))
-    return tensors, cotangents
+    dense = {path: output.values() if output.is_nested else _dense(output) for path, output in outputs.items()}
+    return [*dense.values()], [_in_the_form_of(output, cotangent(output, path)) for path, output in dense.items()]
+
+
+def _dense(output: torch.Tensor) -> torch.Tensor:
+    return output if output.layout == torch.strided else output.to_dense()
 
 
 def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
@@ -51,15 +51,30 @@ def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
     return type(output).__tensor_unflatten__(inner, context, output.shape, weights.stride())
 
 
-def ways_to_differentiate(outputs: Outputs) -> Iterator[tuple[str, Callable[[], dict[str, Any] | None]]]:
-    """The steps of the variation ``backward``, by name. Each keeps the graph, and may return more to observe."""
+def ways_to_differentiate(outputs: Outputs) -> Iterator[tuple[str, str, Callable[[], dict[str, Any] | None]]]:
+    """The steps of the variation ``backward``: the value of a ``Backward``, its output, and what makes it.
+
+    Each keeps the graph, and may return more to observe.
+    """
     several = dict(list(outputs.items())[:MOST_OUTPUTS]) if len(outputs) > 1 else {}
     for path, output in several.items():
-        yield f"from {path} alone", functools.partial(backpropagate, {path: output}, retain_graph=True)
-    yield "twice with retain_graph", functools.partial(_twice, outputs)
+        yield "alone", path, functools.partial(backpropagate, {path: output}, retain_graph=True)
+    yield "twice", "", functools.partial(_twice, outputs)
     for path in several:
-        yield f"from {path} to the other outputs", functools.partial(_between, path, several)
-    yield "with create_graph", functools.partial(_through_gradients, outputs)
+        yield "between", path, functools.partial(_between, path, several)
+    yield "create_graph", "", functools.partial(_through_gradients, outputs)
+
+
+def differentiate_every_way(outputs: Outputs, last: tuple[str, str] | None = None) -> dict[str, Any] | None:
+    """For a script. The gradients and the error of the ``last`` step are left for it to look at."""
+    for way, path, differentiate in ways_to_differentiate(outputs):
+        if (way, path) == last:
+            for leaf in _leaves_of([*outputs.values()]):
+                leaf.grad = None
+            return differentiate()
+        with gradients_set_aside(outputs), contextlib.suppress(Exception):
+            differentiate()
+    return None
 
 
 def _leaves_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

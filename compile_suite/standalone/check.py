@@ -22,21 +22,28 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         bind = driver.region(function, options)
 
         def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:
-            made = driver.attempt(bind(*arguments), reachable(function, *arguments), context, extra)
-            return made is not None and driver.backpropagate(made)
+            return driver.attempt(bind(*arguments), reachable(function, *arguments), context, extra)
 
-        made = [arguments for arguments in _calls(*given) if call(arguments)]
+        calls = calls_of(*given)
+        returned = [call(arguments) for arguments in calls]
+
+        def again(context: Callable[[], Any]) -> None:
+            for arguments, returns in zip(calls, returned, strict=True):
+                if returns:
+                    call(arguments, extra=True, context=context())
+                else:
+                    driver.pass_over(1)  # so that a number always means the same call
+
         # The target did not ask for these calls, so they must not be what exhausts its recompiles.
         config = torch._dynamo.config
         limits = {name: getattr(config, name) * 3 for name in ("recompile_limit", "accumulated_recompile_limit")}
         with config.patch(limits):
-            for arguments in made:
-                call(arguments, extra=True)
-            for arguments in made if torch.is_grad_enabled() and _serves(function, made) else []:
-                call(arguments, extra=True, context=torch.no_grad())
+            again(contextlib.nullcontext)
+            if torch.is_grad_enabled() and _serves(function, calls):
+                again(torch.no_grad)
 
 
-def _calls(args: Any, kwargs: Any = None) -> list[Arguments]:
+def calls_of(args: Any, kwargs: Any = None) -> list[Arguments]:
     """A mapping in place of ``args`` holds keywords. One ``kwargs`` serves all calls, and a list has one for each."""
     calls = args if isinstance(args, list) else [args] * (len(kwargs) if isinstance(kwargs, list) else 1)
     keywords = kwargs if isinstance(kwargs, list) else [kwargs or {}] * len(calls)

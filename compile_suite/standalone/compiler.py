@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 import torch
@@ -24,6 +25,10 @@ def compiler_settings(aligns_draws: bool = True) -> Iterator[None]:
 
     with inductor_config.patch({**INDUCTOR_SETTINGS, "fallback_random": aligns_draws}), aot_config.patch(AOT_SETTINGS):
         yield
+
+
+def uncompiled(function: Any, **keywords: Any) -> Any:
+    return function
 
 
 def caching_in(folder: object) -> contextlib.AbstractContextManager[object]:

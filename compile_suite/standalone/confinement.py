@@ -6,12 +6,14 @@ those that this system's kernel cannot. The overlay lets ordinary writes succeed
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import glob
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import traceback
@@ -134,3 +136,11 @@ def _shared_memory() -> list[str]:
     """A lock of ``multiprocessing`` needs it. But people also keep data there, and then it stays closed."""
     names = os.listdir("/dev/shm") if os.access("/dev/shm", os.R_OK) else []
     return ["/dev/shm"] * all(name.startswith(("sem.", "torch_", "__KMP")) for name in names)
+
+
+def confine_script() -> None:
+    os.makedirs(default_cache_dir(), exist_ok=True)  # a confined process can still remove a folder from there
+    scratch = tempfile.mkdtemp(dir=default_cache_dir())
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    caches = {"TRITON_CACHE_DIR": os.path.join(scratch, "triton"), "TORCHINDUCTOR_CACHE_DIR": scratch}
+    Confinement(scratch, variables=caches)

@@ -1,4 +1,4 @@
-"""Restores the copies that a recorder made of calls. ``sources/replay/copying.py`` is the other half."""
+"""Restores the copies that a recorder made of calls. ``recording/copying.py`` is the other half."""
 
 from __future__ import annotations
 

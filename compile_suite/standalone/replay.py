@@ -79,11 +79,10 @@ class _Replayer:
         for turn, saved in enumerate(loop):
             if saved[1]:  # otherwise it goes on with the same objects
                 call, modes = self._restore(saved, restorer, sets_globals=not turn)
-            self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra=True)
+            self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra=True, backward=None)
 
     def _make(self, call: Call, modes: Sequence[Any], restorer: Restorer, extra: bool) -> None:
-        if made := self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra):
-            self._driver.backpropagate(made, extra=True)
+        self._driver.attempt(call, _roots(restorer), in_modes(*modes), extra, backward="extra")
 
     def _restore(self, saved: Saved, restorer: Restorer, sets_globals: bool = True) -> tuple[Call, Sequence[Any]]:
         target, copy = saved

@@ -88,9 +88,9 @@ def check_samples(driver: Driver, samples: Sequence[tuple[str, bytes]], settings
     with _compiling(settings) as keywords:
         region = driver.region(function, keywords)(args, kwargs)
         if "undefined" in settings:  # such as ``empty``, of which all but the values is compared
-            driver.observe({"out": tree_map_only(torch.Tensor, torch.Tensor.zero_, driver.make(region)[0])})
-        elif made := driver.attempt(region):
-            driver.backpropagate(made)
+            driver.observe(out=tree_map_only(torch.Tensor, torch.Tensor.zero_, driver.result_of(region)))
+        else:
+            driver.attempt(region)
 
 
 def check_draws(driver: Driver, source: str, data: bytes, support: str) -> None:
@@ -101,17 +101,15 @@ def check_draws(driver: Driver, source: str, data: bytes, support: str) -> None:
     function, args, kwargs = unpack(source, data, driver.device)
     with _compiling(()) as keywords:
         region = driver.region(function, keywords)(args, kwargs)
-        first, second = (driver.make(region)[0] for _ in range(2))
+        first, second = (driver.result_of(region) for _ in range(2))
     drawn, expected = (it.cpu().double().flatten().sort().values for it in (first, function(*args, **kwargs)))
     outside = drawn[~eval(support, {"x": drawn})]
     points = torch.cat([drawn, expected])
     gaps = torch.searchsorted(drawn, points, right=True) - torch.searchsorted(expected, points, right=True)
     gap, bound = int(gaps.abs().max()) / len(drawn), math.sqrt(-math.log(_CHANCE / 2) / len(drawn))
     driver.observe(
-        {
-            "form": f"{first.dtype} {list(first.shape)}",
-            "support": f"draws {float(outside[-1])}" if len(outside) else f"draws only {support}",
-            "distribution": f"is {gap:.1%} away from eager's" if gap > bound else "is that of eager",
-            "second_call": "repeats the first" if torch.equal(first, second) else "draws anew",
-        }
+        form=f"{first.dtype} {list(first.shape)}",
+        support=f"draws {float(outside[-1])}" if len(outside) else f"draws only {support}",
+        distribution=f"is {gap:.1%} away from eager's" if gap > bound else "is that of eager",
+        second_call="repeats the first" if torch.equal(first, second) else "draws anew",
     )

@@ -35,8 +35,7 @@ def replay_script(
             if id(function) not in regions:
                 regions[id(function)] = driver.region(function, {})
             call = regions[id(function)](args, kwargs)
-            if made := driver.attempt(call, _roots(call, restorer), in_modes(*modes)):
-                driver.backpropagate(made, extra=True)
+            driver.attempt(call, _roots(call, restorer), in_modes(*modes), backward="extra")
 
 
 def _roots(call: Call, restorer: Restorer) -> Callable[[], Names]:

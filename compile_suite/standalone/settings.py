@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import inspect
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -98,13 +97,27 @@ def merged_settings(own: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any
     return merged
 
 
-def for_backend(backend: Any, settings: dict[str, Any], given: Sequence[str] = ()) -> tuple[dict[str, Any], list[str]]:
-    """The settings without those for Inductor that this backend has no parameter for, and the names of those.
+def settings_for(
+    function: Any, keywords: dict[str, Any], backend: Any, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any], list[str]]:
+    """What to hand ``torch.compile`` beside the backend, and the names of the keywords that had to be left out."""
+    function, own = without_own_compile(function)
+    return function, *_for_backend(backend, merged_settings(own, keywords), options)
 
-    ``given`` are the backend's own options, as KEY=VALUE.
-    """
+
+def compiled_in_place_of_own(
+    function: Any, keywords: dict[str, Any], backend: Any = "inductor", options: Any = None
+) -> Callable[..., Any]:
+    """For a script: as the harness compiles a program that has settings of its own."""
+    function, settings, _ = settings_for(function, keywords, backend, options)
+    compiled = torch.compile(function, backend=backend, **settings)
+    return one_backend()(lambda *args, **kwargs: compiled(*args, **kwargs))
+
+
+def _for_backend(backend: Any, settings: dict[str, Any], given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The settings without those for Inductor that this backend has no parameter for, and the names of those."""
     if given:
-        options = {**(settings.get("options") or {}), **dict(map(_option, given))}
+        options = {**(settings.get("options") or {}), **given}
         return {**settings, "mode": None, "options": options}, ["mode"] * bool(settings.get("mode"))
     options = settings.get("options") or {}
     passed = {"mode": settings.get("mode"), "options": {*options} - {*_FOR_DYNAMO}}
@@ -116,14 +129,6 @@ def for_backend(backend: Any, settings: dict[str, Any], given: Sequence[str] = (
         return settings, []
     kept = {name: options[name] for name in _FOR_DYNAMO if name in options}
     return {**settings, "mode": None, "options": kept or None}, list(passed)
-
-
-def _option(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
-    try:
-        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
-        return name, value
 
 
 @contextlib.contextmanager

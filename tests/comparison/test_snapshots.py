@@ -13,6 +13,7 @@ import torch
 from compile_suite.comparison.differences import compare
 from compile_suite.comparison.snapshot import MAX_DEPTH, Observer, TooDeep
 from compile_suite.model.comparison import Rules
+from compile_suite.model.point import Point
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -87,7 +88,7 @@ def differences(tmp_path):
         traces = []
         for name, value in (("first", first), ("second", second)):
             observer = Observer(tmp_path / name)
-            observer.observe("call 1", {}, {"out": value})
+            observer.observe(Point(call=1), {}, {"out": value})
             traces.append(observer.finish())
         return compare(*traces, Rules(**rules))
 

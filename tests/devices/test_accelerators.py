@@ -77,7 +77,7 @@ def test_a_late_error_the_current_device_and_emulated_bfloat16(project):
 def test_recording_keeps_the_autocast_of_any_device(project):
     code = """
     import torch, toy_device
-    from compile_suite.sources.replay.copying import current_modes
+    from compile_suite.recording.copying import current_modes
     from compile_suite.standalone.copies import in_modes
 
     with torch.autocast("toy", torch.bfloat16):

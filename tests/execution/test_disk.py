@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 import torch
+from compile_suite.model.keeping import Extent, first_portion
 from local import Body, LocalRunner
 
 from compile_suite.execution.activity import watched
 from compile_suite.execution.engine import Engine
 from compile_suite.model import Cell, Place, Refusal
-from compile_suite.model.keeping import Extent, first_portion
 from compile_suite.standalone.check import check_target
 
 SIDE, LAYERS, CALLS = 128, 8, 3

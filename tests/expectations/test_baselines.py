@@ -26,12 +26,11 @@ variant: größe
     [
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", " \t\n").encode(),
         CLEAN.replace("  ", "\t").rstrip().encode(),
         f"# über 注意\n{CLEAN}".encode(),
     ],
-    ids=["crlf", "bom", "utf16", "trailing", "tabs", "comment"],
+    ids=["crlf", "bom", "trailing", "tabs", "comment"],
 )
 def test_files_saved_by_people_read_as_the_clean_one(tmp_path, saved):
     (tmp_path / "clean").write_text(CLEAN, "utf-8")

@@ -30,7 +30,7 @@ def test_round_trip(tmp_path):
     assert (read.cells, read.complete) == ([cell], False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_documented_minimum_opens_with_unknown_fields(tmp_path, encoding):
     (tmp_path / "r.json").write_text(json.dumps({"format": 1, "cells": [{**MINIMAL, "later": 1}]}), encoding)
     assert read_results(tmp_path / "r.json").cells[0].graphs == 1

@@ -1,7 +1,6 @@
 """Kernels that are built together stay their own."""
 
 import importlib.util
-import shlex
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,9 +25,9 @@ def built(folder, *kernels):
     """The value that each library gives, or None for one that must be built alone; and the calls of the compiler."""
     pool, calls = KernelPool(folder), []
 
-    def run(words, cwd):
+    def run(command, cwd):
         calls.append(words)
-        cpp_builder.run_compile_cmd(shlex.join(words), cwd)
+        cpp_builder.run_compile_cmd(command, cwd)
 
     def build(member):
         value, *flags = kernels[member].split()

@@ -6,9 +6,9 @@ import weakref
 import pytest
 import torch
 
+from compile_suite.recording.copying import Copying
 from compile_suite.sources.replay.calls import Call, Pool, Reached, Target
 from compile_suite.sources.replay.choice import Caps, choose
-from compile_suite.sources.replay.copying import Copying
 from compile_suite.sources.replay.lines import Lines
 from compile_suite.standalone.copies import Restorer
 

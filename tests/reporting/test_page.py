@@ -82,7 +82,10 @@ def test_the_long_lists_of_a_replay(show):
     found = GraphBreak(
         id="gb0007", reason="<b>skipped</b>", function="f", file="f.py", line=3, test="test_it.py::test_f"
     )
-    cells = [result(f"lib.f{n}", breaks=[found], backwards=1, sample=Sample(seen=9, checked=4)) for n in range(60)]
+    cells = [
+        result(f"lib.f{n}", breaks=[found], backwards=1, sample=Sample(seen=9, checked=4), calls=4, source="replay")
+        for n in range(60)
+    ]
     page = show(cells, replay={"never_called": [f"lib.idle{n}" for n in range(500)]})
     titles = ["partly compiled: 60", "graph breaks: 1", "never called by any test: 500"]
     expect(page.locator("#lists summary")).to_have_text(titles)
@@ -90,7 +93,7 @@ def test_the_long_lists_of_a_replay(show):
     expect(page.locator("#lists details[open]")).to_contain_text("<b>skipped</b> (gb0007 in f), met by test_it.py")
     expect(page.locator("#lists a")).to_have_attribute("href", found.link)
     page.click("td button")
-    expect(page.locator("#details")).to_contain_text("4 of 9 calls, with backward")
+    expect(page.locator("#details")).to_contain_text("4 of 9 calls, 1 with a backward")
 
 
 def test_a_shrunk_failure_shows_its_line_as_text(show):

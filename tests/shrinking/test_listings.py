@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from compile_suite.shrinking import values
-from compile_suite.shrinking.candidate import Cut, Edit
+from compile_suite.shrinking.prepared import Cut, Edit
 from compile_suite.shrinking.printing import Printer
 
 

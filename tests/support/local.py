@@ -12,6 +12,7 @@ from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Program
 from compile_suite.isolation.messages import request
 from compile_suite.model import Cell, Origin
+from compile_suite.model.variation import variation_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,5 +57,5 @@ class LocalRunner:
         return asked.answer()
 
     def cell(self, function, mode, variation="", **options):
-        program = Body(function=function, variation=variation, options=Options(**options))
+        program = Body(function=function, variation=variation_named(variation), options=Options(**options))
         return self._engine.run(Cell(scenario=function.__name__, mode=mode, device="cpu", variation=variation), program)

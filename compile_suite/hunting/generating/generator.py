@@ -23,8 +23,8 @@ from compile_suite.hunting.generating.stock import stock
 from compile_suite.hunting.generating.themes import THEMES, python, training
 from compile_suite.hunting.programs import Generated, Move
 from compile_suite.shrinking import running, values
-from compile_suite.shrinking.candidate import Edit, Prepared
 from compile_suite.shrinking.listing import Invocation, Listing, Sizes, Step
+from compile_suite.shrinking.prepared import Edit, Prepared
 from compile_suite.shrinking.values import Recipe, Values
 
 _MOST_WRITTEN = 1000  # elements of input that a script spells out

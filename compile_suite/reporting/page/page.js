@@ -1,5 +1,5 @@
 "use strict";
-const { gaps, lists, columns, rows } = JSON.parse(document.getElementById("data").textContent);
+const { gaps, notes, lists, columns, rows } = JSON.parse(document.getElementById("data").textContent);
 const STATUSES = {
   red: ["✕", "needs attention"],
   pass: ["✓", "agrees with eager"],
@@ -25,6 +25,7 @@ function drawHeader() {
   const state = count("red") ? "red" : gaps.length || !cells.length ? "incomplete" : "green";
   find("#headline").textContent = `${state}: ${cells.length} cells, ${rows.length} scenarios`;
   gaps.forEach((gap) => add(find("#gaps"), "p", gap));
+  notes.forEach((note) => add(find("#notes"), "p", note));
   for (const [status, [sign, meaning]] of Object.entries(STATUSES)) {
     const button = add(find("#totals"), "button", "", { className: count(status) ? status : "skip", value: status });
     add(button, "b", `${sign} ${count(status)} ${status}`);
@@ -59,8 +60,11 @@ function drawLists() {
   }
 }
 
+// A rerun command and a traceback hold words that nearly every row would match.
+const factsOf = (cell) => Object.values({ ...cell.facts, rerun: [], traceback: [] });
+
 function searchable(row) {
-  const parts = Object.values(row.cells).flatMap((c) => [c.outcome, c.message, c.xfail, c.breaks, c.escaped, c.samples]);
+  const parts = Object.values(row.cells).flatMap((c) => [c.outcome, c.message, ...factsOf(c)]);
   return (row.text ??= [row.family, row.name, ...parts].join(" ").toLowerCase());
 }
 
@@ -113,32 +117,15 @@ function showDetails(button, row, column, cell) {
   add(panel, "p", `${column.mode} on ${column.environment}`);
   add(panel, "p", `Outcome: ${cell.outcome}. Graphs executed: ${cell.graphs ?? 0}.`);
   if (cell.first) add(panel, "p", `First failing mode: ${cell.first}.`);
-  const sections = {
-    "What happened": cell.differences ?? cell.message,
-    "Shrunk to": cell.shrunk,
-    "Failing samples": cell.samples,
-    Checked: cell.checked,
-    Verdict: cell.verdict,
-    "Known failure": cell.xfail,
-    Notes: cell.notes,
-    "Graph breaks": cell.breaks,
-    Recompiles: cell.recompiles,
-    "Escaped operators": cell.escaped?.join(", "),
-    Rerun: cell.rerun,
-  };
-  for (const [title, content] of Object.entries(sections)) {
-    if (!content) continue;
-    add(panel, "h3", title);
-    [content].flat().forEach((text) => add(panel, "pre", text));
+  if (cell.message) add(panel, "pre", cell.message);
+  for (const [label, texts] of Object.entries(cell.facts ?? {})) {
+    add(panel, "h3", label[0].toUpperCase() + label.slice(1));
+    texts.forEach((text) => add(panel, "pre", text));
   }
   if (cell.links) add(panel, "h3", "Upstream");
   for (const link of cell.links ?? []) {
     if (/^https?:\/\//.test(link)) add(add(panel, "p"), "a", link, { href: link, rel: "noreferrer" });
     else add(panel, "p", link);
-  }
-  if (cell.traceback) {
-    add(panel, "h3", "Traceback");
-    add(panel, "pre", cell.traceback);
   }
 }
 

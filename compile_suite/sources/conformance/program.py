@@ -13,18 +13,13 @@ from compile_suite.isolation.messages import Request, request
 from compile_suite.isolation.process import Broken, Lost
 from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Result
 from compile_suite.model.samples import ERRORS, NETWORKS, Packed, Subject
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.writing import Written
 from compile_suite.sources.conformance.search import Search
-from compile_suite.sources.source import Source, Written
+from compile_suite.sources.source import Source
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
-
-_SCRIPT = """\
-def repro_program(driver):
-    import base64
-
-    function, data = {function!r}, base64.b64decode({data!r})
-    {call}"""
+    from compile_suite.standalone.run import Driver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +46,7 @@ class Conformance(Source[SampleOrigin]):
     def loading(self) -> Request[None]:
         return request(_load, "" if self.subject.written else self.subject.family)
 
-    def body(self, driver: RecordingDriver) -> None:
+    def body(self, driver: Driver) -> None:
         from compile_suite.standalone.samples import check_draws, check_samples
 
         first = self.samples[0]
@@ -80,10 +75,14 @@ class Conformance(Source[SampleOrigin]):
         return ["compile-suite", "run", *(f"--{flag}" for flag in flags)]
 
     @classmethod
-    def write_out(cls, origin: SampleOrigin) -> Written:
-        draws = f'HARNESS["check_draws"](driver, function, data, {origin.support!r})'
-        values = f'HARNESS["check_samples"](driver, [(function, data)], {origin.settings!r})'
-        return Written(_SCRIPT.format(call=draws if origin.support else values, **vars(origin)), ("samples",))
+    def write_out(cls, origin: SampleOrigin, focus: Focus) -> Written:
+        draws = f"check_draws(driver, *SAMPLE, {origin.support!r})"
+        focused, run = focus.through_driver(
+            draws if origin.support else f"check_samples(driver, [SAMPLE], {origin.settings!r})"
+        )
+        return Written(
+            run=run, definitions=[f"SAMPLE = {origin.function!r}, base64.b64decode({origin.data!r})", focused]
+        )
 
     @classmethod
     def restored(cls, cell: Cell, origin: SampleOrigin) -> Conformance:
@@ -108,7 +107,7 @@ class Conformance(Source[SampleOrigin]):
             samples, unchecked = _planned(engine, Conformance(scenario="", family="", subject=self.subject))
         except Lost as lost:
             return engine.unrun(cell, Outcome.INVALID, f"its samples cannot be made: {lost}")
-        alone = bool(self.subject.aspect) or self.variation == "backward"  # which sets outputs against each other
+        alone = bool(self.subject.aspect) or self.variation.every_backward  # which sets outputs against each other
         result = Search(engine.unrun(cell, Outcome.PASS, ""), run).through(samples, alone)
         if kind is _Refused and result.outcome.agrees:  # torch leaves it to eager to raise
             result.outcome, result.message, result.escaped_ops = Outcome.PASS, "", []

@@ -16,6 +16,7 @@ from compile_suite.files.data import without_data
 from compile_suite.files.secrets import masked
 from compile_suite.model import Mode, Outcome, Refusal, Result
 from compile_suite.model.result import Sample
+from compile_suite.model.variation import Variation
 from compile_suite.modes import EAGER
 from compile_suite.sources.replay.calls import Call, Loop, Recorded
 from compile_suite.sources.replay.choice import Caps, choose
@@ -28,7 +29,7 @@ Gap = tuple[Call, str]  # a call that is not replayed, and why
 class Replay:
     package: str
     recorded: Recorded
-    columns: Sequence[tuple[str, Mode]]
+    columns: Sequence[tuple[Variation, Mode]]
     caps: Caps
     flags: tuple[str, ...]
     kept: list[int] = field(default_factory=list)
@@ -77,7 +78,9 @@ class Replay:
                 self._annotate(result, program, gaps)
                 yield result
 
-    def _replayable(self, engine: Engine, name: str, device: str, variation: str) -> tuple[RecordedCalls, list[Gap]]:
+    def _replayable(
+        self, engine: Engine, name: str, device: str, variation: Variation
+    ) -> tuple[RecordedCalls, list[Gap]]:
         """A call that eager cannot replay gives way to the next best.
 
         Any other failure of eager is the harness's or the machine's, and each mode reports it.
@@ -102,7 +105,7 @@ class Replay:
             candidates = [replace(call, problem=problem) if call in failed else call for call in candidates]
 
     def _program(
-        self, name: str, calls: list[Call], reaching: list[Call], loops: list[Loop], variation: str
+        self, name: str, calls: list[Call], reaching: list[Call], loops: list[Loop], variation: Variation
     ) -> RecordedCalls:
         modules = [module for module in self.recorded.imported if name.startswith(f"{module}.")]
         differentiated = [index for index, call in enumerate(calls) if call in reaching]
@@ -113,8 +116,8 @@ class Replay:
             package=self.package,
             path=tuple(self.recorded.path),
             calls=tuple(calls),
-            differentiated=() if variation == "inference" else tuple(differentiated),
-            loops=() if variation == "backward" or not calls else tuple(loop.calls for loop in loops),
+            differentiated=() if variation.without_gradients else tuple(differentiated),
+            loops=() if variation.every_backward or not calls else tuple(loop.calls for loop in loops),
             flags=self.flags,
         )
 

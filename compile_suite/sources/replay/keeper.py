@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from compile_suite.sources.replay import trampoline
+from compile_suite.recording import trampoline
+from compile_suite.recording.copying import Copying, Uncopyable, current_modes, mode_slots
+from compile_suite.recording.fingerprint import Fingerprint, fingerprint_of
 from compile_suite.sources.replay.calls import LOOP_LENGTH, Arc, Call, Reached, Recorded, Target
-from compile_suite.sources.replay.copying import Copying, Uncopyable, current_modes, mode_slots
-from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
 from compile_suite.sources.replay.lines import Lines
 from compile_suite.sources.replay.package import Package
 from compile_suite.sources.replay.series import Series

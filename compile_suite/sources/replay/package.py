@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 import re
@@ -14,12 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compile_suite.recording.copying import CACHED
+from compile_suite.recording.watching import Watcher
 from compile_suite.sources.importing import refusing
 from compile_suite.sources.replay.calls import Target
-from compile_suite.sources.watching import Watcher
 
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_test)(\.|$)")
-CACHED: Any = type(functools.cache(len))
 
 
 class Member(NamedTuple):

@@ -12,24 +12,14 @@ from typing import TYPE_CHECKING
 from compile_suite.files.places import user_paths
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Policy
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.writing import Written
 from compile_suite.sources.importing import refusing, restoring
 from compile_suite.sources.replay.calls import Call, Target
-from compile_suite.sources.source import Source, Written
+from compile_suite.sources.source import CARRIES_DATA, Source
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
-
-_SCRIPT = """\
-def repro_program(driver):
-    import base64
-
-    sys.path[:0] = {path!r}
-    saved = [(target, base64.b64decode(payload)) for target, payload in zip({targets!r}, CALLS)]
-    loops = [[saved[index] for index in loop] for loop in {loops!r}]
-    HARNESS["replay_calls"](driver, saved[:{count}], {differentiated!r}, loops)
-
-
-CALLS = {calls!r}"""
+    from compile_suite.standalone.run import Driver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +61,7 @@ class RecordedCalls(Source[ReplayOrigin]):
     def loading(self) -> Request[None]:
         return request(_load, self.path, self.package)
 
-    def body(self, driver: RecordingDriver) -> None:
+    def body(self, driver: Driver) -> None:
         from compile_suite.standalone.replay import replay_calls
 
         def saved(calls: Sequence[Call]) -> list[tuple[tuple[str, tuple[str, ...]], bytes]]:
@@ -109,9 +99,13 @@ class RecordedCalls(Source[ReplayOrigin]):
         return ["pytest", *tests, *(f"--compile-{flag}" for flag in flags)]
 
     @classmethod
-    def write_out(cls, origin: ReplayOrigin) -> Written:
-        more = {"targets": [*map(tuple, origin.each_target)], "count": origin.count}
-        return Written(_SCRIPT.format(**vars(origin) | more), ("copies", "replay"), confined=True)
+    def write_out(cls, origin: ReplayOrigin, focus: Focus) -> Written:
+        stored = [(tuple(target), call) for target, call in zip(origin.each_target, origin.calls, strict=True)]
+        calls = f"CALLS = [(target, base64.b64decode(copy)) for target, copy in {stored!r}]"
+        loops = f"[[CALLS[index] for index in loop] for loop in {origin.loops!r}]"
+        program = f"replay_calls(driver, CALLS[:{origin.count}], {origin.differentiated!r}, {loops})"
+        focused, run = focus.through_driver(program)
+        return Written(run=run, definitions=[calls, focused], path=origin.path, notes=[CARRIES_DATA], confined=True)
 
     @classmethod
     def restored(cls, cell: Cell, origin: ReplayOrigin) -> RecordedCalls:

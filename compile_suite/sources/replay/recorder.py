@@ -15,10 +15,10 @@ import torch
 
 from compile_suite.files.secrets import known_secrets
 from compile_suite.model import patterns
+from compile_suite.recording.trampoline import reroute
 from compile_suite.sources.replay.calls import Recorded, Target
 from compile_suite.sources.replay.keeper import Keeper
 from compile_suite.sources.replay.package import Member, Package, qualified
-from compile_suite.sources.replay.trampoline import reroute
 
 _CALLERS_TO_CHECK = 8
 _MOST_WRAPPERS = 8

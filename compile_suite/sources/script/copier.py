@@ -18,7 +18,7 @@ from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
 from torch._library.custom_ops import CustomOpDef
 from torch.utils import _pytree as pytree
 
-from compile_suite.sources.replay.copying import Copier, Later
+from compile_suite.recording.copying import Copier, Later
 from compile_suite.sources.script.interception import compiled_behind
 from compile_suite.standalone.copies import Restorer
 from compile_suite.standalone.settings import own_settings

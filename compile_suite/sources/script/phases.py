@@ -6,7 +6,7 @@ import enum
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from compile_suite.sources.replay.fingerprint import Fingerprint
+from compile_suite.recording.fingerprint import Fingerprint
 
 _FIRST_CALLS = 3
 _ALWAYS_DEEP = 64  # calls of one callable; after those, its state is looked at only now and then

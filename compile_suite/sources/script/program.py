@@ -17,23 +17,16 @@ from compile_suite.files.secrets import Secrets, is_secret, known_secrets
 from compile_suite.isolation.messages import Request, request
 from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Refusal, Result
 from compile_suite.model.result import Sample
+from compile_suite.scripts.focus import Focus
+from compile_suite.scripts.writing import Written
 from compile_suite.sources.importing import restoring
 from compile_suite.sources.script.manifest import KeptCall
-from compile_suite.sources.source import Source, Written
+from compile_suite.sources.source import CARRIES_DATA, Source
 
 if TYPE_CHECKING:
-    from compile_suite.execution.driver import RecordingDriver
+    from compile_suite.standalone.run import Driver
 
 _MOST_STORED = 32 << 20  # bytes of copies that are stored for a failing cell
-_SCRIPT = """\
-def repro_program(driver):
-    import base64
-
-    sys.path[:0] = {path!r}
-    HARNESS["replay_script"](driver, zip({numbers!r}, map(base64.b64decode, CALLS), {variables!r}))
-
-
-CALLS = {calls!r}"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +62,7 @@ class ScriptCalls(Source[ScriptOrigin]):
     def loading(self) -> Request[None]:
         return request(_load, self.path, self.modules, self.command)
 
-    def body(self, driver: RecordingDriver) -> None:
+    def body(self, driver: Driver) -> None:
         from compile_suite.standalone.script import replay_script
 
         replay_script(driver, self._copies(), restoring)
@@ -108,12 +101,18 @@ class ScriptCalls(Source[ScriptOrigin]):
         return ["compile-suite", "script", *(f"--{flag}" for flag in self.choosing(mode)), *self.flags, *self.command]
 
     @classmethod
-    def write_out(cls, origin: ScriptOrigin) -> Written:
+    def write_out(cls, origin: ScriptOrigin, focus: Focus) -> Written:
         _require_calls(origin)
         each = origin.each_environment
         withheld = {name: value for variables in each for name, value in variables.items() if is_secret(name, value)}
         plain = [{name: value for name, value in variables.items() if name not in withheld} for variables in each]
-        return Written(_SCRIPT.format(**vars(origin) | {"variables": plain}), ("copies", "script"), True, withheld)
+        calls = f"CALLS = [*zip({origin.numbers!r}, map(base64.b64decode, {origin.calls!r}), {plain!r})]"
+        focused, run = focus.through_driver("replay_script(driver, CALLS)")
+        to_set = [f"before you run it, set these variables, which your program set: {', '.join(withheld)}"]
+        notes = [CARRIES_DATA, *to_set * bool(withheld)]
+        return Written(
+            run=run, definitions=[calls, focused], path=origin.path, notes=notes, confined=True, variables=withheld
+        )
 
     @classmethod
     def restored(cls, cell: Cell, origin: ScriptOrigin) -> ScriptCalls:

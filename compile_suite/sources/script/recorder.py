@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from compile_suite.files.secrets import known_secrets
-from compile_suite.sources.replay.copying import Copying, Uncopyable, current_modes, mode_slots
-from compile_suite.sources.replay.fingerprint import Fingerprint, fingerprint_of
+from compile_suite.recording.copying import Copying, Uncopyable, current_modes, mode_slots
+from compile_suite.recording.fingerprint import Fingerprint, fingerprint_of
 from compile_suite.sources.script.copier import ScriptCopier, changed_variables, compiler_configs, preparations
 from compile_suite.sources.script.interception import Compiled
 from compile_suite.sources.script.manifest import KeptCall, Manifest, Site

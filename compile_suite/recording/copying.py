@@ -17,11 +17,11 @@ import cloudpickle
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from compile_suite.sources.replay.fingerprint import span_to_keep
-from compile_suite.sources.replay.package import CACHED
-from compile_suite.sources.replay.trampoline import original_code
+from compile_suite.recording.fingerprint import span_to_keep
+from compile_suite.recording.trampoline import original_code
 from compile_suite.standalone.copies import Restorer
 
+CACHED: Any = type(functools.cache(len))
 _AUTOCAST_DEVICES = [
     kind
     for kind in ("cpu", "cuda", "hpu", "ipu", "maia", "mps", "mtia", "xla", "xpu")

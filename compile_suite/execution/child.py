@@ -23,9 +23,9 @@ from compile_suite.files.room import no_room, refusing_full_disk
 from compile_suite.files.secrets import known_secrets
 from compile_suite.model import Refusal
 from compile_suite.model.comparison import Comparison, Rules
-from compile_suite.model.mode import Setup
+from compile_suite.model.point import END, Point
 from compile_suite.standalone.compiler import caching_in
-from compile_suite.standalone.run import END, Invalid
+from compile_suite.standalone.run import Invalid
 
 
 def record(job: Job) -> Recording:
@@ -35,7 +35,7 @@ def record(job: Job) -> Recording:
     device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
-    adapter = job.mode.adapter(Setup(job.cache, bool(options.ops), job.program.kernel_pool))
+    adapter = job.mode.start(job.cache, bool(options.ops), job.program.kernel_pool)
     reference = Trace.load(job.reference) if job.reference else None
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
     driver = RecordingDriver(job, adapter, observer, reference)
@@ -47,12 +47,11 @@ def record(job: Job) -> Recording:
         evidence=adapter.evidence,
         traits=adapter.traits,
         extras=driver.extras,
-        extra_steps=driver.extra_steps,
         operators=adapter.operators.at_any_depth,
     )
     try:
         with _settings_restored(), caching_in(job.graph_caches or graph_caches_of(job.stem)), adapter.watching():
-            driver.execute(lambda: job.program.body(driver))
+            driver.execute()
     except (Refusal, KeyboardInterrupt):
         raise
     except NoRoom as full:
@@ -73,12 +72,10 @@ def record(job: Job) -> Recording:
     if reference:
         recording.comparison = compare(reference, trace, job.rules)
     recording.is_whole = observer.file.is_whole
-    recording.missed = next(iter(job.keeping.only.difference(dict(trace.arrays()))), None) if job.keeping.only else None
-    recording.portion = observer.file.portion.size if observer.file.portion else None
-    _note_errors(recording, trace, job.program.expects_errors)
+    _note_errors(recording, trace, driver.extra_points, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
-    recording.backwards = len({step.call for step in trace.observations if step.backward})
-    recording.calls = len({step.call for step in trace.observations if step.call})
+    recording.backwards = len({step.point.call for step in trace.observations if step.point.backward})
+    recording.calls = len({step.point.call for step in trace.observations} - {0})
     recording.unchecked, recording.effects = list(driver.unchecked), effects_of(job.stem)
     recording.secrets = known_secrets(sys.argv[1:] if job.surroundings else ())
     return recording
@@ -91,15 +88,16 @@ def _unreadable(trace: Trace) -> Iterator[str]:
                 yield f"{path} cannot be copied at {step.label}: {node.uncompared}"
 
 
-def _note_errors(recording: Recording, trace: Trace, expects_errors: bool) -> None:
+def _note_errors(recording: Recording, trace: Trace, extra_points: set[Point], expects_errors: bool) -> None:
     failed = [step for step in trace.observations if step.raised]
-    fatal = [step for step in failed if step.label == END.label]
-    added = [step for step in failed if step.call in recording.extras or step.label in recording.extra_steps]
+    fatal = [step for step in failed if step.point == END]
+    added = [step for step in failed if step.point.call in recording.extras or step.point in extra_points]
     recording.failed_extras = {step.label: str(step.raised) for step in added}
     # A scenario says which errors it expects. Anything else has no way to.
     unexpected = fatal if expects_errors else [step for step in failed if step.label not in recording.failed_extras]
     if unexpected and not recording.invalid:
-        recording.unexpected, recording.call = f"{unexpected[0].label}: {unexpected[0].raised}", unexpected[0].call
+        first = unexpected[0]
+        recording.unexpected, recording.call = f"{first.label}: {first.raised}", first.point.call
         recording.uncheckable = not any(step.raised and step.raised.is_exhaustion for step in unexpected)
     blamed = {difference.where for difference in recording.comparison.red}
     shown = fatal or [step for step in failed if step.label in blamed] or unexpected

@@ -1,0 +1,100 @@
+"""Makes the runs of one program, each in a process of its own. It decides nothing. No torch."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from compile_suite.execution.activity import doing
+from compile_suite.execution.jobs import Job, Program, Recording
+from compile_suite.execution.runner import Runner
+from compile_suite.files.room import check_room, refusing_full_disk
+from compile_suite.isolation.messages import Reply, Request, request
+from compile_suite.model import Mode
+from compile_suite.model.comparison import Comparison, Rules
+
+
+class Runs:
+    """Its fields hold for every run that follows. With a ``draw_seed``, each call draws from a generator of its own."""
+
+    def __init__(
+        self, runner: Runner, program: Program, device: str, timeout: float, draw_seed: int | None = None
+    ) -> None:
+        self.runner, self.program, self.device, self.timeout = runner, program, device, timeout
+        self.draw_seed = draw_seed
+        self.dropped: dict[str, str] = {}  # the extra steps that eager cannot make, and why
+        self.incidental: frozenset[str] = frozenset()  # captured variables that differ from run to run
+        self.draws: Path | None = None  # the trace that says what is left out for depending on random numbers
+        self.narrow = False  # whether the program rounds to 16 bits anywhere
+        self._stems: list[Path] = []
+
+    def make(self, mode: Mode, stem: Path, against: Path | None = None, **details: Any) -> Recording:
+        """Run the program, and compare it with an earlier run if one is given. ``details`` are fields of ``Job``."""
+        job = Job(
+            program=self.program,
+            mode=mode,
+            device=self.device,
+            stem=stem,
+            cache=self.runner.cache,
+            surroundings=self.runner.surroundings(),
+            reference=against,
+            rules=self._rules(mode),
+            dropped=frozenset(self.dropped),
+            draw_seed=self.draw_seed,
+        )
+        return self._ask(request(_record, replace(job, **details)), stem)
+
+    def compare(
+        self, mode: Mode, stem: Path, against: Path, float64: Sequence[Path] = (), probes: Sequence[Path] = ()
+    ) -> Comparison:
+        with doing("comparing"):
+            return self._ask(request(_judge, against, stem, self._rules(mode), [*float64], [*probes]), self.new_stem())
+
+    def new_stem(self) -> Path:
+        """A place for the files of one run, which lasts until it is discarded or this is closed."""
+        self._stems.append(self.runner.new_stem())
+        return self._stems[-1]
+
+    def discard(self, *stems: Path) -> None:
+        for stem in stems:
+            shutil.rmtree(stem.parent, ignore_errors=True)
+
+    def close(self) -> None:
+        self.discard(*self._stems)
+        self._stems.clear()
+
+    def _rules(self, mode: Mode) -> Rules:
+        options, owed = self.program.options, mode.compiler.owed
+        return Rules(
+            name=mode.name,
+            rtol=options.rtol,
+            atol=options.atol,
+            strict=options.strict and (mode.compiles or not owed.values),
+            exact_strides=self.program.exact_strides() if mode.compiles else (),
+            owed=owed,
+            unrepeatable=self.incidental,
+            narrow=self.narrow,
+            draws=self.draws,
+        )
+
+    def _ask(self, question: Request[Reply], stem: Path) -> Reply:
+        try:
+            return self.runner.ask(self.program, question, stem, self.timeout)
+        finally:
+            with refusing_full_disk():  # whatever the run says then, the disk is the likely cause
+                check_room(stem.parent)
+
+
+def _record(job: Job) -> Recording:
+    from compile_suite.execution import child
+
+    return child.record(job)
+
+
+def _judge(reference: Path, actual: Path, rules: Rules, float64: list[Path], probes: list[Path]) -> Comparison:
+    from compile_suite.execution import child
+
+    return child.judge(reference, actual, rules, float64, probes)

@@ -1,1 +1,0 @@
-"""Standalone scripts for failures, their report drafts, and bisection. No torch."""
