@@ -36,7 +36,7 @@ class ScriptRun:
         if function is None:
             return functools.partial(self.compile, **keywords)
         compiled = self.compiler(function, **keywords)
-        return Region(self, function, lambda *given: (function, compiled, *given))  # type: ignore[arg-type,return-value]
+        return Region(self, function, lambda *given: (function, compiled, *given))  # type: ignore[arg-type]
 
     def result_of(self, call: Call) -> Any:
         self.depth += 1

@@ -26,7 +26,7 @@ def built(folder, *kernels):
     pool, calls = KernelPool(folder), []
 
     def run(command, cwd):
-        calls.append(words)
+        calls.append(command)
         cpp_builder.run_compile_cmd(command, cwd)
 
     def build(member):
