@@ -25,7 +25,6 @@ from compile_suite.modes import MODES  # noqa: E402
 DEVICES = ("cpu", "cuda", "mps", "xpu")
 EXTRAS = {
     "tests": "test",
-    "slow": "test",
     "lint": "lint",
     "libraries": "libraries",
     "disk": "libraries",
@@ -44,8 +43,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
     matrix = [str(results / f"cpu-{mode}.json") for mode in MODES]
     others = {
         "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
-        "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", "-m", "not slow", *(given or ["tests"])]],
-        "slow": [["-m", "pytest", "-n", "auto", "-m", "slow", *(given or ["tests"])]],
+        "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", *(given or ["tests"])]],
         "libraries": [["-m", "pytest", "tests/libraries", *given]],
         "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],

@@ -20,7 +20,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install tox
-      - run: tox -e lint,tests,slow
+      - run: tox -e lint,tests
       - run: tox -e cpu-inductor -- --tier=ops,modules --mode=aot,inductor --shard=1/70
 
   catalog:

@@ -143,7 +143,6 @@ def test_the_graph_without_gradients_is_checked_in_eval_mode(project):
     assert "compared 2 calls, 2 with a backward" in ran.output
 
 
-@pytest.mark.slow
 def test_a_module_is_found_wherever_the_target_keeps_it(project):
     places = {
         "partial_training": "fn.func",
@@ -217,7 +216,6 @@ def test_inductors_own_generator_runs_too(inductor):
         assert "inductor with its own generator" in cell["message"]
 
 
-@pytest.mark.slow
 def test_a_script_runs_on_that_generator(inductor, shared_project):
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "out.json", "--out=repro").output
 

@@ -78,14 +78,12 @@ def test_places_and_exit_status(planted, target):
     assert "torch.get_default_dtype()" in planted.cell(":build", "faulty:grad_mode")["message"]
 
 
-@pytest.mark.slow
 def test_a_compiled_module_with_an_argument_that_is_no_leaf(shared_project, target):
     ran = shared_project.command("check", f"{target}:derived", modes("honest", "gradient"))
     assert ran.cell(":derived", "faulty:honest")["outcome"] == "pass"
     assert ran.cell(":derived", "faulty:gradient")["message"].startswith("gradient at call 1 backward, leaves[0].grad")
 
 
-@pytest.mark.slow
 def test_notes_are_red_only_under_strict(shared_project, planted, target):
     strict = shared_project.command("check", f"{target}:build", modes(*NOTES), "--strict")
     for kind in NOTES:
@@ -174,7 +172,6 @@ def test_bad_input_gets_one_line_and_the_rest_still_runs(project):
     assert ran.cell("good.py:build", "eager")["ok"]
 
 
-@pytest.mark.slow
 def test_keywords_a_process_group_and_a_tolerance(project):
     project.write(
         "model.py",

@@ -12,9 +12,9 @@ def adds(run):
 @pytest.mark.parametrize(
     ("arguments", "variables", "cause"),
     [
-        pytest.param(["--compile-device=xpu"], {}, "device xpu is not available", marks=pytest.mark.slow),
+        (["--compile-device=xpu"], {}, "device xpu is not available"),
         (["--compile-device=npu", "-n2"], {}, "device npu is not available"),
-        pytest.param(["--compile-mode=inductor"], {"CXX": "/no/such/compiler"}, "C++ compiler", marks=pytest.mark.slow),
+        (["--compile-mode=inductor"], {"CXX": "/no/such/compiler"}, "C++ compiler"),
         (["--compile-mode=faulty:absent"], {}, "cannot load the backend faulty:absent"),
         (["--compile-mode=inducter"], {}, "did you mean 'inductor'"),
         (["--compile-shard=3/2"], {}, "I from 1 to N"),
@@ -34,6 +34,7 @@ def test_an_unusable_environment_exits_2_and_says_why(project, arguments, variab
     assert "Traceback" not in ran.output and "skipped" not in ran.output
 
 
+@pytest.mark.cold
 def test_doctor(project):
     ran = project.command("doctor", "--device=cpu,npu")
     assert ran.status == 2

@@ -22,7 +22,6 @@ SAMPLE = [
 MAY_BE_INVALID = {"same_error_in_both_modes": "need an even number", "empty_scratch_space": "uninitialised memory"}
 
 
-@pytest.mark.slow
 def test_correct_programs_raise_no_alarm(project):
     programs = sorted((CASES / "correct").glob("*.py"))
     ran = project.command("check", *(f"{program}:build" for program in programs))
@@ -34,7 +33,6 @@ def test_correct_programs_raise_no_alarm(project):
 
 
 @pytest.mark.skipif(RELEASE not in EXPECTED[SAMPLE[0]]["first_failing_mode"], reason="not measured on this torch")
-@pytest.mark.slow
 def test_bugs_are_found_in_their_layer_and_reproduced(project):
     ran = project.command("check", *(f"{CASES}/bugs/{name}.py:build" for name in SAMPLE))
     for name in SAMPLE:
@@ -46,7 +44,6 @@ def test_bugs_are_found_in_their_layer_and_reproduced(project):
 
 
 @pytest.mark.skipif(RELEASE not in EXPECTED[SAMPLE[0]]["first_failing_mode"], reason="not measured on this torch")
-@pytest.mark.slow
 def test_a_small_element_with_no_correct_digit_is_a_note_unless_strict(project):
     for flags, outcome in (([], "pass"), (["--strict"], "mismatch")):
         ran = project.command("check", f"{CASES}/bugs/erf_loses_small_arguments.py:build", "--mode=inductor", *flags)

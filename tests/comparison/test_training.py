@@ -1,10 +1,8 @@
 """One seed of the accuracy benchmark's training run. ``tox -e accuracy`` has all ten."""
 
-import pytest
 from harness import ROOT
 
 
-@pytest.mark.slow
 def test_bfloat16_training_passes_and_a_wrong_gradient_does_not(project):
     project.scenarios("""
         from accuracy_programs import train_gpt

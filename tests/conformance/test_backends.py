@@ -5,7 +5,6 @@ import pytest
 QUIETLY = ("-q", "--tb=no", "--show-capture=no")
 
 
-@pytest.mark.slow
 def test_a_vendor_starts_from_an_unreviewed_list_and_ratchets(project):
     def run(*lacks):
         options = ("--import=vendor", "--mode=acme", f"--backend-option=lacks={[*lacks]}")
@@ -29,7 +28,6 @@ def test_a_vendor_starts_from_an_unreviewed_list_and_ratchets(project):
     assert repro.status == 0 and "1 of 1 failing cell confirmed" in repro.output, repro.output
 
 
-@pytest.mark.slow
 def test_a_backend_is_found_by_its_entry_point(project):
     project.write("chip-1.0.dist-info/METADATA", "Name: chip\nVersion: 1.0\n")
     project.write("chip-1.0.dist-info/entry_points.txt", "[torch_dynamo_backends]\nchip = vendor:four_wrong\n")
@@ -37,7 +35,6 @@ def test_a_backend_is_found_by_its_entry_point(project):
     assert ran.status == 1 and "points to: aten.gelu\n" in ran.output
 
 
-@pytest.mark.slow
 def test_a_backend_inherits_the_xfails_of_torchs_own_layers(project):
     chosen = ("bugs/effects/method_closure*", "optimizers/fused/operator*", "ops/nn.functional.dropout")
     ran = project.command("run", *(f"--scenario={name}" for name in chosen), "--mode=aot,vendor:plain", *QUIETLY)

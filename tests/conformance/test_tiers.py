@@ -10,7 +10,6 @@ def pointed_to(ran):
     return sorted(re.findall(r"points to: (.*)", ran.output))
 
 
-@pytest.mark.slow
 def test_the_default_tier_names_four_wrong_operators(project):
     ran = project.command("run", "--scenario=networks/*", "--mode=vendor:four_wrong", *QUIETLY)
     assert ran.status == 1
@@ -50,7 +49,6 @@ def test_each_report_has_the_coverage(four_wrong, shared_project):
     assert "aten.gelu.default (core): ops/nn.functional.gelu[float32]" in page
 
 
-@pytest.mark.slow
 def test_each_distinct_failure_is_reported_and_a_crash_costs_one_sample(project):
     ran = project.command("run", "--op=topk,sin", "--mode=vendor:troubled", *QUIETLY)
     failures = ran.cell("topk[float32]", "vendor:troubled")["failures"]
@@ -60,7 +58,6 @@ def test_each_distinct_failure_is_reported_and_a_crash_costs_one_sample(project)
     assert ran.cell("sin[float32]", "vendor:troubled")["signature"]["kind"] == "stride"
 
 
-@pytest.mark.slow
 def test_a_failure_of_the_shared_graph_alone_is_said_and_blames_no_sample(project):
     ran = project.command("run", "--op=sin", "--mode=vendor:wrong_in_large_graphs", *QUIETLY)
     assert ran.status == 0, ran.output
@@ -68,7 +65,6 @@ def test_a_failure_of_the_shared_graph_alone_is_said_and_blames_no_sample(projec
     assert "aten.sin.default" in ran.results["cells"][0]["forward_ops"]
 
 
-@pytest.mark.slow
 def test_a_generator_is_held_to_its_range_and_distribution(project):
     chosen = [f"--scenario=ops-full/{name}[float32-draws]" for name in ("rand", "randn", "uniform")]
     ran = project.command("run", *chosen, "--mode=vendor:own_generator", *QUIETLY)
@@ -76,7 +72,6 @@ def test_a_generator_is_held_to_its_range_and_distribution(project):
     assert "draws 1.0" in messages[0] and "away from eager's" in messages[1] and not messages[2]
 
 
-@pytest.mark.slow
 def test_the_full_tier_is_narrowed_and_sharded(project):
     narrowed = ("--tier=ops-full", "--op=neg,diag", "--dtype=int8,float32", "--mode=aot", *QUIETLY)
     ran = project.command("run", *narrowed, "--shard=1/2")
@@ -86,7 +81,6 @@ def test_the_full_tier_is_narrowed_and_sharded(project):
     assert all(cell["samples"] for cell in ran.results["cells"])
 
 
-@pytest.mark.slow
 def test_a_module_shows_a_wrong_gradient_of_its_parameter(project):
     ran = project.command("run", "--tier=modules", "--op=Conv1d,BatchNorm1d", "--mode=vendor:four_wrong", *QUIETLY)
     assert ran.cell("nn.Conv1d[float32]", "vendor:four_wrong")["signature"]["path"] == "args[0].bias.grad"

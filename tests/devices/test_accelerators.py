@@ -139,7 +139,6 @@ def test_n_auto_respects_affinity_unless_told_a_number(project):
     assert "created: 2/2 workers" in project.python("-c", pinned, PYTEST_XDIST_AUTO_NUM_WORKERS="2").output
 
 
-@pytest.mark.slow
 def test_workers_fit_the_gpus_and_each_has_another_first(project):
     project.write(
         "cards.py",

@@ -72,7 +72,6 @@ def test_a_killed_server_is_started_again(project):
     assert "this ran" in ran.cell("later", "eager")["message"]
 
 
-@pytest.mark.slow
 def test_a_killed_server_hides_no_miscompile_in_replay(library):
     ran = library.pytest("--compile-replay=lib", "--compile-mode=killer:backend", COMPILE_SUITE_WRITABLE=".")
     assert (library.folder / "killed").exists() and ran.status == 1
@@ -100,7 +99,6 @@ def test_replay_measures_the_layers_beneath_a_failure(project):
     assert "first failing mode: dynamo" in project.command("report", "out.json").output
 
 
-@pytest.mark.slow
 def test_replay_keeps_an_optimizers_attributes_and_ignores_dynamos_key(project):
     optimizer = """
         import torch

@@ -6,6 +6,8 @@ import uuid
 import pytest
 from harness import marked, wait_until
 
+pytestmark = pytest.mark.cold
+
 SCENARIO = """
 @scenario
 def adds(run):
@@ -20,7 +22,7 @@ DEATHS = {
 }
 
 
-@pytest.mark.parametrize("workers", [pytest.param("-n0", marks=pytest.mark.slow), "-n2"])
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
 def test_a_death_costs_one_cell(project, workers):
     project.scenarios(SCENARIO)
     entry = 'scenarios = ["*"]\nmodes = ["faulty:abort"]\noutcome = "crash"\nmatch = "SIGABRT"\nreason = "Planted."'
@@ -37,7 +39,7 @@ def test_a_death_costs_one_cell(project, workers):
 
 @pytest.mark.parametrize(
     ("sign", "workers"),
-    [pytest.param(signal.SIGINT, "-n0", marks=pytest.mark.slow), (signal.SIGINT, "-n2"), (signal.SIGKILL, "-n0")],
+    [(signal.SIGINT, "-n0"), (signal.SIGINT, "-n2"), (signal.SIGKILL, "-n0")],
 )
 def test_an_interrupted_run_keeps_its_results_and_leaves_no_process(project, sign, workers):
     project.scenarios(SCENARIO)
@@ -93,7 +95,6 @@ def test_nothing_that_ran_before_matters(project):
     assert "7 passed" in ran.output, ran.output
 
 
-@pytest.mark.slow
 def test_without_fork(project):
     project.write("target.py", "import torch\ndef build(): return torch.nn.Linear(2, 2), (torch.ones(2),)")
     ran = project.command("check", "target.py:build", "--mode=aot,faulty:segfault", COMPILE_SUITE_NO_FORK="1")

@@ -71,7 +71,6 @@ def test_a_backward_that_eager_cannot_make_is_left_out(runner):
     assert cell.outcome.agrees and "not made: call 1 backward with create_graph" in cell.unchecked[0]
 
 
-@pytest.mark.slow
 def test_the_reported_programs_and_a_stale_cache(project):
     project.write(
         "stale.py",

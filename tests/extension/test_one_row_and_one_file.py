@@ -111,7 +111,6 @@ def test_the_mode_runs_scenarios_and_has_a_mark_and_baselines(extended):
     assert "[toy] cpu@" in (extended.folder / "baselines/test_it/fills.expect").read_text()
 
 
-@pytest.mark.slow
 def test_the_source_is_run_accepted_reported_and_reproduced(extended):
     ran = extended.python(extended.write("front_door.py", FRONT_DOOR))
     assert [cell["outcome"] for cell in ran.results["cells"]] == ["pass", "mismatch"], ran.output

@@ -38,7 +38,6 @@ def test_a_planted_fault_is_found_pinned_and_then_known(project):
     assert not findings_in(project.folder / "again") and findings_in(project.folder / "again" / "known")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "title"),
     [
@@ -55,7 +54,6 @@ def test_each_kind_of_planted_fault_is_found(project, flags, title):
     assert any(it["title"].startswith(title) and it["confirmed"] for it in found), found
 
 
-@pytest.mark.slow
 def test_an_interrupted_hunt_keeps_its_findings(project):
     hunt = project.start("-m", "compile_suite", "hunt", PROMOTION, "--start=15", "--minutes=10", "--json=out.json")
     next(line for line in hunt.stdout if "new, from program" in line)
@@ -67,7 +65,6 @@ def test_an_interrupted_hunt_keeps_its_findings(project):
     assert not json.loads((project.folder / "out.json").read_text())["complete"]
 
 
-@pytest.mark.slow
 def test_a_hunt_that_is_interrupted_while_kernels_are_pooled_leaves_nothing_behind(project):
     (scratch := project.folder / "tmp").mkdir()
     token = uuid.uuid4().hex
@@ -79,7 +76,6 @@ def test_a_hunt_that_is_interrupted_while_kernels_are_pooled_leaves_nothing_behi
     assert marked(token) == [] and not [*scratch.glob("compile-suite-*")]
 
 
-@pytest.mark.slow
 def test_an_xfail_of_an_operator_s_cell_knows_its_finding(project):
     hunt = ["hunt", "--mode=subtle:gets_amax_wrong", "--programs=70"]
     entry = '[[xfail]]\nscenarios = ["ops/amax[*]"]\noutcome = "mismatch"\nmatch = "^value"\nreason = "Ours is off."\n'

@@ -31,7 +31,7 @@ def machine_code(library):
     return [re.sub(r"-?0x\w+\(%rip\)|\s*#.*|\w+ (?=<)", "", line) for line in lines]  # addresses are the linker's
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_the_kernel_cache_saves_compiles_and_hides_nothing(project):
     first = len(check(project, 3))
     assert first > 1
@@ -45,7 +45,7 @@ def test_the_kernel_cache_saves_compiles_and_hides_nothing(project):
 @pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("objdump"), reason="reads ELF files, and needs objdump for it"
 )
-@pytest.mark.slow
+@pytest.mark.cold
 def test_the_machine_code_is_that_of_plain_torch(project):
     check(project, 3)
     plain = "import target, torch; function, args = target.build(); torch.compile(function)(*args)"
@@ -61,7 +61,7 @@ def test_the_machine_code_is_that_of_plain_torch(project):
     assert machine_code(theirs) in ours
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_a_compiler_without_vector_support_gets_scalar_kernels(project):
     kernels = check(project, 3, compiler='case "$*" in *CPU_CAPABILITY_*) exit 1;; esac')
     assert kernels and not any("CPU_CAPABILITY_" in command for command in kernels)

@@ -126,7 +126,6 @@ def test_each_form_runs_once_or_is_invalid(forms):
     assert all("ran nothing" in forms.cell(name, "dynamo")["message"] for name in LAZY)
 
 
-@pytest.mark.slow
 def test_each_form_has_a_script_or_a_reason(shared_project, forms, tmp_path):
     names = ("Inner/nested", "/of_the_class", "/static_beneath", "/one_line", "/aliased", "/own_preset", "/looped1")
     cells = [forms.cell(name, "dynamo") for name in names]
@@ -284,7 +283,6 @@ def shards(project, name, *arguments):
         (project.folder / "out.json").rename(project.folder / f"{name}{index}")
 
 
-@pytest.mark.slow
 def test_a_shard_stands_in_only_for_its_own_job(package):
     project = package
     shards(project, "replay", *REPLAY)

@@ -166,7 +166,7 @@ EXPECTED = {
 }
 
 
-@pytest.fixture(scope="module", params=[pytest.param("-n0", marks=pytest.mark.slow), "-n2"])
+@pytest.fixture(scope="module", params=["-n0", "-n2"])
 def ran(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project"))
     project.scenarios(SCENARIOS)

@@ -15,9 +15,10 @@ def adds(run, n):
     ("setting", "starts"),
     [
         ("", ["plain"]),
-        pytest.param("os.environ['SET_BY_A_FILE'] = 'set'", ["plain", "set", "set"], marks=pytest.mark.slow),
+        ("os.environ['SET_BY_A_FILE'] = 'set'", ["plain", "set", "set"]),
     ],
 )
+@pytest.mark.cold
 def test_workers_start_their_own_only_if_a_file_sets_a_variable(project, setting, starts):
     project.write("counted.py", STARTS)
     project.scenarios(setting + SCENARIO)

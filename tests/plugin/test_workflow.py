@@ -59,7 +59,6 @@ def test_accepting_is_exact(accepted):
     assert accepted.baselines() == before
 
 
-@pytest.mark.slow
 def test_a_new_graph_break_is_red_and_x_and_lf_find_it(accepted):
     accepted.scenarios(SCENARIOS.replace("lambda x: x * 2", "lambda x: (x + 0, print(), x * 2)[2]", 1))
     ran = accepted.pytest(MODES, "-x")
@@ -84,7 +83,7 @@ def test_a_conflict_marker_ends_the_run_and_nothing_is_overwritten(accepted):
     assert "scales.expect:2: unresolved merge conflict" in ran.output
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_selection_lint_and_list(accepted):
     ran = accepted.pytest("--collect-only", "-q", "-m", "aot", "-k", "3 or slow")
     assert re.findall(r"test_it.py::.*", ran.output) == ["test_it.py::scales[3-cpu-aot]"]
@@ -109,7 +108,6 @@ def test_pdb_opens_in_the_scenario(project):
     assert "1042" in done.stdout
 
 
-@pytest.mark.slow
 def test_shards_together_are_the_whole(accepted, first_run):
     shards = []
     for index in (1, 2):
@@ -122,7 +120,6 @@ def test_shards_together_are_the_whole(accepted, first_run):
     assert ran.status == 1 and "shard 2/2 is missing" in ran.output
 
 
-@pytest.mark.slow
 def test_a_remote_worker_needs_no_baselines_and_writes_none(accepted, first_run, tmp_path):
     remote = Project(tmp_path / "remote")
     remote.scenarios(SCENARIOS)
@@ -142,7 +139,6 @@ def test_a_remote_worker_needs_no_baselines_and_writes_none(accepted, first_run,
     assert (accepted.baselines(), remote.baselines()) == (before, {})
 
 
-@pytest.mark.slow
 def test_compare_runs_both_sides_without_baselines(project):
     project.scenarios("""
         @scenario

@@ -67,7 +67,6 @@ def project(shared_project):
     return shared_project
 
 
-@pytest.mark.slow
 def test_more_shapes_change_no_verdict_and_no_baseline(project):
     accepted = project.baselines()
     ran = project.pytest(*REPLAY, "test_old.py", "test_shapes.py")
@@ -75,14 +74,12 @@ def test_more_shapes_change_no_verdict_and_no_baseline(project):
     assert project.command("accept", "out.json").status == 0 and project.baselines() == accepted
 
 
-@pytest.mark.slow
 def test_a_subset_that_reaches_an_old_break_or_nothing_checkable_is_green(project):
     ran = project.pytest(*REPLAY, "test_branch.py")
     assert ran.outcomes == {("lib.scale", "dynamo"): ("pass", True), ("lib.guarded", "dynamo"): ("invalid", True)}
     assert "the code is unchanged, but other tests reach more" in ran.cell("lib.scale", "dynamo")["verdict"]
 
 
-@pytest.mark.slow
 def test_a_constant_is_code_and_another_call_in_an_old_test_is_not(project):
     project.write("test_old.py", OLD + "    lib.scale(torch.ones(3), talk=True)\n")
     only = ("test_old.py", "--compile-scenario=lib.scale")

@@ -224,7 +224,6 @@ def test_the_table_that_a_library_publishes(ran, shared_project):
     assert "| lib | 3 | 2 | 2 | 11 | 0 |" in table and "| lib.pieces | partly compiled | 1 of 1 call | yes |" in table
 
 
-@pytest.mark.slow
 def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):
     cells = [cell for cell in ran.results["cells"] if cell["scenario"] in ("lib.gradient_in_place", "lib.Meter.update")]
     shared_project.write("two.json", json.dumps({**ran.results, "cells": cells}))

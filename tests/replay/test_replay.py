@@ -178,12 +178,10 @@ def test_coverage_sees_the_library(ran):
     assert f"  {missed}\n" in report
 
 
-@pytest.mark.slow
 def test_a_red_call_has_a_repro_script(ran):
     assert "1 of 1 failing cell confirmed" in ran.project.command("repro", "out.json", "--out=repro").output
 
 
-@pytest.mark.slow
 def test_xdist_gives_the_same_cells_and_a_new_break_trips_the_ratchet(ran, tmp_path):
     project = library(tmp_path)
     spread = project.pytest(*REPLAY, "-n2", EXPECTTEST_ACCEPT="1")

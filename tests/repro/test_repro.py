@@ -17,7 +17,6 @@ def scaled(run, dtype, shape):
 BLOCKED = "raise ImportError('a repro script must not need this')"
 
 
-@pytest.mark.slow
 def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project):
     project.write("helper.py", "GAIN = 3")
     project.write("backend.py", "from faulty import gradient as compiler")
@@ -35,7 +34,6 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
 
 
-@pytest.mark.slow
 def test_a_script_sets_attributes_through_a_region(project):
     project.scenarios("""
         @scenario
@@ -48,7 +46,6 @@ def test_a_script_sets_attributes_through_a_region(project):
     assert "1 of 1 failing cell confirmed" in project.command("repro", "out.json", "--out=repro").output
 
 
-@pytest.mark.slow
 def test_the_script_of_a_hang_ends_with_its_stack(project):
     project.write("backend.py", "def spins(graph, inputs):\n    while True: pass")
     project.write("target.py", "import torch\ndef build(): return lambda x: x + 1, (torch.ones(2),)")
@@ -58,7 +55,6 @@ def test_the_script_of_a_hang_ends_with_its_stack(project):
     assert "in spins" in next(project.folder.glob("repro/*.md")).read_text()
 
 
-@pytest.mark.slow
 def test_bisect_names_the_part_of_inductor(project):
     project.write(
         "target.py",

@@ -7,6 +7,7 @@ from harness import changes, tree_of
 
 from compile_suite.standalone.kernel import has_seccomp, landlock_version
 
+pytestmark = pytest.mark.cold
 needs_the_kernel = pytest.mark.skipif(not (landlock_version() and has_seccomp()), reason="it has no Landlock")
 
 LIBRARY = """

@@ -10,6 +10,8 @@ from harness import changes, tree_of
 
 from compile_suite.standalone.kernel import has_seccomp, landlock_version
 
+pytestmark = pytest.mark.cold
+
 LIBRARY = """
 import os, torch
 from harmful import harm

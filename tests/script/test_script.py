@@ -145,7 +145,7 @@ def cell_of(ran, name):
 
 
 def script(project, *arguments, **variables):
-    return project.python("-m", "compile_suite", "script", "--json=out.json", *arguments, **variables)
+    return project.command("script", "--json=out.json", *arguments, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,6 @@ def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=dynamo train.py ..."
 
 
-@pytest.mark.slow
 def test_a_failure_has_a_repro_script(ran, shared_project):
     shared_project.write(
         "two.json", json.dumps({**ran.results, "cells": [cell_of(ran, n) for n in ("Block", "amplify")]})
@@ -195,7 +194,6 @@ def test_a_failure_has_a_repro_script(ran, shared_project):
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "two.json", "--out=repro").output
 
 
-@pytest.mark.slow
 def test_a_gpt_passes_and_is_red_with_a_bug_in_one_block(project):
     shutil.copy(GPT, project.folder)
     ran = script(project, "--mode=aot", "--stop-after=13", "gpt.py", "--steps=1000000", "--layers=1")
@@ -227,7 +225,6 @@ def test_what_cannot_be_checked_exits_2_and_says_why(project, text, arguments, v
     assert ran.status == 2 and cause in ran.output and "compile_suite/" not in ran.output
 
 
-@pytest.mark.slow
 def test_compare_takes_a_script_or_a_target(project):
     project.write("it.py", "import sys\nassert sys.argv[1:] == ['--old']\nprint('trained')")
     sides = ["compare", f"--old={sys.executable}", f"--new={sys.executable}"]

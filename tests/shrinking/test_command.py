@@ -56,7 +56,6 @@ def test_a_green_results_file_has_nothing_to_shrink(project):
     assert ran.status == 0 and "nothing to shrink" in ran.output
 
 
-@pytest.mark.slow
 def test_a_red_check_ends_with_a_command_that_finds_the_line(project):
     project.write("my model.py", TARGET)
     last = project.python(
@@ -67,7 +66,6 @@ def test_a_red_check_ends_with_a_command_that_finds_the_line(project):
     assert "my model.py:6, in gate" in project.command(*command[1:]).output
 
 
-@pytest.mark.slow
 def test_the_results_of_a_scenario(project):
     project.write("library.py", LIBRARY)
     project.scenarios("""
@@ -81,7 +79,6 @@ def test_the_results_of_a_scenario(project):
     assert_planted_line(project)
 
 
-@pytest.mark.slow
 def test_the_results_of_replay(project):
     project.write("library.py", LIBRARY)
     project.scenarios("from library import gate\ndef test_gate(): gate(torch.randn(4, 3))")
@@ -89,14 +86,12 @@ def test_the_results_of_replay(project):
     assert_planted_line(project)
 
 
-@pytest.mark.slow
 def test_the_results_of_a_script(project):
     project.write("train.py", LIBRARY + "\nstep = torch.compile(gate)\nfor _ in range(3): step(torch.randn(4, 3))")
     project.command("script", "--mode=chip:backend", "--json=out.json", "train.py")
     assert_planted_line(project)
 
 
-@pytest.mark.slow
 def test_the_results_of_an_operator(project):
     project.command("run", "--tier=ops", "--op=erf", "--mode=chip:backend")
     project.folder.joinpath("out.json").rename(project.folder / "red.json")
@@ -105,7 +100,6 @@ def test_the_results_of_an_operator(project):
     assert [it["name"] for it in shrunk["operators"]] == ["erf"] and shrunk["confirmed"], ran.output
 
 
-@pytest.mark.slow
 def test_ctrl_c_leaves_the_best_result_so_far(project):
     project.write("target.py", TARGET)
     process = project.start("-m", "compile_suite", "shrink", "target.py:build", "--mode=chip:backend")
@@ -118,7 +112,6 @@ def test_ctrl_c_leaves_the_best_result_so_far(project):
     assert "Tensor-likes are not close" in project.python(cell["shrunk"]["script"]).output
 
 
-@pytest.mark.slow
 def test_the_deadline_leaves_the_best_result_so_far(project):
     """The backend stalls on fewer rows, so the time runs out while the tensors are cut."""
     project.write("target.py", TARGET)
@@ -138,7 +131,6 @@ def test_the_deadline_leaves_the_best_result_so_far(project):
     assert len([*(project.folder / "shrunk").glob("*.pt")]) == 1
 
 
-@pytest.mark.slow
 def test_a_crash_gets_a_line_though_the_time_runs_out_while_operators_are_dropped(project):
     project.write(
         "target.py",
@@ -165,7 +157,6 @@ def test_a_crash_gets_a_line_though_the_time_runs_out_while_operators_are_droppe
     assert shrunk["line"]["text"] == "return x.sin().sin().sin()" and "most of the operators" in shrunk["reason"]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bug is one of torch 2.13's")
 def test_a_real_bug_of_inductor_is_bisected(project):
     target = f"{ROOT}/tests/cases/buried.py:adding_zeros_flips_infinity"
@@ -174,7 +165,6 @@ def test_a_real_bug_of_inductor_is_bisected(project):
     assert shrunk["confirmed"] and "joint_graph" in shrunk["culprit"]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bug is one of torch 2.13's")
 def test_a_setting_is_the_way_round_where_no_function_can_be_left_out(project):
     project.write(
@@ -188,7 +178,6 @@ def test_a_setting_is_the_way_round_where_no_function_can_be_left_out(project):
     assert "way round: set torch._inductor.config.joint_graph_constant_folding = False" in ran.output, ran.output
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bugs are torch 2.13's")
 @pytest.mark.parametrize("name", ["adam_zero_warmup_rate_gives_nan", "second_jacobian_of_trace_segfaults"])
 def test_a_fault_in_code_of_torch_s_own_gets_the_line_that_calls_it(project, name):

@@ -67,7 +67,6 @@ def test_the_script_stands_alone_and_passes_once_the_fault_is_gone(ran, shared_p
     assert shared_project.python(mended).status == 0
 
 
-@pytest.mark.slow
 def test_the_way_round_holds_when_it_is_typed_into_the_model(project):
     assert "put @torch.compiler.disable on Gate.forward" in shrink(project, "value").output
     head = "class Gate(nn.Module):\n"
@@ -75,7 +74,6 @@ def test_the_way_round_holds_when_it_is_typed_into_the_model(project):
     assert project.command("check", "models.py:value", "--mode=chip:backend").status == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", SLOW)
 def test_every_other_kind_of_failure(project, name):
     ran = shrink(project, name, options=["--timeout=10"] * (name == "hang"))
@@ -87,7 +85,6 @@ def test_every_other_kind_of_failure(project, name):
     assert shrunk["module"].startswith("Model.middle") or name == "side_effect"
 
 
-@pytest.mark.slow
 def test_ten_times_the_operators_cost_few_more_candidates(project):
     """All in one function, so that trying the functions alone does not help."""
 

@@ -1,11 +1,18 @@
-"""Runs the product as its users do, in a folder of its own."""
+"""Runs the product as its users do, in a folder of its own.
 
+``Project.pytest`` and ``Project.command`` are warm: each Python of theirs that would import torch is a fork of one that
+has (see ``warm``). ``Project.python``, ``Project.start`` and all of a test that is marked ``cold`` start fresh.
+"""
+
+import atexit
 import contextlib
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -18,6 +25,7 @@ from compile_suite.model import Outcome, Result
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
+WARM = SUPPORT / "warm"
 HEADER = "import os, sys, time\nimport pytest\nimport torch\nfrom compile_suite import scenario\n"
 
 
@@ -36,9 +44,46 @@ class Ran:
         return {(c["scenario"], c["mode"]): (c["outcome"], c["ok"]) for c in self.results["cells"]}
 
 
+def _inherited():
+    # With TOX_ENV_DIR, pytest would keep one cache of last failures for all projects.
+    return {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "EXPECTTEST_", "TOX_ENV_DIR"))}
+
+
+@functools.cache
+def warm_variables():
+    """Those that lead a command to this worker's warm parent. There are none where a fork is not safe."""
+    if sys.platform != "linux" or os.environ.get("COMPILE_SUITE_TEST_COLD"):
+        return {}
+    closing = contextlib.ExitStack()
+    atexit.register(closing.close)
+    folder = closing.enter_context(tempfile.TemporaryDirectory(prefix="warm-"))
+    as_in_a_cell = {"PYTHONHASHSEED": "0", "OMP_WAIT_POLICY": "PASSIVE", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    parent = subprocess.Popen(
+        [sys.executable, WARM / "parent.py", address := f"{folder}/socket"],
+        cwd=folder,
+        env={**as_in_a_cell, **_inherited(), "PYTHONPATH": str(WARM)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=_heed_ctrl_c,
+    )
+    said = []
+    for line in closing.enter_context(parent).stdout:
+        if line == b"ready\n":
+            return {"WARM_PARENT": address, "PYTHONPATH": os.pathsep.join(map(str, (SUPPORT, WARM)))}
+        said.append(line)
+    assert parent.wait() == 0, b"".join(said).decode()
+    return {}
+
+
+def _heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background shell ignores it
+
+
 class Project:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, cold=False):
+        self.folder, self._cold = folder, cold
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, text, header=""):
@@ -51,9 +96,7 @@ class Project:
         return self.write(name, text, HEADER)
 
     def environment(self, **variables):
-        # With TOX_ENV_DIR, pytest would keep one cache of last failures for all projects.
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "EXPECTTEST_", "TOX_ENV_DIR"))}
-        return {**kept, "PYTHONPATH": str(SUPPORT), "COLUMNS": "200", **variables}
+        return {**_inherited(), "PYTHONPATH": str(SUPPORT), "COLUMNS": "200", **variables}
 
     def start(self, *arguments, **variables):
         return subprocess.Popen(
@@ -65,7 +108,7 @@ class Project:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+            preexec_fn=_heed_ctrl_c,
         )
 
     def python(self, *arguments, **variables):
@@ -76,12 +119,16 @@ class Project:
         output = process.communicate(timeout=900)[0]
         return Ran(process.returncode, output, json.loads(results.read_text()) if results.exists() else {})
 
+    def warm(self, *arguments, **variables):
+        """As ``python``, for a command whose start is not the point."""
+        return self.python(*arguments, **{**({} if self._cold else warm_variables()), **variables})
+
     def pytest(self, *arguments, **variables):
-        return self.python("-m", "pytest", "--compile-json=out.json", *arguments, **variables)
+        return self.warm("-m", "pytest", "--compile-json=out.json", *arguments, **variables)
 
     def command(self, name, *arguments, **variables):
         saving = ["--json=out.json"] if name in ("run", "check") else []
-        return self.python("-m", "compile_suite", name, *saving, *arguments, **variables)
+        return self.warm("-m", "compile_suite", name, *saving, *arguments, **variables)
 
     def baselines(self):
         return {path: path.read_bytes() for path in (self.folder / "baselines").rglob("*") if path.is_file()}
