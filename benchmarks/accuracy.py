@@ -1,4 +1,4 @@
-"""How small an error the comparison catches, and how often it is red with no fault. See docs/float64.md."""
+"""How small an error the comparison catches, and how often it is red with no fault: docs/reference/performance.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The tier ``ops`` under Inductor, beside plain torch with one graph for each sample. See docs/performance.md."""
+"""The tier ``ops`` under Inductor, beside plain torch with one graph for each sample: docs/reference/performance.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What recording adds to a test suite, or to a script. docs/performance.md has the method.
+"""What recording adds to a test suite, or to a script. docs/reference/performance.md has the method.
 
 Usage: python benchmarks/recording.py PACKAGE [pytest's arguments]
        python benchmarks/recording.py script

@@ -1,4 +1,4 @@
-"""compile-suite against PyTorch's own test base. docs/performance.md has the method."""
+"""compile-suite against PyTorch's own test base. docs/reference/performance.md has the method."""
 
 from __future__ import annotations
 

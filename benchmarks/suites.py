@@ -1,4 +1,4 @@
-"""Replay on slices of four libraries' own test suites. docs/performance.md has the method.
+"""Replay on slices of four libraries' own test suites. docs/reference/performance.md has the method.
 
 The libraries do not ship their tests, so FOLDER must hold a source tree of each, under the name of its repository.
 """

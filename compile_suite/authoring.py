@@ -62,7 +62,7 @@ def scenario(
     timeout: float | None = ...,
 ) -> Callable[[Body], Body]: ...
 def scenario(body: Any = None, /, **given: Any) -> Any:
-    """Make a function a scenario: pytest runs it once for each mode and device. See docs/scenarios.md."""
+    """Make a function a scenario: pytest runs it once for each mode and device. See docs/reference/scenarios.md."""
     known = Options.__dataclass_fields__
     for name, value in given.items():
         if name not in known:

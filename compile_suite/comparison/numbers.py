@@ -1,4 +1,4 @@
-"""Whether two arrays of numbers agree: the tolerance of docs/comparison.md, then the float64 rule."""
+"""Whether two arrays of numbers agree: the tolerance of docs/reference/comparison.md, then the float64 rule."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from compile_suite.databases.reading import read_elsewhere
 
 @functools.cache
 def optimizer_configs() -> list[dict[str, Any]]:
-    """Every optimizer, configuration and implementation in ``optim_db``. docs/scenarios.md lists the keys."""
+    """Every optimizer, configuration and implementation in ``optim_db``. docs/reference/scenarios.md lists the keys."""
     return read_elsewhere(_read, "common_optimizers")
 
 

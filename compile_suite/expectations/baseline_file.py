@@ -1,4 +1,4 @@
-"""The text form of one scenario's baseline. docs/baselines.md describes it."""
+"""The text form of one scenario's baseline. docs/reference/baselines.md describes it."""
 
 from __future__ import annotations
 

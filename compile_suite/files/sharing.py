@@ -1,4 +1,4 @@
-"""What is left of a result in a file that is made to be shared. docs/safety.md has the rules."""
+"""What is left of a result in a file that is made to be shared. docs/explanation/safety.md has the rules."""
 
 from __future__ import annotations
 

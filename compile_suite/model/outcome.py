@@ -6,7 +6,7 @@ from enum import Enum
 
 
 class Outcome(str, Enum):
-    """A raw fact about a cell. The verdict is derived from it; docs/verdicts.md defines both."""
+    """A raw fact about a cell. The verdict is derived from it; docs/reference/verdicts.md defines both."""
 
     PASS = "pass"
     FALLBACK = "fallback"
@@ -30,7 +30,7 @@ class Outcome(str, Enum):
 
 
 class Kind(str, Enum):
-    """What differs. docs/comparison.md defines each."""
+    """What differs. docs/reference/comparison.md defines each."""
 
     VALUE = "value"
     STATE = "state"

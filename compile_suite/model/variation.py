@@ -1,4 +1,4 @@
-"""Other ways to use a program. docs/variations.md defines each."""
+"""Other ways to use a program. docs/reference/variations.md defines each."""
 
 from __future__ import annotations
 

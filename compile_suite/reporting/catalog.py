@@ -30,7 +30,7 @@ def catalog_page(entries: list[Entry]) -> str:
     lines = [
         "# The catalog",
         "",
-        "<!-- Generated: compile-suite list --markdown > docs/catalog.md -->",
+        "<!-- Generated: compile-suite list --markdown > docs/reference/catalog.md -->",
         "",
         f"Variants by tier, on torch 2.13: {_tiers(entries)}. `--tier full` includes the default tier.",
         "The tiers `ops`, `ops-full` and `modules` come from torch, and [have their own page](conformance.md).",

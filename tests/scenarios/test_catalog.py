@@ -12,7 +12,7 @@ from compile_suite.dynamo.breaks import _parse
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the page lists optim_db of torch 2.13")
 def test_the_docs_page_is_current(project):
     page = project.command("list", "--markdown").output
-    assert page == (ROOT / "docs" / "catalog.md").read_text("utf-8")
+    assert page == (ROOT / "docs" / "reference" / "catalog.md").read_text("utf-8")
     assert "|  |" not in page  # every scenario has a docstring
 
 
