@@ -1,4 +1,4 @@
-"""The table of variations: other ways to use a program."""
+"""The table of variations: other ways to use a program. docs/reference/variations.md defines each."""
 
 from __future__ import annotations
 
