@@ -92,7 +92,7 @@ def script_for(result: Result, focus: Focus, written: Written) -> Script:
     if written.users_code:
         head += ["from __future__ import annotations", "", "import sys", "import torch", "", *finding]
         main = "\n\n".join(["\n".join([*ours, *theirs]), *code]).split("\n")
-        code = [written.users_code, "\n".join(["def main():", *indented(main)]), _MAIN + "\n    main()"]
+        code = [written.users_code, "\n".join(["def repro_main():", *indented(main)]), _MAIN + "\n    repro_main()"]
     else:
         setup = [*finding, *theirs, *parts.setup]
         head += [*ours, *[""] * bool(setup), *setup]

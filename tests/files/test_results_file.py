@@ -5,6 +5,7 @@ from harness import result, results_file
 
 from compile_suite.files.results import read_results
 from compile_suite.model import Difference, GraphBreak, Refusal
+from compile_suite.model.point import Backward, Point
 
 MINIMAL = {
     "scenario": "a/b",
@@ -56,3 +57,21 @@ def test_bad_files_are_refused_by_name(tmp_path, text, complaint):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(Refusal, match=rf"bad\.json.*{complaint}"):
         read_results(tmp_path / "bad.json")
+
+
+def test_a_file_that_is_not_utf8_is_refused_by_name(tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps({"format": 1, "cells": [MINIMAL]}), "utf-16")
+    with pytest.raises(Refusal, match=r"r\.json:1: this is not UTF-8 text; save the file as UTF-8"):
+        read_results(tmp_path / "r.json")
+
+
+@pytest.mark.parametrize("backward", [None, *Backward])
+def test_a_release_that_stored_only_labels_gets_its_points_back(tmp_path, backward):
+    point = Point(
+        call=12, backward=backward, output="out['a alone']" * (backward in (Backward.ALONE, Backward.BETWEEN))
+    )
+    related = [{"where": "observation 3", "path": "x"}]
+    difference = {"kind": "alias", "where": point.label, "path": "out", "detail": "", "related": related}
+    (tmp_path / "r.json").write_text(json.dumps({"format": 1, "cells": [{**MINIMAL, "differences": [difference]}]}))
+    (found,) = read_results(tmp_path / "r.json").cells[0].differences
+    assert (found.point, found.related[0].point) == (point, Point(observation=3))

@@ -14,6 +14,30 @@ def scaled(run, dtype, shape):
     run.compile(lambda x: x * weight * GAIN)(torch.randn(shape)).backward(torch.randn(shape))
     run.observe(state={"weight": weight})
 """
+TARGET = """
+import torch
+
+LOG = []
+
+def step(x, weight):
+    LOG.append(1)
+    return x * weight
+
+def build():
+    return step, (torch.tensor([[0.0, 1.0], [-2.0, 3.0]]), -torch.rand(2, 2, requires_grad=True))
+"""
+AS_A_SCENARIO = """
+import target
+
+@scenario(strict=True)
+def steps(run):
+    step, (x, _) = target.build()
+    weight = (-torch.rand(2, 2)).requires_grad_()
+    run.compile(step)(x, weight).backward(torch.randn(2, 2))
+    run.observe(weight=weight)
+"""
+FAULTS = ["value", "nonfinite", "dtype", "shape", "layout", "requires_grad", "structure", "stride", "signed_zero"]
+FAULTS += ["gradient", "backward_error", "state", "error", "grad_mode", "cannot_compile", "segfault"]
 BLOCKED = "raise ImportError('a repro script must not need this')"
 
 
@@ -28,10 +52,41 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert "state['weight'].grad" in script.with_suffix(".md").read_text()
     for module in ("pytest", "compile_suite"):
         project.write(f"repro/{module}.py", BLOCKED)
-    assert "compiled differs from eager" in project.python(script).output
+    by_hand = project.python(script)
+    assert by_hand.status == 1 and "Tensor-likes are not close" in by_hand.output
+    assert len(script.read_text().splitlines()) <= 150
     project.write("backend.py", "from faulty import honest as compiler")
+    assert project.python(script).status == 0
     ran = project.command("repro", "out.json", "--out=repro")
-    assert ran.status == 1 and "does not show the failure here (exit status 0)" in ran.output
+    assert ran.status == 1 and "does not show the failure here" in ran.output
+
+
+@pytest.mark.parametrize("source", ["check", "scenario"])
+def test_every_kind_of_difference_has_a_short_script_that_shows_it(project, source):
+    project.write("target.py", TARGET)
+    project.scenarios(AS_A_SCENARIO)
+    modes = ",".join(f"faulty:{name}" for name in FAULTS)
+    if source == "check":
+        ran = project.command("check", "target.py:build", "--strict", f"--mode={modes}")
+    else:
+        ran = project.pytest(f"--compile-mode={modes}")
+    assert len({(cell["signature"]["kind"], cell["outcome"]) for cell in ran.results["cells"]}) >= len(FAULTS) - 2
+    ran = project.command("repro", "out.json", "--out=repro")
+    assert f"{len(FAULTS)} of {len(FAULTS)} failing cells confirmed" in ran.output, ran.output
+    lengths = [len(script.read_text().splitlines()) for script in project.folder.glob("repro/*.py")]
+    assert max(lengths) <= (130 if source == "check" else 160)
+
+
+def test_the_names_of_a_scenario_and_of_its_script_stay_apart(project):
+    project.scenarios("""
+        compiler, Seen, numbers_of, random = 2, 3, 4, 5
+
+        @scenario
+        def main(run):
+            run.compile(lambda x: x * compiler * Seen * numbers_of * random)(torch.ones(2, 2))
+    """)
+    project.pytest("--compile-mode=faulty:value")
+    assert "1 of 1 failing cell confirmed" in project.command("repro", "out.json", "--out=repro").output
 
 
 def test_a_script_sets_attributes_through_a_region(project):

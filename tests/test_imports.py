@@ -1,0 +1,40 @@
+"""import-linter holds the layers. This holds the modules within each, and counts lazy and typing imports too."""
+
+import ast
+import graphlib
+
+import pytest
+from harness import ROOT
+
+
+def imports_of(package):
+    files = {".".join(file.relative_to(package.parent).with_suffix("").parts): file for file in package.rglob("*.py")}
+    files = {name.removesuffix(".__init__"): file for name, file in files.items()}
+    graph = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                graph[name] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                named = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[name] |= {module if module in files else node.module for module in named}
+    return graph
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = imports_of(ROOT / "compile_suite")
+    assert "compile_suite.execution.child" in graph["compile_suite.execution.runs"]  # a lazy one
+    graphlib.TopologicalSorter(graph).prepare()
+    graph["compile_suite.model.outcome"].add("compile_suite.execution.runs")
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_two_modules_that_scripts_carry_define_one_name():
+    from compile_suite.scripts.carrying import bound_by
+
+    homes = {}
+    for file in (ROOT / "compile_suite" / "standalone").glob("*.py"):
+        for statement in ast.parse(file.read_text()).body:
+            for name in () if isinstance(statement, (ast.Import, ast.ImportFrom)) else bound_by(statement):
+                assert homes.setdefault(name, file) == file, name
