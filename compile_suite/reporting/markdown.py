@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import html
+import re
 from collections.abc import Sequence
 
 from compile_suite.files.sharing import shareable
@@ -30,11 +30,12 @@ def _table(header: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -> 
 
 
 def _folded(title: str, entries: Sequence[str]) -> list[str]:
+    summary = re.sub(r"[^\w ./:+-]", lambda found: f"&#{ord(found[0])};", printable(title))  # it stands in raw HTML
     items = [f"- {markdown(entry[:_MOST_CHARACTERS])}" for entry in entries[:_MOST_FOLDED]]
     more = [f"- And {len(entries) - len(items)} more, which the HTML report has."] * (len(entries) > len(items))
     return [
         "",
-        f"<details><summary>{html.escape(' '.join(printable(title).split()))}</summary>",
+        f"<details><summary>{summary}</summary>",
         "",
         *items,
         *more,

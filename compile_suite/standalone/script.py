@@ -35,10 +35,10 @@ def replay_script(
             if id(function) not in regions:
                 regions[id(function)] = driver.region(function, {})
             call = regions[id(function)](args, kwargs)
-            driver.attempt(call, _roots(call, restorer), in_modes(*modes), backward="extra")
+            driver.attempt(call, _script_roots(call, restorer), in_modes(*modes), backward="extra")
 
 
-def _roots(call: Call, restorer: Restorer) -> Callable[[], Names]:
+def _script_roots(call: Call, restorer: Restorer) -> Callable[[], Names]:
     given = (*call.args, *call.kwargs.values())
     return lambda: {"captured": Reach(call.function, given).captured, "leaves": restorer.leaves}
 
