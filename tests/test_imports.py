@@ -1,10 +1,14 @@
 """import-linter holds the layers. This holds the modules within each, and counts lazy and typing imports too."""
 
 import ast
+import builtins
 import graphlib
+import symtable
 
 import pytest
 from harness import ROOT
+
+from compile_suite.scripts.carrying import bound_by, carried
 
 
 def imports_of(package):
@@ -30,11 +34,16 @@ def test_no_modules_import_each_other_in_a_circle():
         graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_no_two_modules_that_scripts_carry_define_one_name():
-    from compile_suite.scripts.carrying import bound_by
-
+def test_every_definition_that_scripts_may_carry_comes_with_all_that_it_needs():
     homes = {}
     for file in (ROOT / "compile_suite" / "standalone").glob("*.py"):
         for statement in ast.parse(file.read_text()).body:
             for name in () if isinstance(statement, (ast.Import, ast.ImportFrom)) else bound_by(statement):
-                assert homes.setdefault(name, file) == file, name
+                assert homes.setdefault(name, file) == file, f"two modules define {name}"
+    for name in homes:
+        imports, definitions = carried(name)
+        scopes = [symtable.symtable("\n".join([*imports, *definitions]), name, "exec")]
+        known = {it.get_name() for it in scopes[0].get_symbols() if it.is_assigned() or it.is_imported()}
+        for scope in scopes:
+            scopes += scope.get_children()
+            assert {it.get_name() for it in scope.get_symbols() if it.is_global()} <= {*known, *vars(builtins)}, name

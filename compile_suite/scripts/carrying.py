@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import symtable
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -34,11 +35,7 @@ class _WithoutTypes(ast.NodeTransformer):
 def bound_by(statement: ast.stmt) -> set[str]:
     if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         return {statement.name}
-    return _bound_anywhere_in(statement)
-
-
-def _bound_anywhere_in(tree: ast.AST) -> set[str]:
-    nodes = [*ast.walk(tree)]
+    nodes = [*ast.walk(statement)]
     names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     names |= {node.name for node in nodes if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
     return names | {(node.asname or node.name).partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
@@ -48,10 +45,13 @@ def used_by(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def _needed_by(tree: ast.AST) -> list[str]:
-    """The names that must come from outside. So our code never gives a local the name of a global that it uses."""
-    parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    return sorted(used_by(tree) - _bound_anywhere_in(tree) - parameters)
+def _needed_by(source: str) -> list[str]:
+    """The globals that it reads and does not define."""
+    scopes = [symtable.symtable(source, "<script>", "exec")]
+    for scope in scopes:  # it grows meanwhile
+        scopes += scope.get_children()
+    read = {it.get_name() for scope in scopes for it in scope.get_symbols() if it.is_global() and it.is_referenced()}
+    return sorted(read - {it.get_name() for it in scopes[0].get_symbols() if it.is_assigned()})
 
 
 def file_of(module: str) -> Path:
@@ -81,9 +81,9 @@ def carried(code: str, modules: Iterable[str] = ()) -> tuple[set[str], list[str]
             elif isinstance(statement, ast.Import):
                 imports.add(ast.unparse(statement))
             else:
-                for needed in _needed_by(statement):  # first, since a default or a constant is evaluated at once
+                for needed in _needed_by(source := ast.unparse(statement)):  # first, as a default is evaluated at once
                     carry(module, needed)
-                definitions.append(ast.unparse(statement))
+                definitions.append(source)
 
     standalone = [f"{_STANDALONE}.{file.stem}" for file in sorted(file_of(_STANDALONE).with_suffix("").glob("*.py"))]
     homes = {
@@ -92,7 +92,7 @@ def carried(code: str, modules: Iterable[str] = ()) -> tuple[set[str], list[str]
         for statement in _statements(module)
         for name in (() if isinstance(statement, _IMPORTS) else bound_by(statement))
     }
-    for name in _needed_by(ast.parse(code)):
+    for name in _needed_by(code):
         if name in homes:
             carry(homes[name], name)
         elif name in sys.stdlib_module_names:

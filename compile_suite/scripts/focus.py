@@ -80,40 +80,28 @@ class Focus:
         lines += _when([(number, self._backward(number, backward)) for number in numbers if number <= (last or number)])
         lines += [f"wait_for(torch.device({self.device!r}))"] * (self.device != "cpu")
         otherwise = "raise" if self.is_driven else "continue"  # eager raised there too, or it would be the focus
-        if last == 1 and self._on_error == ["raise"]:
-            pass
-        elif last and self._on_error != [otherwise]:
-            lines = _guarded(lines, [*_when([(last, self._on_error)]), otherwise])
-        elif not self.is_driven:
-            lines = _guarded(lines, [otherwise])
+        handler = [*_when([(last, self._on_error)] * bool(last)), otherwise]
+        if last == 1 or (last and self._on_error == [otherwise]):
+            handler = self._on_error
+        lines = lines if handler == ["raise"] else _guarded(lines, handler)
         lines += _when(self._looks(lambda it: it.call))
         return ["roots = reachable(fn, args, kwargs)"] * any("roots()" in line for line in lines) + lines
 
     def through_driver(self, program: str, is_scenario: bool = False) -> tuple[str, list[str]]:
         """The class of a driver that ends the program at the focus, and the body of ``run`` around this call."""
         driven = replace(self, is_driven=True)
-        members = driven._members_for_left_out() + driven._call_method(backward=not is_scenario)
-        observing = [
-            "number = self.observations = self.observations + 1",
-            *_when(driven._looks(lambda it: it.observation)),
-        ]
+        observing = ["number = self.observations = self.observations + 1"]
+        observing += _when(driven._looks(lambda it: it.observation))
+        members = [*self._members_for_left_out(), *driven._call_method(backward=not is_scenario)]
         members += ["", "def observe(self, *values, **named):", *indented(observing)]
-        base = "ScriptRun" if is_scenario else "ScriptDriver"
-        lines = [
-            "seed_everything()",
-            f"driver = Focused(compiler, {self.device!r})",
-            "try:",
-            f"    returned = {program}",
-        ]
-        lines += [
-            "except Seen as seen:",
-            *indented(["if seen.__cause__:", "    raise seen.__cause__"] * self._is_error),
-        ]
-        lines += ["    return seen.args[0]"]
+        at_the_end = [line for _, looks in driven._looks(lambda it: it == END) for line in looks]
+        run = ["seed_everything()", f"driver = Focused(compiler, {self.device!r})"]
+        run += ["try:", *indented([f"returned = {program}", *at_the_end]), "except Seen as seen:"]
+        run += indented([*["if seen.__cause__:", "    raise seen.__cause__"] * self._is_error, "return seen.args[0]"])
         if self.point == END and self._kind in _EAGER_RAISES:
-            lines += ["except Exception as error:", "    return ending(error)"]
-        ending = [line for _, looks in self._looks(lambda it: int(it == END), driven) for line in looks]
-        return "\n".join([f"class Focused({base}):", *indented(members)]), [*lines, *ending, *self.after_all_calls]
+            run += ["except Exception as error:", "    return ending(error)"]
+        heading = f"class Focused({'ScriptRun' if is_scenario else 'ScriptDriver'}):"
+        return "\n".join([heading, *indented(members)]), [*run, *self.after_all_calls]
 
     @property
     def after_all_calls(self) -> list[str]:
@@ -160,34 +148,32 @@ class Focus:
         if self._kind in _EAGER_RAISES:
             return [self._leave("ending(error)")]
         if self.difference and self.difference.path.lstrip("(").startswith("torch."):  # a switch, which may stay set
-            return [self._leave(self._answer(self))]
+            return [self._leave(self._answer)]
         return ["raise Seen from error" if self.is_driven and self._is_error else "raise"]
 
     def _leave(self, answer: str) -> str:
         return f"raise Seen({answer})" if self.is_driven else f"return {answer}"
 
-    def _looks(self, number_of: Callable[[Point], int], naming: Focus | None = None) -> Numbered:
+    def _looks(self, number_of: Callable[[Point], int]) -> Numbered:
         """The statements for those points of the difference that have such a number."""
         if not self.difference:
             return []
-        naming = naming or self
-        looks = [
-            (it.point, f"{naming._other} = {self._value(it.path, it.point)}") for it in self.difference.related[-1:]
-        ]
-        looks.append((self.point, self._leave(self._answer(naming))))
+        looks = [(it.point, f"{self._other} = {self._value(it.path, it.point)}") for it in self.difference.related[-1:]]
+        looks.append((self.point, self._leave(self._answer)))
         return [(number_of(point), [line]) for point, line in looks if number_of(point)]
 
     @property
     def _other(self) -> str:
         return "Seen.other" if self.is_driven else "other"
 
-    def _answer(self, naming: Focus) -> str:
+    @property
+    def _answer(self) -> str:
         if not (self.difference and self.difference.path):
             return _RETURNS
         value = self._value(self.difference.path, self.point)
         if self._is_of_numbers:
             return f"numbers_of({value})" if self.inputs is None else value
-        return _FACTS.get(self.difference.kind, "outline({0})").format(value, naming._other)
+        return _FACTS.get(self.difference.kind, "outline({0})").format(value, self._other)
 
     def _value(self, path: str, point: Point) -> str:
         root, rest = re.fullmatch(r"(\w*)(.*)", path, re.DOTALL).groups()  # type: ignore[union-attr]

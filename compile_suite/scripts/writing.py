@@ -24,9 +24,9 @@ from compile_suite.scripts.layout import indented, within
 
 WIDTH = 116
 CONFINING = "confine_script()"
-# These set a script up for what the harness does by itself.
-ALIGNING = "torch._inductor.config.fallback_random = True  # so that it draws what eager does"
-FILLING = (
+# These set a script up for what the harness does by itself, and hunting/pinning.py knows how they begin.
+_ALIGNING = "torch._inductor.config.fallback_random = True  # so that it draws what eager does"
+_FILLING = (
     'if "fill" not in sys.argv:  # another process fills the caches first',
     '    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=os.environ.get("TORCHINDUCTOR_CACHE_DIR"))',
     '    subprocess.run([sys.executable, sys.argv[0], "fill"])',
@@ -160,8 +160,8 @@ def _may_use_inductor(result: Result) -> bool:
 
 
 def _setup(result: Result, focus: Focus, draws: bool) -> list[str]:
-    setup = [ALIGNING] * (draws and _may_use_inductor(result) and focus.origin.draw_seed is None)
-    setup += FILLING * focus.variation.warm
+    setup = [_ALIGNING] * (draws and _may_use_inductor(result) and focus.origin.draw_seed is None)
+    setup += _FILLING * focus.variation.warm
     return setup + [f"signal.alarm({math.ceil(focus.origin.timeout)})"] * (result.outcome is Outcome.TIMEOUT)
 
 

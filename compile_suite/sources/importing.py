@@ -61,9 +61,13 @@ def refusing(action: str) -> Iterator[None]:
         raise Refusal(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from None
     except Exception as error:
         plumbing = ("<frozen", importlib.__path__[0], ast.__file__)
-        frames = traceback.extract_tb(error.__traceback__)
-        frames[:] = [f for f in frames if not f.filename.startswith(plumbing) and not is_harness(f.filename)]
-        frames[:] = [f for f in frames if not f.filename.endswith(_UNPICKLER)]
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not (
+                frame.filename.startswith(plumbing) or frame.filename.endswith(_UNPICKLER) or is_harness(frame.filename)
+            )
+        ]
         place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
         first_line = masked(str(error).partition("\n")[0], known_secrets(sys.argv[1:]))
         raise Refusal(f"{action} raises {type(error).__name__}: {first_line}{place}") from None

@@ -23,7 +23,7 @@ def test_round_trip(tmp_path):
     cell = result(
         "é/\ud800[x]",
         outcome="mismatch",
-        differences=[Difference(kind="value", where="call 1", path="out", detail="1, 2")],
+        differences=[Difference(kind="value", where="call 1", point=Point(call=1), path="out", detail="1, 2")],
         breaks=[GraphBreak(id="gb0001", reason="why", function="f", file="f.py", line=3)],
     )
     results_file(tmp_path / "r.json", cell, complete=False)
