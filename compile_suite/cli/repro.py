@@ -25,6 +25,8 @@ from compile_suite.scripts.writing import Written, script_for, script_path
 from compile_suite.sources import origin_of, source_of
 from compile_suite.standalone.kernel import guard_in_force
 
+_MOST_AT_ONCE = 4  # they may share one GPU
+
 
 def repro_command(arguments: argparse.Namespace) -> int:
     check_folder(arguments.out)
@@ -50,7 +52,7 @@ def repro_command(arguments: argparse.Namespace) -> int:
             functools.partial(_confirmed, failing[key], first[failing[key].row], *run, arguments.bisect)
             for key, run in runs.items()
         ]
-        with contextlib.closing(in_turn(jobs, fitting_workers(["cpu"], ()))) as answers:
+        with contextlib.closing(in_turn(jobs, min(_MOST_AT_ONCE, fitting_workers(["cpu"], ())))) as answers:
             for key, (shows, lines) in zip(runs, answers, strict=True):
                 confirmed += shows
                 _say(failing[key], "\n    ".join(lines))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from compile_suite.model import Result
+from compile_suite.model.point import Backward
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import column_order
 
@@ -96,7 +97,7 @@ def suspects(cells: Sequence[Result]) -> dict[tuple[str, ...], list[Result]]:
 
 def _involved(failure: Result) -> list[str]:
     """Where the results are right and only the gradients wrong, the backward graph is the one to look at."""
-    in_backward = failure.signature and failure.signature.where.endswith("backward")
+    in_backward = failure.first_difference and failure.first_difference.point.backward is Backward.PLAIN
     names = (failure.backward_ops if in_backward else []) or failure.forward_ops
     computing = [name for name in names if "." in name and name != _SAVES_A_RESULT]
     return computing or [name for name in names if name == _SAVES_A_RESULT]
