@@ -71,7 +71,7 @@ def warm_variables():
     said = []
     for line in closing.enter_context(parent).stdout:
         if line == b"ready\n":
-            return {"WARM_PARENT": address, "PYTHONPATH": os.pathsep.join(map(str, (SUPPORT, WARM)))}
+            return {"WARM_PARENT": address, "PYTHONPATH": str(WARM)}
         said.append(line)
     assert parent.wait() == 0, b"".join(said).decode()
     return {}
@@ -121,7 +121,10 @@ class Project:
 
     def warm(self, *arguments, **variables):
         """As ``python``, for a command whose start is not the point."""
-        return self.python(*arguments, **{**({} if self._cold else warm_variables()), **variables})
+        if not self._cold and (leading := warm_variables()):
+            path = os.pathsep.join([variables.get("PYTHONPATH", str(SUPPORT)), leading["PYTHONPATH"]])
+            variables = {**leading, **variables, "PYTHONPATH": path}
+        return self.python(*arguments, **variables)
 
     def pytest(self, *arguments, **variables):
         return self.warm("-m", "pytest", "--compile-json=out.json", *arguments, **variables)

@@ -16,7 +16,6 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
 import types
 
 import numpy
@@ -27,7 +26,7 @@ from sitecustomize import restrictions
 
 # Torch reads none of these when it is imported. A command that sets any other variable starts fresh.
 FREE = ("COMPILE_SUITE_", "EXPECTTEST_", "PYTEST_", "PYTHONPATH", "WARM_PARENT", "COLUMNS", "LINES", "PWD", "SHLVL")
-FREE += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+FREE += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -35,11 +34,12 @@ def warm_up():
     def program(values):  # a matmul would start OpenMP's threads
         return (values * 3).exp() + 19
 
+    training = not torch.accelerator.current_accelerator()  # a build for one cannot fork once autograd has started
     # A hit in a cache would skip the very start-up that is wanted, and a pool of threads would not survive a fork.
     inductor = torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1)
     with inductor, torch._functorch.config.patch(enable_autograd_cache=False):
         for backend in ("aot_eager", "inductor"):
-            torch.compile(program, backend=backend)(torch.ones(19, requires_grad=True))
+            torch.compile(program, backend=backend)(torch.ones(19, requires_grad=training))
     torch._inductor.codecache.torch_key()
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
@@ -101,7 +101,7 @@ def take_over(descriptors, variables, folder, path):
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
-    sys.path[:] = path
+    sys.path[:], sys.dont_write_bytecode = path, bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     importlib.invalidate_caches()
     tempfile.tempdir = None
     torch.seed()
@@ -128,13 +128,14 @@ def run(first, *rest):
 
 
 if __name__ == "__main__":
-    if torch.accelerator.current_accelerator():
-        sys.exit()  # compiling would start it, or autograd's threads, and then no fork is safe
+    if torch.accelerator.is_available():
+        sys.exit()  # compiling would start it, and then no fork is safe
     warm_up()
     if not os.fork():  # OpenBLAS stops its threads at a fork
         os._exit(0)
     os.wait()
-    assert psutil.Process().num_threads() == 1, f"no fork is safe: {threading.enumerate()}"
+    if psutil.Process().num_threads() > 1:
+        sys.exit()  # a fork would wait for threads that it does not have
     gc.collect()
     gc.freeze()
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
