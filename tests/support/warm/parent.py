@@ -3,6 +3,7 @@
 It imports nothing of the product, so each command still loads and starts all of that for itself.
 """
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
@@ -16,6 +17,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import types
 
 import numpy
@@ -127,6 +129,16 @@ def run(first, *rest):
         exec(code, vars(main))
 
 
+def exit_quickly(status):
+    """Python would go on to take torch's modules apart, which is most of the time of a short command."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
 if __name__ == "__main__":
     if torch.accelerator.is_available():
         sys.exit()  # compiling would start it, and then no fork is safe
@@ -142,4 +154,11 @@ if __name__ == "__main__":
     listener.bind(sys.argv[1])
     listener.listen()
     print("ready", flush=True)
-    run(*serve(listener))
+    arguments = serve(listener)
+    try:
+        run(*arguments)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        exit_quickly(ending.code)
+    exit_quickly(0)
