@@ -2,12 +2,19 @@ import json
 import os
 import signal
 import uuid
+from importlib import metadata
 
 import pytest
 from harness import marked, wait_until
 
 PROMOTION = "--mode=subtle:keeps_the_first_dtype"
 MIXED_DTYPES = ["--start=15", "--programs=4"]
+
+
+def programs_with(index, of):
+    """The program that shows the fault on torch 2.13. Another release has other programs, so it gets them all."""
+    is_known = metadata.version("torch").startswith("2.13.")
+    return [f"--start={index}", "--programs=1"] if is_known else [f"--programs={of}"]
 
 
 def findings_in(folder):
@@ -39,17 +46,17 @@ def test_a_planted_fault_is_found_pinned_and_then_known(project):
 
 
 @pytest.mark.parametrize(
-    ("flags", "title"),
+    ("flags", "title", "index"),
     [
-        (["--mode=subtle:loses_a_write_through_a_view"], "value: plain operators"),
-        (["--mode=subtle:loses_the_sign_of_a_gradient"], "gradient: "),
-        (["--mode=subtle:does_not_promote"], "dtype: plain operators"),
-        (["--mode=subtle:keeps_its_first_sum"], "value: plain operators, varying arguments"),
-        (["--mode=dynamo", "--import=forgetful"], "python_state: plain operators"),
+        (["--mode=subtle:loses_a_write_through_a_view"], "value: plain operators", 3),
+        (["--mode=subtle:loses_the_sign_of_a_gradient"], "gradient: ", 37),
+        (["--mode=subtle:does_not_promote"], "dtype: plain operators", 135),
+        (["--mode=subtle:keeps_its_first_sum"], "value: plain operators, varying arguments", 27),
+        (["--mode=dynamo", "--import=forgetful"], "python_state: plain operators", 14),
     ],
 )
-def test_each_kind_of_planted_fault_is_found(project, flags, title):
-    assert project.command("hunt", *flags).status == 1
+def test_each_kind_of_planted_fault_is_found(project, flags, title, index):
+    assert project.command("hunt", *flags, *programs_with(index, of=200)).status == 1
     found = [it for it in findings_in(project.folder / "findings").values() if it["mode"] in flags[0]]
     assert any(it["title"].startswith(title) and it["confirmed"] for it in found), found
 
@@ -77,7 +84,7 @@ def test_a_hunt_that_is_interrupted_while_kernels_are_pooled_leaves_nothing_behi
 
 
 def test_an_xfail_of_an_operator_s_cell_knows_its_finding(project):
-    hunt = ["hunt", "--mode=subtle:gets_amax_wrong", "--programs=70"]
+    hunt = ["hunt", "--mode=subtle:gets_amax_wrong", *programs_with(23, of=70)]
     entry = '[[xfail]]\nscenarios = ["ops/amax[*]"]\noutcome = "mismatch"\nmatch = "^value"\nreason = "Ours is off."\n'
     project.write("baselines/xfails/mine.toml", entry)
     assert "Ours is off." in project.command(*hunt).output

@@ -73,6 +73,8 @@ def test_a_wrong_backend_stays_red_under_accept(accepted):
         (1, "mismatch", False),
         (0, "fallback", True),
     }
+    again = accepted.command("accept", "out.json")
+    assert again.status == 1 and "3 red cells not accepted" in again.output, again.output
 
 
 def test_a_conflict_marker_ends_the_run_and_nothing_is_overwritten(accepted):

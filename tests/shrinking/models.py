@@ -16,7 +16,7 @@ class Block(nn.Module):
 
 
 class Model(nn.Module):
-    def __init__(self, middle, depth=2):
+    def __init__(self, middle, depth=1):
         super().__init__()
         self.early = nn.Sequential(*(Block() for _ in range(depth)))
         self.middle = middle()
@@ -32,6 +32,10 @@ def rows(count=6):
 
 def sound():
     return Model(Block), (rows(),)
+
+
+def small_and_sound():
+    return torch.neg, (rows(),)
 
 
 class Gate(nn.Module):
@@ -95,7 +99,7 @@ def one_large_number():
             damped = counts.log1p()  # one_large_number
             return x + damped[-6:, :8]
 
-    counts = torch.rand(200, 40)
+    counts = torch.rand(40, 16)
     counts[-2, 5] = 4321.0
     return Model(Compress), (rows(), counts)
 

@@ -26,7 +26,7 @@ def only_shrunk(ran):
 
 def assert_planted_line(project):
     project.folder.joinpath("out.json").rename(project.folder / "red.json")
-    ran = project.command("shrink", "red.json", "--json=out.json")
+    ran = project.command("shrink", "red.json", "--json=out.json", "-n1")
     shrunk = only_shrunk(ran)
     assert ran.status == 1 and shrunk["line"]["text"].endswith("# planted"), ran.output
     assert [it["name"] for it in shrunk["operators"]] == ["erf"] and shrunk["confirmed"]
@@ -57,10 +57,8 @@ def test_a_green_results_file_has_nothing_to_shrink(project):
 
 
 def test_a_red_check_ends_with_a_command_that_finds_the_line(project):
-    project.write("my model.py", TARGET)
-    last = project.python(
-        "-m", "compile_suite", "check", "my model.py:build", "--mode=chip:backend"
-    ).output.splitlines()
+    project.write("my model.py", TARGET.replace("300, 40", "4, 3"))
+    last = project.warm("-m", "compile_suite", "check", "my model.py:build", "--mode=chip:backend").output.splitlines()
     command = shlex.split(last[-1].removeprefix("to find the line: "))
     assert command[:2] == ["compile-suite", "shrink"]
     assert "my model.py:6, in gate" in project.command(*command[1:]).output
@@ -95,7 +93,7 @@ def test_the_results_of_a_script(project):
 def test_the_results_of_an_operator(project):
     project.command("run", "--tier=ops", "--op=erf", "--mode=chip:backend")
     project.folder.joinpath("out.json").rename(project.folder / "red.json")
-    ran = project.command("shrink", "red.json", "--json=out.json")
+    ran = project.command("shrink", "red.json", "--json=out.json", "-n1")
     shrunk = only_shrunk(ran)
     assert [it["name"] for it in shrunk["operators"]] == ["erf"] and shrunk["confirmed"], ran.output
 

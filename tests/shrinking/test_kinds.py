@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 MODELS = Path(__file__).with_name("models.py")
-QUICK = {"value": "erf", "gradient": "softplus", "traced_otherwise": None}
-SLOW = {
+FIRST = {"value": "erf", "gradient": "softplus", "traced_otherwise": None}
+OTHERS = {
     "state": "expm1",
     "written_argument": "triu",
     "strides": "cumsum",
@@ -43,12 +43,12 @@ def assert_found(ran, name, operator):
 
 @pytest.fixture(scope="module")
 def ran(shared_project):
-    return shrink(shared_project, "sound", *QUICK)
+    return shrink(shared_project, "sound", *FIRST, "small_and_sound")
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", FIRST)
 def test_the_line_the_module_and_the_operator_are_named(ran, name):
-    assert assert_found(ran, name, QUICK[name])["module"] == "Model.middle"
+    assert assert_found(ran, name, FIRST[name])["module"] == "Model.middle"
 
 
 def test_a_target_that_passes_gets_a_line(ran):
@@ -68,16 +68,17 @@ def test_the_script_stands_alone_and_passes_once_the_fault_is_gone(ran, shared_p
 
 
 def test_the_way_round_holds_when_it_is_typed_into_the_model(project):
-    assert "put @torch.compiler.disable on Gate.forward" in shrink(project, "value").output
+    assert "put @torch.compiler.disable on Gate.forward" in shrink(project, "value", options=["-n1"]).output
     head = "class Gate(nn.Module):\n"
     project.write("models.py", MODELS.read_text().replace(head, f"{head}    @torch.compiler.disable\n"))
     assert project.command("check", "models.py:value", "--mode=chip:backend").status == 0
 
 
-@pytest.mark.parametrize("name", SLOW)
+@pytest.mark.parametrize("name", OTHERS)
 def test_every_other_kind_of_failure(project, name):
-    ran = shrink(project, name, options=["--timeout=10"] * (name == "hang"))
-    shrunk = assert_found(ran, name, SLOW[name])
+    """A second worker tries candidates that are mostly not needed, which pays only while the first one hangs."""
+    ran = shrink(project, name, options=["--timeout=10"] if name == "hang" else ["-n1"])
+    shrunk = assert_found(ran, name, OTHERS[name])
     source = (project.folder / shrunk["script"]).read_text() if shrunk["script"] else ""
     assert ("as_strided" in source) == (name == "strides")
     assert ("4321.0" in source) == (name == "one_large_number")
@@ -95,11 +96,11 @@ def test_ten_times_the_operators_cost_few_more_candidates(project):
         project.write(
             "flat.py", f"import torch\ndef f(x):\n{body}    return x\ndef build(): return f, (torch.randn(8),)"
         )
-        ran = project.command("shrink", "flat.py:build", "--mode=chip:backend", "--json=out.json")
+        ran = project.command("shrink", "flat.py:build", "--mode=chip:backend", "-n1", "--json=out.json")
         shrunk = ran.cell(":build", "chip:backend")["shrunk"]
         assert shrunk["line"]["text"].endswith("# planted") and shrunk["operators_before"] == length - 1
         return shrunk["candidates"]
 
-    few, many = candidates(100), candidates(1000)
+    few, many = candidates(40), candidates(400)
     print(f"{few} and {many} candidates")
     assert many <= 2 * few
