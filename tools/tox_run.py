@@ -25,6 +25,7 @@ from compile_suite.modes import MODES  # noqa: E402
 DEVICES = ("cpu", "cuda", "mps", "xpu")
 EXTRAS = {
     "tests": "test",
+    "commands": "test",
     "lint": "lint",
     "libraries": "libraries",
     "disk": "libraries",
@@ -48,6 +49,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],
         "planted": [["tools/planted_faults.py", *given]],
+        "commands": [["tools/planted_commands.py", *given]],
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],
         "hunting": [["benchmarks/hunting.py", *given]],
