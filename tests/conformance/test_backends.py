@@ -28,6 +28,7 @@ def test_a_vendor_starts_from_an_unreviewed_list_and_ratchets(project):
     assert repro.status == 0 and "1 of 1 failing cell confirmed" in repro.output, repro.output
 
 
+@pytest.mark.cold  # torch looks for them once
 def test_a_backend_is_found_by_its_entry_point(project):
     project.write("chip-1.0.dist-info/METADATA", "Name: chip\nVersion: 1.0\n")
     project.write("chip-1.0.dist-info/entry_points.txt", "[torch_dynamo_backends]\nchip = vendor:four_wrong\n")

@@ -18,7 +18,7 @@ def backend(graph, _):
 LIBRARY = """
 import os, torch
 
-if os.environ.get("SUPPRESS"):
+if os.environ.get("SUBJECT_SUPPRESS"):
     import torch._dynamo
     torch._dynamo.config.suppress_errors = True
 
@@ -33,7 +33,7 @@ import os, threading, torch, lib
 
 def test_all():
     lib.a_zero(torch.ones(3))
-    lib.z_sine(torch.ones(512, 512), threading.Lock() if os.environ.get("LOCKED") else None)
+    lib.z_sine(torch.ones(512, 512), threading.Lock() if os.environ.get("SUBJECT_LOCKED") else None)
 """
 # A limit on the size of a file fails a write as a full disk does, and needs no mount.
 SMALL_FILES = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (1 << 19, 1 << 19))"
@@ -47,6 +47,7 @@ def library(project):
     return project
 
 
+@pytest.mark.cold
 def test_a_killed_server_is_started_again(project):
     project.write("killer.py", KILLER)
     project.scenarios("""
@@ -72,6 +73,7 @@ def test_a_killed_server_is_started_again(project):
     assert "this ran" in ran.cell("later", "eager")["message"]
 
 
+@pytest.mark.cold
 def test_a_killed_server_hides_no_miscompile_in_replay(library):
     ran = library.pytest("--compile-replay=lib", "--compile-mode=killer:backend", COMPILE_SUITE_WRITABLE=".")
     assert (library.folder / "killed").exists() and ran.status == 1
@@ -84,10 +86,10 @@ def test_a_replay_that_checks_nothing_is_red(library):
     full = library.pytest(*options, "--compile-import=small_files")
     assert full.status == 1 and "cannot be saved" in full.cell("z_sine", "dynamo")["message"]
     assert library.command("report", "out.json").status == 1
-    suppressed = library.pytest(*options, SUPPRESS="1")
+    suppressed = library.pytest(*options, SUBJECT_SUPPRESS="1")
     assert suppressed.status == 1 and "suppress_errors" in suppressed.cell("z_sine", "dynamo")["message"]
     assert library.pytest(*options, EXPECTTEST_ACCEPT="1").status == 0
-    lost = library.pytest(*options, LOCKED="1")
+    lost = library.pytest(*options, SUBJECT_LOCKED="1")
     assert lost.status == 1 and "could be checked" in lost.cell("z_sine", "dynamo")["verdict"]
 
 
@@ -147,11 +149,11 @@ def awkward(shared_project):
 
         @pytest.fixture
         def no_flag(monkeypatch):
-            monkeypatch.delenv("FLAG")
+            monkeypatch.delenv("SUBJECT_FLAG")
 
         @scenario
         def unset(run, no_flag):
-            assert "FLAG" not in os.environ
+            assert "SUBJECT_FLAG" not in os.environ
             run.compile(torch.sin)(torch.ones(2))
 
         @scenario
@@ -175,7 +177,7 @@ def awkward(shared_project):
             run.observe(lock=threading.Lock())
             run.compile(torch.sin)(torch.ones(2))
     """)
-    return shared_project.pytest("--compile-mode=eager,dynamo", FLAG="1", EXPECTTEST_ACCEPT="1")
+    return shared_project.pytest("--compile-mode=eager,dynamo", SUBJECT_FLAG="1", EXPECTTEST_ACCEPT="1")
 
 
 def test_a_reference_is_shared_only_in_the_same_surroundings(awkward):

@@ -28,6 +28,7 @@ def test_optim_db_is_read_without_being_imported(project):
 @pytest.mark.skipif(
     not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"), reason="needs torch 2.13"
 )
+@pytest.mark.cold  # a device must be there before Dynamo starts
 def test_an_out_of_tree_device_autocasts_to_float32(project):
     chosen = ["--scenario=*float32_as_the_autocast_dtype*", "--scenario=sparse/operators/to_dense"]
     options = ["--device=toy", "--import=toy_device", "--mode=eager,dynamo,aot"]
