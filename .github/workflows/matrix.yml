@@ -19,9 +19,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install tox
-      - run: tox -e lint,tests
-      - run: tox -e cpu-inductor -- --tier=ops,modules --mode=aot,inductor --shard=1/70
+      - run: .ci/run
 
   catalog:
     runs-on: ubuntu-latest
