@@ -3,6 +3,7 @@
 It imports nothing of the product, so each command still loads and starts all of that for itself.
 """
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
@@ -27,7 +28,8 @@ from sitecustomize import restrictions
 
 # Torch reads none of these when it is imported. A command that sets any other variable starts fresh.
 FREE = ("COMPILE_SUITE_", "EXPECTTEST_", "PYTEST_", "PYTHONPATH", "WARM_PARENT", "COLUMNS", "LINES", "PWD", "SHLVL")
-FREE += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+FREE += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+FREE += ("SUBJECT_",)  # for a test to steer the program that it has written
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -35,11 +37,12 @@ def warm_up():
     def program(values):  # a matmul would start OpenMP's threads
         return (values * 3).exp() + 19
 
+    training = not torch.accelerator.current_accelerator()  # a build for one cannot fork once autograd has started
     # A hit in a cache would skip the very start-up that is wanted, and a pool of threads would not survive a fork.
     inductor = torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1)
     with inductor, torch._functorch.config.patch(enable_autograd_cache=False):
         for backend in ("aot_eager", "inductor"):
-            torch.compile(program, backend=backend)(torch.ones(19, requires_grad=True))
+            torch.compile(program, backend=backend)(torch.ones(19, requires_grad=training))
     torch._inductor.codecache.torch_key()
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
@@ -101,7 +104,7 @@ def take_over(descriptors, variables, folder, path):
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
-    sys.path[:] = path
+    sys.path[:], sys.dont_write_bytecode = path, bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     importlib.invalidate_caches()
     tempfile.tempdir = None
     torch.seed()
@@ -127,18 +130,36 @@ def run(first, *rest):
         exec(code, vars(main))
 
 
+def exit_quickly(status):
+    """Python would go on to take torch's modules apart, which is most of the time of a short command."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
 if __name__ == "__main__":
-    if torch.accelerator.current_accelerator():
-        sys.exit()  # compiling would start it, or autograd's threads, and then no fork is safe
+    if torch.accelerator.is_available():
+        sys.exit()  # compiling would start it, and then no fork is safe
     warm_up()
     if not os.fork():  # OpenBLAS stops its threads at a fork
         os._exit(0)
     os.wait()
-    assert psutil.Process().num_threads() == 1, f"no fork is safe: {threading.enumerate()}"
+    if psutil.Process().num_threads() > 1:
+        sys.exit()  # a fork would wait for threads that it does not have
     gc.collect()
     gc.freeze()
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(sys.argv[1])
     listener.listen()
     print("ready", flush=True)
-    run(*serve(listener))
+    arguments = serve(listener)
+    try:
+        run(*arguments)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        exit_quickly(ending.code)
+    exit_quickly(0)
