@@ -72,8 +72,8 @@ FAULTS = {
     ),
     "repro": Fault(
         "a script that shows nothing is called confirmed",
-        "cli/results.py",
-        "confirmed += repro.confirmed",
+        "cli/repro.py",
+        "confirmed += shows",
         "confirmed += 1",
         "repro/test_repro.py",
     ),
