@@ -42,6 +42,7 @@ def test_every_definition_that_scripts_may_carry_comes_with_all_that_it_needs():
                 assert homes.setdefault(name, file) == file, f"two modules define {name}"
     for name in homes:
         imports, definitions = carried(name)
+        exec("\n".join(imports), {})
         scopes = [symtable.symtable("\n".join([*imports, *definitions]), name, "exec")]
         known = {it.get_name() for it in scopes[0].get_symbols() if it.is_assigned() or it.is_imported()}
         for scope in scopes:

@@ -85,6 +85,9 @@ def _confirmed(
     text = draft(failure, first_mode, path, REMARKS[shows], confirming.output, culprit, is_private=is_private)
     write_generated(path.with_suffix(".md"), text)
     lines = [f"{path}: {REMARKS[shows]}" + f"; bisected to {culprit}" * bool(culprit), *written.notes]
+    lines += [f"it fails with nothing compiled too ({confirming.obstacle}); run it to see why"] * bool(
+        confirming.obstacle
+    )
     return shows, lines + [f"it ran confined by {guard_in_force()}"] * written.confined
 
 

@@ -77,7 +77,8 @@ def carried(code: str, modules: Iterable[str] = ()) -> tuple[set[str], list[str]
             if isinstance(statement, ast.ImportFrom) and str(statement.module).startswith("compile_suite."):
                 carry(str(statement.module), name)
             elif isinstance(statement, ast.ImportFrom):
-                imports.add(f"from {statement.module} import {name}")
+                (alias,) = (it for it in statement.names if name == (it.asname or it.name))
+                imports.add(f"from {statement.module} import {ast.unparse(alias)}")
             elif isinstance(statement, ast.Import):
                 imports.add(ast.unparse(statement))
             else:

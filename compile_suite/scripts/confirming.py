@@ -19,7 +19,7 @@ from compile_suite.model import Outcome, Signature
 from compile_suite.scripts.writing import CONFINING, Script
 
 _BISECT_RUNS = 40
-_DIFFERS = "differs"  # in place of the class of an error, where the comparison itself fails
+_DIFFERS = "the two runs differ"  # in place of the class of an error, where the comparison itself fails
 
 
 @dataclass
@@ -32,15 +32,16 @@ class Confirming:
     confined: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)
     output: str = ""
+    obstacle: str = ""  # how it fails with nothing compiled, if it does
 
     def shows_failure(self) -> bool:
         """It must pass with nothing compiled, so that an error of its own is not taken for the failure."""
         expected = self.signature
         try:
-            if self._ask(self.script.control):
-                return False
+            self.obstacle = self._ask(self.script.control)
         except Lost as lost:
-            self.output += f"{lost}\n{lost.stack}"
+            self.obstacle = str(lost)
+        if self.obstacle:
             return False
         try:
             ending = self._ask(self.script.text)
@@ -66,7 +67,7 @@ class Confirming:
 
     def _ask(self, text: str, bisects: bool = False) -> str:
         stem = self.launcher.new_stem()  # all that a script which dies leaves is in its folder
-        text = text.replace(f"    {CONFINING}\n", "")  # the launcher does that, and only once
+        text = text.replace(f"    {CONFINING}\n", "    pass\n")  # the launcher does that, and only once
         run = _Run(text, str(self.path.absolute()), self.script.comparison, stem.parent, dict(self.variables))
         # The program runs up to four times, in eager and to fill caches too. The script of a hang has its own alarm.
         timeout = (4 * self.timeout + 60) * (_BISECT_RUNS if bisects else 1)

@@ -55,6 +55,10 @@ def test_a_scenario_becomes_a_script_that_fails_until_the_fault_is_gone(project)
     assert project.python(script).status == 0
     ran = project.command("repro", "out.json", "--out=repro")
     assert ran.status == 1 and "does not show the failure here" in ran.output
+    project.write("helper.py", "raise ValueError")  # an error of its own must not pass for the failure
+    assert (
+        "it fails with nothing compiled too (ValueError)" in project.command("repro", "out.json", "--out=repro").output
+    )
 
 
 @pytest.mark.parametrize("source", ["check", "scenario"])

@@ -94,11 +94,11 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
         assert written.count("carries your program's own data") == 2 and "2 of 2 failing cells confirmed" in written
     assert "variables, which your program set: WANDB_API_KEY" in written
     by_hand = project.python(next(project.folder.glob("out/repro/gate*.py")), **variables)
-    assert by_hand.status == 1 and "compiled differs from eager" in by_hand.output
+    assert by_hand.status == 1 and "Tensor-likes are not close" in by_hand.output
     shrunk = command(1, "shrink", *results, "--scenario=*gate*", "--out=out/shrunk")
     assert shrunk.count("    return x.erf()") >= 2 and shrunk.count("carries tensors from your program") == 2
     small = next(project.folder.glob("out/shrunk/lib*.py"))
-    assert "tensors from the program" in small.read_text().splitlines()[1]
+    assert "tensors from the program" in small.read_text().partition("import")[0]
     command(0, "pin", small, "--to=out/tests", "--baselines=out/baselines")
     command(0, "compare", f"--old={sys.executable}", f"--new={sys.executable}", "--mode=eager", "script", *script)
     command(1, "check", "model.py:build", f"--mode={MODE}", "--json=out/check.json")
