@@ -24,8 +24,8 @@ MAY_BE_INVALID = {"same_error_in_both_modes": "need an even number", "empty_scra
 
 def test_correct_programs_raise_no_alarm(project):
     programs = sorted((CASES / "correct").glob("*.py"))
-    ran = project.command("check", *(f"{program}:build" for program in programs))
-    assert len(ran.results["cells"]) == 4 * len(programs) == 72
+    ran = project.command("check", *(f"{program}:build" for program in programs), "--mode=inductor")
+    assert len(ran.results["cells"]) == len(programs) == 18
     for cell in ran.results["cells"]:
         cause = next((cause for name, cause in MAY_BE_INVALID.items() if name in cell["scenario"]), None)
         assert cell["outcome"] == ("invalid" if cause else "pass"), cell

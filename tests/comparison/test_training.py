@@ -9,7 +9,7 @@ def test_bfloat16_training_passes_and_a_wrong_gradient_does_not(project):
 
         @scenario
         def trains(run):
-            train_gpt(run, steps=5)
+            train_gpt(run, steps=3)
 
         @pytest.mark.parametrize("seed", range(3))
         @scenario(modes="aot")

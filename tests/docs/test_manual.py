@@ -1,14 +1,14 @@
 """The manual's commands work as it shows them, its links lead somewhere, and its reference has every option."""
 
-import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from harness import ROOT
+from harness import ROOT, warm_variables
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
@@ -38,14 +38,15 @@ def options_in(text):
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="the tutorial shows torch 2.13")
 def test_every_command_of_the_tutorial(project):
     (project.folder / "pytest.ini").unlink()
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    folder = shlex.quote(str(Path(sys.executable).parent))
     statuses = []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL, re.DOTALL):
         if language == "python":
             project.write(block.partition("\n")[0].removeprefix("# "), block)
             continue
         for command, *shown in map(str.splitlines, re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]):
-            environment = project.environment(PATH=path)
+            command = re.sub(r"\b(compile-suite|python) ", lambda found: f"{folder}/{found[0]}", command, count=1)
+            environment = project.environment(**warm_variables())
             ran = subprocess.run(
                 command, shell=True, cwd=project.folder, env=environment, capture_output=True, text=True
             )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 from importlib import metadata
@@ -156,15 +157,7 @@ def test_a_crash_gets_a_line_though_the_time_runs_out_while_operators_are_droppe
 
 
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bug is one of torch 2.13's")
-def test_a_real_bug_of_inductor_is_bisected(project):
-    target = f"{ROOT}/tests/cases/buried.py:adding_zeros_flips_infinity"
-    shrunk = only_shrunk(project.command("shrink", target, "--bisect", "--json=out.json"))
-    assert shrunk["line"]["text"].endswith("# adding_zeros_flips_infinity") and len(shrunk["operators"]) <= 3
-    assert shrunk["confirmed"] and "joint_graph" in shrunk["culprit"]
-
-
-@pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bug is one of torch 2.13's")
-def test_a_setting_is_the_way_round_where_no_function_can_be_left_out(project):
+def test_a_real_bug_of_inductor_is_bisected_and_a_setting_is_the_way_round(project):
     project.write(
         "target.py",
         """
@@ -172,12 +165,21 @@ def test_a_setting_is_the_way_round_where_no_function_can_be_left_out(project):
         def build(): return lambda x: (x + torch.zeros_like(x)).reciprocal(), (torch.tensor([-0.0, 1.0]),)
         """,
     )
-    ran = project.command("shrink", "target.py:build", "--mode=inductor")
+    ran = project.command("shrink", "target.py:build", "--mode=inductor", "--bisect", "--json=out.json", "-n1")
+    assert only_shrunk(ran)["confirmed"] and "joint_graph" in only_shrunk(ran)["culprit"]
     assert "way round: set torch._inductor.config.joint_graph_constant_folding = False" in ran.output, ran.output
 
 
 @pytest.mark.skipif(not metadata.version("torch").startswith("2.13."), reason="the bugs are torch 2.13's")
-@pytest.mark.parametrize("name", ["adam_zero_warmup_rate_gives_nan", "second_jacobian_of_trace_segfaults"])
-def test_a_fault_in_code_of_torch_s_own_gets_the_line_that_calls_it(project, name):
-    ran = project.command("shrink", f"{ROOT}/tests/cases/buried.py:{name}", "--minutes=3", "--json=out.json")
-    assert only_shrunk(ran)["line"]["text"].endswith(f"# {name}") and "Traceback" not in ran.output, ran.output
+@pytest.mark.parametrize(
+    ("name", "mode", "words"),
+    [
+        ("adam_zero_warmup_rate_gives_nan", "dynamo", ".step"),
+        ("second_jacobian_of_trace_segfaults", "inductor", "trace|jacfwd"),
+    ],
+)
+def test_a_fault_in_code_of_torch_s_own_gets_the_line_that_calls_it(project, name, mode, words):
+    target = f"{ROOT}/tests/cases/bugs/{name}.py:build"
+    ran = project.command("shrink", target, f"--mode={mode}", "--minutes=0.75", "-n1", "--json=out.json")
+    line = only_shrunk(ran)["line"]
+    assert line["file"].endswith(f"{name}.py") and re.search(words, line["text"]) and "Traceback" not in ran.output

@@ -67,8 +67,8 @@ def test_the_script_stands_alone_and_passes_once_the_fault_is_gone(ran, shared_p
     assert shared_project.python(mended).status == 0
 
 
-def test_the_way_round_holds_when_it_is_typed_into_the_model(project):
-    assert "put @torch.compiler.disable on Gate.forward" in shrink(project, "value", options=["-n1"]).output
+def test_the_way_round_holds_when_it_is_typed_into_the_model(ran, project):
+    assert ran.cell(":value", "chip:backend")["shrunk"]["way_round"] == "put @torch.compiler.disable on Gate.forward"
     head = "class Gate(nn.Module):\n"
     project.write("models.py", MODELS.read_text().replace(head, f"{head}    @torch.compiler.disable\n"))
     assert project.command("check", "models.py:value", "--mode=chip:backend").status == 0

@@ -28,7 +28,7 @@ from sitecustomize import restrictions
 
 # Torch reads none of these when it is imported. A command that sets any other variable starts fresh.
 FREE = ("COMPILE_SUITE_", "EXPECTTEST_", "PYTEST_", "PYTHONPATH", "WARM_PARENT", "COLUMNS", "LINES", "PWD", "SHLVL")
-FREE += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+FREE += ("REPRO_ANSWER", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
 FREE += ("SUBJECT_",)  # for a test to steer the program that it has written
 PR_SET_CHILD_SUBREAPER = 36
 
