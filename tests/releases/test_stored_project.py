@@ -54,7 +54,8 @@ def test_pytest_gives_the_stored_verdicts(stored, name, arguments):
 def test_check_gives_the_stored_verdicts(stored):
     ran = stored.command("check", "model.py:build", "--mode=eager,dynamo")
     assert (ran.status, ran.outcomes) == (1, outcomes("check.json"))
-    assert stored.command("diff", "check.json", "out.json").output.splitlines()[2:] == ["nothing got worse"]
+    _, changes = stored.command("diff", "check.json", "out.json").output.split("\n\n", 1)
+    assert changes == "nothing got worse\n"
 
 
 def test_report_reads_every_cell(stored):
