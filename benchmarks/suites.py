@@ -99,7 +99,7 @@ def run(name: str, tree: Path, out: Path, rounds: int) -> list[str]:
         print(f"  recording adds {statistics.median(added):.0%} ({min(added):.0%} to {max(added):.0%})")
     results, before, after = (out / f"{name}{suffix}" for suffix in (".json", "-plain.xml", "-recorded.xml"))
     seconds([*plain, "-n", "auto", f"--junitxml={before}"])
-    saving = [f"--compile-json={results}", f"--junitxml={after}", f"--compile-baselines={out / 'none'}"]
+    saving = [f"--compile-json={results}", f"--junitxml={after}", f"--compile-baselines={out}"]
     taken = seconds([*replay, "-n", "auto", f"--compile-mode=aot,{WRONG}", *saving])
     unchanged = own_results(before) == own_results(after)
     print(f"  {len(own_results(before))} own results {'unchanged' if unchanged else 'CHANGED'}; {taken:.0f} s")

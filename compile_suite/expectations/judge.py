@@ -69,7 +69,8 @@ class Judge:
             return False
         records = self.baselines.records_for(result, policy)
         variation = "" if policy is Policy.GAPS else result.variation  # gaps count across variations
-        return bool(records) and result.environment not in records.environments(variation)
+        may_have_none = policy is Policy.RATCHET  # other cells are red without one, or have no gap to record
+        return (bool(records) or may_have_none) and result.environment not in records.environments(variation)
 
     def write_baselines(self) -> list[Path]:
         recordable, self._recordable = self._recordable, defaultdict(list)

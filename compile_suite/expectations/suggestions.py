@@ -32,6 +32,9 @@ def entry_for(failure: Result) -> Xfail:
     device, _, release = failure.environment.partition("@")
     first, message = failure.first_difference, failure.message.removeprefix(f"{failure.sample_name}: ")
     steady = first.heading if first and first.elements else _VOLATILE.split(message)[0]
+    pattern = _as_pattern(steady[:160].strip()) or "^"
+    if failure.sample:  # of recorded calls, whose numbers move with each new test
+        pattern = re.sub(r"\bcall \d+", r"call \\d+", pattern)
     return Xfail(
         place="",
         scenarios=(_NO_TEXT.sub("?", failure.scenario),),
@@ -42,7 +45,7 @@ def entry_for(failure: Result) -> Xfail:
         devices=(device,),
         torch=f"=={release}.*",
         outcome=str(failure.outcome),
-        match=_as_pattern(steady[:160].strip()) or "^",
+        match=pattern,
         reason=_ASKS_FOR_A_REASON,
     )
 

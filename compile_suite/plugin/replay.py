@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from compile_suite.execution.launcher import Launcher
+from compile_suite.expectations.baselines import accepting
 from compile_suite.files.results import Column
 from compile_suite.files.secrets import remember, watching_variables
 from compile_suite.model import Refusal, Result, patterns
@@ -41,6 +42,8 @@ class ReplayPlugin:
         self._caps = Caps(settings.replay_calls, settings.replay_calls) if settings.replay_calls else Caps()
         self._recorded = Recorded(self._caps.least)
         self._results: list[Result] = []
+        if controller and config.option.compile_baselines and not (settings.baselines.exists() or accepting()):
+            controller.refuse(f"there is no baselines folder {settings.baselines}; EXPECTTEST_ACCEPT=1 makes it")
         watching = contextlib.ExitStack()
         watching.enter_context(watching_variables())
         config.add_cleanup(watching.close)
@@ -147,4 +150,7 @@ class ReplayPlugin:
         if self._controller and (coverage := self._controller.replay) and not terminalreporter.no_summary:
             terminalreporter.section(f"compile-suite replay of {coverage['package']}")
             terminalreporter.line(replay_summary(self._results, coverage, self._config.get_verbosity() > 0))
+            for pattern in self._settings.replay_excluded:
+                if not any(patterns.covers(pattern, name) for name in self._recorded.excluded):
+                    terminalreporter.line(f"excluded nothing: {pattern!r}; a name begins with {coverage['package']}.")
             terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}")

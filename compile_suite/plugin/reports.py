@@ -43,5 +43,7 @@ def rewrite(report: pytest.TestReport, result: Result) -> None:
 def _failure_text(result: Result) -> str:
     text = explain(result)
     if result.outcome.fails or result.missed_ops:
-        text += f"\n\nIf this is a known failure, add it to a .toml file in xfails/:\n\n{suggested_entry(result)}"
+        text += (
+            f"\n\nIf this is a known failure, add it to a .toml file in baselines/xfails/:\n\n{suggested_entry(result)}"
+        )
     return printable(text)

@@ -54,4 +54,7 @@ def _facts_in_results(script: Path) -> Facts:
     for cell in (part for whole in cells for part in whole.parts):
         if cell.shrunk and Path(cell.shrunk.script).name == script.name:
             return Facts.of(cell, origin_of(cell))
-    raise Refusal(f"nothing says how {script} fails: shrink or a hunt leaves {script.stem}.json beside each script")
+    raise Refusal(
+        f"nothing says how {script} fails: shrink or a hunt leaves {script.stem}.json beside each script. "
+        "A script from repro cannot be pinned; keep its failure as a scenario or a replay, with an xfail entry"
+    )

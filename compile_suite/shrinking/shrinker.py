@@ -210,7 +210,7 @@ class Shrinker:
     def _narrow(self) -> None:
         shrunk, whole = self.shrunk, self._whole
         self._bench.progress("no graph fails alone; dropping calls")
-        shrunk.notes.append("no graph fails alone, so there is no script, and this is as far as it goes")
+        shrunk.notes.append("no graph fails alone, so there is no script; repro writes one of the whole program")
         shrunk.calls = whole.fewest_calls()
         lines, reason = whole.lines_outside_graphs()
         self._point_to(lines, reason)

@@ -9,6 +9,7 @@ from compile_suite.expectations.suggestions import suggested_entry
 from compile_suite.expectations.unreviewed import update_unreviewed
 from compile_suite.expectations.xfails import XfailList, read_xfails
 from compile_suite.model import Difference, Kind, Refusal
+from compile_suite.model.result import Sample
 
 ENTRY = """\
 [[xfail]]
@@ -157,3 +158,13 @@ def test_what_xfail_lists_is_that_cell_and_no_other(tmp_path):
     listed = XfailList(read_xfails(tmp_path))
     assert all(explanation(cell, listed) for cell in failing) and not any(map(listed.covering, passing))
     assert update_unreviewed(tmp_path, failing, adds=True).added == 0
+
+
+def test_an_entry_for_a_replayed_call_outlives_its_number(tmp_path):
+    def failing(call, path, **fields):
+        return result(outcome="mismatch", message=f"dtype at call {call}, {path}: float32 against float64", **fields)
+
+    (replayed,) = read(tmp_path, suggested_entry(failing(7, "out", sample=Sample(seen=6, checked=2))))
+    assert replayed.explains(failing(12, "out")) and not replayed.explains(failing(7, "args[0]"))
+    (scenario,) = read(tmp_path, suggested_entry(failing(7, "out")))
+    assert not scenario.explains(failing(12, "out"))

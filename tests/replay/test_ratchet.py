@@ -99,3 +99,12 @@ def test_new_tests_do_not_hide_a_change_of_the_code(project):
     red = {cell["scenario"]: cell["verdict"] for cell in ran.results["cells"] if not cell["ok"]}
     assert red.keys() == {"lib.edited", "lib.switched", "lib.Layer.forward"}
     assert "compiles less" in red["lib.edited"] and "could be checked" in red["lib.Layer.forward"]
+
+
+def test_a_mistyped_baselines_folder_is_refused_and_an_idle_exclusion_is_named(project):
+    mistyped = project.pytest(*REPLAY, "test_old.py", "--compile-baselines=baselnes")
+    assert mistyped.status == 2 and "there is no baselines folder" in mistyped.output
+    patterns = [f"--compile-replay-exclude={name}" for name in ("edited", "lib.switched")]
+    ran = project.pytest(*REPLAY, "test_old.py", "--compile-scenario=lib.scale", *patterns)
+    assert "excluded nothing: 'edited'" in ran.output and ran.output.count("excluded nothing") == 1
+    assert "has no records" not in ran.output

@@ -181,7 +181,7 @@ def ran(shared_project):
         ("by_dtype", "value", "test_rare"),
         ("by_shape_in_place", "value", "test_shapes[17]"),
         ("gradient", "gradient", "with gradients for its inputs"),
-        ("gradient_in_place", "gradient", "test_rare, with gradients for its inputs"),
+        ("gradient_in_place", "gradient", "test_rare (its call 1, replayed as call 4 with gradients for its inputs)"),
         ("accumulate", "gradient", "with gradients for its inputs"),
         ("by_switch", "value", "test_switch"),
         ("clip", "gradient", "test_gradients"),

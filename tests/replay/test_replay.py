@@ -157,7 +157,8 @@ def test_each_public_callable_is_classed(ran):
 
 def test_the_summary_counts_every_gap(ran):
     for words in (
-        "the input came from lib/tests/test_lib.py::test_wrong[3]",
+        "the input came from lib/tests/test_lib.py::test_wrong[3] (its call 1, replayed as call ",
+        "has no records for 11 green cells, so drift cannot fail them",
         "break in lib: ",
         "cannot be copied: TypeError: cannot pickle '_thread.lock'",
         "called only without tensors: 1\n  lib.plain",

@@ -135,9 +135,11 @@ class Replay:
         for found in result.breaks:
             found.test = numbered[found.call][0].test if found.call in numbered else ""
         if result.outcome.fails:
-            blamed = [numbered[result.call]] if result.call in numbered else [(call, "") for call in program.calls]
-            tests = dict.fromkeys(call.test + (f", {how}" if how else "") for call, how in blamed)
-            result.notes.insert(0, f"the input came from {', '.join(tests)}")
+            tests = ", ".join(dict.fromkeys(call.test for call in program.calls))
+            if result.call in numbered:
+                call, how = numbered[result.call]
+                tests = f"{call.test} (its call {call.number}, replayed as call {result.call}{f' {how}' * bool(how)})"
+            result.notes.insert(0, f"the input came from {tests}")
         if result.recompile_limit_hit and program.loops:
             result.notes.insert(0, f"the loop is in {' or '.join(loop[0].test for loop in program.loops)}")
         for why, count in Counter(why for _, why in gaps).items():
