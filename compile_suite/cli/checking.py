@@ -18,7 +18,7 @@ from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import from_engines
-from compile_suite.execution.workers import HOST_GIB, fitting_workers
+from compile_suite.execution.workers import fitting_workers
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.results import Results
 from compile_suite.files.saving import ResultsFile
@@ -59,8 +59,8 @@ class Checking:
         self._json_as_typed = arguments.json or ""
         self.results = Results(complete=False, provenance=provenance() if self.file else None)
 
-    def workers(self, host_gib: float = HOST_GIB) -> int:
-        return self._workers or fitting_workers(self.devices, self._imports, host_gib=host_gib)
+    def workers(self) -> int:
+        return self._workers or fitting_workers(self.devices, self._imports)
 
     @contextlib.contextmanager
     def started(self) -> Iterator[Launcher]:

@@ -30,7 +30,6 @@ from compile_suite.reporting.text import printable
 _DEFAULT_PROGRAMS = 200
 _DEFAULT_TIMEOUT = 120.0  # the programs are small, and a hang is waited for several times
 _SECONDS_BETWEEN_COUNTS = 30
-_BATCH_GIB = 2.5  # of memory, for the runs of a batch that go on side by side
 
 
 def hunt_command(arguments: argparse.Namespace) -> int:
@@ -76,7 +75,7 @@ class _Command:
         origin = Origin(timeout=self._plan.timeout, imports=arguments.imports, **judged)
         findings = Findings(arguments.out, self._known, launcher, origin)
         self.checking.progress.say(f"hunting with torch {launcher.torch_version} and seed {self._plan.seed}")
-        workers = checking.workers(_BATCH_GIB)
+        workers = checking.workers()
         results = as_they_come(self._batches(), lambda: Hunter(launcher, self._plan, findings), Hunter.check, workers)
         try:
             with contextlib.closing(results):

@@ -35,7 +35,7 @@ def record(job: Job) -> Recording:
     device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
-    adapter = job.mode.start(job.cache, bool(options.ops), job.program.kernel_pool)
+    adapter = job.mode.start(job.cache, bool(options.ops))
     reference = Trace.load(job.reference) if job.reference else None
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
     driver = RecordingDriver(job, adapter, observer, reference)

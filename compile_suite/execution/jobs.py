@@ -26,7 +26,6 @@ class Program(abc.ABC):
 
     options: Options = field(default_factory=Options)
     variation: Variation = PLAIN
-    kernel_pool: Path | None = None  # if set, the folder where its C++ kernels are built with those of other runs
     confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own

@@ -14,15 +14,13 @@ from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Lost
 from compile_suite.model import Refusal
 
-HOST_GIB = 1.5  # for a worker and its cell
+_HOST_GIB = 1.5  # for a worker and its cell
 _DEVICE_GIB = 2.0  # for a cell's context, and the kernels that it loads
 
 
-def fitting_workers(
-    devices: Sequence[str], imports: tuple[str, ...], spreads: bool = False, host_gib: float = HOST_GIB
-) -> int:
+def fitting_workers(devices: Sequence[str], imports: tuple[str, ...], spreads: bool = False) -> int:
     """With ``spreads``, they share out all the GPUs. Otherwise all are on the device as it was named."""
-    limits = [usable_cores(), int(free_memory_gib() // host_gib)]
+    limits = [usable_cores(), int(free_memory_gib() // _HOST_GIB)]
     for device in {*devices} - {"cpu"}:
         if free := _free_gib(device, imports):
             used = free if spreads and can_spread(devices) and device == "cuda" else free[:1]

@@ -18,7 +18,6 @@ from compile_suite.expectations.verdict import with_verdict
 from compile_suite.hunting import children
 from compile_suite.hunting.findings import Finding, Findings
 from compile_suite.hunting.programs import Generated
-from compile_suite.hunting.screening import screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost, TimedOut
@@ -74,7 +73,7 @@ class Hunter:
         try:
             made = self._generated(batch, folder)
             yield from (it for it in made if isinstance(it, Checked))
-            screened = self._screened(batch, [it for it in made if isinstance(it, Generated)])
+            screened = [self._screened(batch, it) for it in made if isinstance(it, Generated)]
             yield from screened
             for it in screened:
                 if self._plan.shrinks and it.result.outcome.fails and "eager" not in it.result.beneath:
@@ -104,13 +103,12 @@ class Hunter:
 
         return [made.get(index) or missing(index) for index in batch.indexes]
 
-    def _screened(self, batch: Batch, programs: list[Generated]) -> list[Checked]:
-        cells = [(self._cell(batch, it.index), self._candidate(it.listing)) for it in programs]
-        results = screen(self._runner, cells, self._plan.timeout, beneath=self._plan.shrinks)
-        return [
-            Checked(program.index, with_verdict(result, _POLICY), program)
-            for program, result in zip(programs, results, strict=True)
-        ]
+    def _screened(self, batch: Batch, program: Generated) -> Checked:
+        """A run stops at its first gross difference, since shrinking needs no more."""
+        cell, candidate = self._cell(batch, program.index), self._candidate(program.listing)
+        with contextlib.closing(Engine(self._runner, self._plan.timeout, stops_early=True)) as engine:
+            result = engine.run(cell, candidate, beneath=self._plan.shrinks)
+        return Checked(program.index, with_verdict(result, _POLICY), program)
 
     def _candidate(self, listing: Listing) -> Candidate:
         return Candidate(listing=listing, imports=request(children.load), options=self._plan.options)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from compile_suite.shrinking.listing import Listing, Step
 
-BATCH = 10  # programs that are checked side by side
+BATCH = 10  # programs that one child generates
 
 # What other steps are replaced by. One that is left in a finding says nothing about its cause.
 PLAIN = frozenset({"add", "add_", "clone", "getitem", "mul", "read", "slice", "store", "sum"})

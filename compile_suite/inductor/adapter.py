@@ -51,7 +51,7 @@ class Inductor(Dynamo):
             return graph, information
 
         with (
-            binaries.reusing(self.setup.cache, self.setup.kernel_pool),
+            binaries.reusing(self.setup.cache),
             mock.patch.object(GraphLowering, "compile_to_module", note_graph),
             mock.patch.object(FxGraphCache, "cache_hit_post_compile", staticmethod(note_hit)),
             super().watching(),

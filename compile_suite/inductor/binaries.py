@@ -19,9 +19,7 @@ import torch
 from torch._inductor import cpp_builder, cpu_vec_isa
 from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
 
-from compile_suite.caches.pool import KernelPool
 from compile_suite.caches.store import cached
-from compile_suite.inductor.pooling import built_in_pool
 
 _COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
@@ -31,7 +29,7 @@ _assumed: dict[str, bool] = {}  # answers of probes, by their source; never stor
 
 
 @contextlib.contextmanager
-def reusing(cache: Path, pool: Path | None = None) -> Iterator[None]:
+def reusing(cache: Path) -> Iterator[None]:
     run_compiler, check_build = cpp_builder.run_compile_cmd, cpu_vec_isa.VecISA.check_build
 
     def compile_or_reuse(command: str, cwd: str) -> None:
@@ -41,9 +39,6 @@ def reusing(cache: Path, pool: Path | None = None) -> Iterator[None]:
             run_compiler(command, cwd)
             return
         target = Path(cwd, words[words.index("-o") + 1])
-        if pool and (pooled := built_in_pool(KernelPool(pool), words, sources[0], target, run_compiler)):
-            target.write_bytes(pooled)
-            return
 
         def build() -> bytes:
             run_compiler(command, cwd)

@@ -17,7 +17,6 @@ class Setup:
     compiler: Compiler = UNCOMPILED
     cache: Path = Path()
     logs_operators: bool = False
-    kernel_pool: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class Mode:
     as_written: bool = False  # it adds no torch.compile, and runs those of the program
     lazy_imports: tuple[str, ...] = ()  # what its first use would import
 
-    def start(self, cache: Path, logs_operators: bool = False, kernel_pool: Path | None = None) -> Any:
+    def start(self, cache: Path, logs_operators: bool = False) -> Any:
         """A new adapter, in a child."""
-        setup = Setup(self.compiler, cache, logs_operators, kernel_pool)
+        setup = Setup(self.compiler, cache, logs_operators)
         return pkgutil.resolve_name(self.adapter)(setup, *self.arguments)
 
     @property

@@ -72,11 +72,11 @@ def test_an_interrupted_hunt_keeps_its_findings(project):
     assert not json.loads((project.folder / "out.json").read_text())["complete"]
 
 
-def test_a_hunt_that_is_interrupted_while_kernels_are_pooled_leaves_nothing_behind(project):
+def test_a_hunt_that_is_interrupted_in_its_first_batch_leaves_nothing_behind(project):
     (scratch := project.folder / "tmp").mkdir()
     token = uuid.uuid4().hex
     hunt = project.start("-m", "compile_suite", "hunt", "--minutes=10", "-n1", MARK=token, TMPDIR=str(scratch))
-    wait_until(lambda: any(name.endswith(".waiting") for _, _, names in os.walk(scratch) for name in names))
+    wait_until(lambda: any(name.endswith(".pt") for _, _, names in os.walk(scratch) for name in names))
     os.killpg(hunt.pid, signal.SIGINT)
     output = hunt.communicate(timeout=120)[0]
     assert hunt.returncode == 130 and "Traceback" not in output, output

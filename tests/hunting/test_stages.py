@@ -1,4 +1,4 @@
-"""Screening and triage of written-out programs, through the real engine."""
+"""Triage of written-out programs, through the real engine."""
 
 import contextlib
 
@@ -12,11 +12,10 @@ from compile_suite.execution.runner import ForkingRunner
 from compile_suite.hunting import children
 from compile_suite.hunting.causes import Cause
 from compile_suite.hunting.programs import Move
-from compile_suite.hunting.screening import screen
 from compile_suite.hunting.triage import Triage
 from compile_suite.isolation.messages import request
 from compile_suite.model import Cell, Kind
-from compile_suite.modes import DYNAMO, INDUCTOR
+from compile_suite.modes import DYNAMO
 from compile_suite.shrinking.candidate import Candidate, Edit
 from compile_suite.shrinking.listing import Invocation, Listing
 from compile_suite.shrinking.symptom import Symptom
@@ -34,20 +33,6 @@ def runner():
 
 def candidate(listing):
     return Candidate(listing=listing, imports=request(children.load))
-
-
-def test_each_program_of_a_batch_has_its_own_outcome_and_none_a_compiler_call_of_its_own(tmp_path):
-    torch.save({"x1": torch.arange(3.0)}, file := tmp_path / "inputs.pt")
-    codes = ["$x1.sin()", "$x1 * 7 + torch.compiler.is_compiling()", "$x1.cos()"]
-    listings = [Listing((Move("v1", code, "step"),), ("v1",), (Invocation(1, (file,)),)) for code in codes]
-    cells = [(Cell(scenario="one", mode="inductor", device="cpu"), candidate(listing)) for listing in listings]
-    with contextlib.closing(Launcher()) as launcher:
-        launcher.prepare([("cpu", INDUCTOR)])
-        runner = ForkingRunner(launcher)
-        runner.cache = tmp_path / "cache"  # a kernel that is built alone goes there
-        results = screen(runner, cells, 120, beneath=False)
-    assert [str(result.outcome) for result in results] == ["pass", "mismatch", "pass"]
-    assert not (runner.cache / "kernels").exists()
 
 
 def test_triage_gets_past_a_write_that_the_wrong_output_never_sees(runner, tmp_path):
