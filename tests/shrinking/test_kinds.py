@@ -36,7 +36,7 @@ def assert_found(ran, name, operator):
     assert f"models.py:{shrunk['line']['number']}, in " in ran.output
     assert [it["name"] for it in shrunk["operators"]] == ([operator] if operator else [])
     assert shrunk["confirmed"] is (True if operator else None)
-    assert bool(operator) != any("no graph fails alone" in note for note in shrunk["notes"])
+    assert bool(operator) != any("so there is no script" in note for note in shrunk["notes"])
     assert shrunk["way_round"] and shrunk["finished"]
     return shrunk
 
