@@ -99,11 +99,12 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
 
     text = "check a script that already calls torch.compile, unchanged"
-    script = command("script", "script", text, "[OPTIONS] FILE.py [ITS ARGUMENTS]")
+    script = command("script", "script", text, "[OPTIONS] {FILE.py | -m MODULE} [ITS ARGUMENTS]")
     checking(script)
     script.add_argument("--stop-after", metavar="N", help="end the script after N calls of compiled callables")
-    script.add_argument("-m", action="store_true", help=argparse.SUPPRESS)  # so that it gets a clear refusal
-    script.add_argument("script", nargs=argparse.REMAINDER, help="the file, and the arguments for it")
+    script.add_argument("--budget", metavar="N", help="check N calls of each callable, then a share (default: 10000)")
+    script.add_argument("-m", action="store_true", help="the script is a module, as for python -m")
+    script.add_argument("script", nargs=argparse.REMAINDER, help="the file or module, and the arguments for it")
 
     hunt = command("hunt", "hunt", "generate programs, and write one short script for each distinct failure")
     hunt.add_argument("--programs", metavar="N", help="how many to check (default: 200, or no limit with --minutes)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
-from compile_suite.cli.checking import Checking
+from compile_suite.cli.checking import Checking, Task
 from compile_suite.sources.check import CheckTarget
 
 
@@ -22,4 +22,5 @@ def check_command(arguments: argparse.Namespace) -> int:
     checking = Checking(arguments)
     targets = check_targets(arguments, checking, arguments.targets)
     with checking.started() as launcher:
-        return checking.run(launcher, [(target, device) for target in targets for device in checking.devices])
+        tasks = [Task(target, device, checking.columns) for target in targets for device in checking.devices]
+        return checking.run(launcher, tasks)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from compile_suite.authoring import Options
 from compile_suite.cli.progress import Progress
@@ -22,8 +22,8 @@ from compile_suite.execution.workers import fitting_workers
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.results import Results
 from compile_suite.files.saving import ResultsFile
-from compile_suite.model import Outcome, Policy, Refusal, Result, options
-from compile_suite.model.variation import column_name, columns, parse_variations
+from compile_suite.model import Mode, Outcome, Policy, Refusal, Result, options
+from compile_suite.model.variation import Variation, column_name, columns, parse_variations
 from compile_suite.modes import DEFAULT_MODES, OWN, mode_named, parse_modes
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.terminal import check_report
@@ -31,9 +31,13 @@ from compile_suite.reporting.text import headline, plural, printable
 from compile_suite.sources import source_of
 from compile_suite.sources.source import Source
 
-Task = tuple[Source[Any], str]  # with its device
-
 _MOST_SHOWN = 200  # characters of a cell's line; the report has the rest
+
+
+class Task(NamedTuple):
+    source: Source[Any]
+    device: str
+    columns: Sequence[tuple[Variation, Mode]]
 
 
 class Checking:
@@ -43,6 +47,7 @@ class Checking:
         self.progress = Progress()
         self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
         self.variations = parse_variations(arguments.vary, self.modes)
+        self.columns = columns(self.modes, self.variations)
         self.timeout = options.parse_timeout(arguments.timeout)
         self._workers = options.parse_count(arguments.workers, "--workers") if arguments.workers else 0
         self._imports, self._cold = tuple(arguments.imports), arguments.cold
@@ -85,7 +90,8 @@ class Checking:
         of_task: dict[int, list[Result]] = defaultdict(list)
         if sys.stderr.isatty():
             self.progress.say("starting torch")
-        launcher.prepare((device, mode) for _, device in tasks for mode in self.modes)
+        if not launcher.torch_version:
+            launcher.prepare((task.device, mode) for task in tasks for mode in self.modes)
         workers = self.workers() if len(tasks) > 1 else 1
         with contextlib.closing(from_engines(launcher, self.timeout, workers, [*enumerate(tasks)], self._work)) as work:
             for number, answer in work:
@@ -96,7 +102,7 @@ class Checking:
                     continue
                 done, refused = done + 1, refused + bool(answer)
                 if answer:
-                    print(printable(f"compile-suite: {tasks[number][0].scenario}: {answer}"), file=sys.stderr)
+                    print(printable(f"compile-suite: {tasks[number].source.scenario}: {answer}"), file=sys.stderr)
                 else:
                     progress = f"[{done}/{len(tasks)}] " if len(tasks) > 1 else ""
                     print(f"{progress}{check_report(of_task[number])}\n", flush=True)
@@ -111,15 +117,15 @@ class Checking:
         return 2 if refused else 0 if all(cell.ok for cell in cells) else 1
 
     def _shrink_commands(self, cells: Sequence[Result]) -> list[str]:
-        failing = in_order(cell for cell in cells if cell.outcome.fails and "eager" not in cell.beneath)
+        failing = in_order(cell for cell in cells if cell.origin and "eager" not in cell.beneath)
         firsts = {(cell.scenario, cell.device): cell for cell in reversed(failing) if mode_named(cell.mode).compiles}
         commands = (source_of(cell).shrink_command(cell, self._json_as_typed) for cell in reversed(firsts.values()))
         return [*dict.fromkeys(commands)]
 
     def _work(self, engine: Engine, numbered: tuple[int, Task]) -> Iterator[tuple[int, Result | str]]:
         """Each cell as it finishes, and last why the program was refused, or an empty string."""
-        number, (source, device) = numbered
-        chosen = columns(self.modes, self.variations)
+        number, (source, device, chosen) = numbered
+        modes = [mode for variation, mode in chosen if not variation]
         waiting = [(replace(source, variation=variation), mode) for variation, mode in chosen]
         results: list[Result] = []
         try:
@@ -132,8 +138,8 @@ class Checking:
                     state = headline(result) if result.message else result.outcome
                     self.progress.say(f"{source.scenario} on {device}, {result.column}: {state}"[:_MOST_SHOWN])
                     yield number, result
-                    is_replaced = OWN not in self.modes and any(it.replaced_settings for it in results)
-                    if len(results) == len(self.modes) and is_replaced:
+                    is_replaced = OWN not in modes and any(it.replaced_settings for it in results)
+                    if len(results) == len(modes) and is_replaced:
                         waiting.insert(len(results), (source, OWN))
         except Refusal as refusal:  # the other programs still run
             for program, mode in waiting[len(results) :]:

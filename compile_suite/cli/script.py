@@ -5,96 +5,160 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shlex
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from compile_suite.cli.checking import Checking, Task
 from compile_suite.dynamo.environment import switch_in_environment
-from compile_suite.files.secrets import remember
-from compile_suite.isolation.signals import run_in_foreground
-from compile_suite.model import Refusal, options
-from compile_suite.reporting.text import plural, printable
-from compile_suite.sources.script.manifest import Manifest
+from compile_suite.execution.launcher import Launcher
+from compile_suite.expectations.verdict import with_verdict
+from compile_suite.isolation.signals import Ended, run_in_foreground
+from compile_suite.model import Policy, Refusal, Result, options
+from compile_suite.model.variation import PLAIN
+from compile_suite.modes import EAGER, mode_order
+from compile_suite.reporting.text import headline, plural, printable
+from compile_suite.sources.script.budget import DEFAULT_BUDGET
+from compile_suite.sources.script.ending import Rerun
 from compile_suite.sources.script.program import ScriptCalls
+from compile_suite.sources.script.starting import own_arguments
+from compile_suite.sources.script.watching import Watch
 from compile_suite.standalone.kernel import guard_in_force
 
 _ONE_RANK = "for a distributed script, use one rank: torchrun --nproc-per-node=1 --no-python compile-suite script ..."
+_NOT_CALLED = "was not called in the script's process, or in a worker of multiprocessing"
 
 
 def script_command(arguments: argparse.Namespace) -> int:
     checking = Checking(arguments, [Path(word.rpartition("=")[2]) for word in arguments.script])
-    most_calls = options.parse_count(arguments.stop_after, "--stop-after") if arguments.stop_after is not None else 0
+    counts = {
+        name: options.parse_count(text, f"--{name}")
+        for name in ("stop-after", "budget")
+        if (text := getattr(arguments, name.replace("-", "_"))) is not None
+    }
     command = ["-m"] * arguments.m + arguments.script[arguments.script[:1] == ["--"] :]
     _refuse_early(command)
+    name, asked = own_arguments(command)[0], checking.modes if arguments.mode else ()
+    script = ScriptCalls(
+        scenario=os.path.basename(name).replace("[", "("),
+        family=os.path.basename(name),
+        options=checking.options,
+        command=tuple(command),
+        flags=(*checking.flags, *(f"--{option}={count}" for option, count in counts.items())),
+    )
     with checking.started() as launcher:
-        manifest = _record(launcher.new_stem().parent, most_calls, arguments.imports, command)
-        flags = (*checking.flags, *[f"--stop-after={most_calls}"] * bool(most_calls))
-        tasks: list[Task] = []
-        for site in manifest.sites.values():
-            if not site.calls:
-                continue
+        if asked or arguments.device:  # so that what cannot work is refused before the script has done anything
+            launcher.prepare((device, mode) for device in checking.devices for mode in (*asked, EAGER))
+        budget, follow = counts.get("budget", DEFAULT_BUDGET), checking.progress.following
+        watch = Watch(launcher, script, asked, budget, checking.timeout, lambda red: _say_red(checking, red), follow)
+        with watch.meanwhile():
+            status = _run(watch, counts.get("stop-after", 0), arguments, command)
+        for site in watch.sites.values():
             if arguments.device and site.device not in [device.partition(":")[0] for device in checking.devices]:
-                raise Refusal(f"{site.name} has its tensors on {site.device}, and --device cannot move them")
-            program = ScriptCalls(
-                scenario=site.name.replace("[", "("),  # a bracket would begin a variant
-                family=os.path.basename(command[0]),
-                options=checking.options,
-                command=tuple(command),
-                path=tuple(manifest.path),
-                modules=tuple(sorted(manifest.modules - {"__main__"})),
-                calls=tuple(site.calls),
-                seen=site.seen,
-                unchecked=tuple(site.notes),
-                flags=flags,
-            )
-            tasks.append((program, site.device))
-        _say_what_was_recorded(command[0], manifest)
-        return checking.run(launcher, tasks)
+                raise Refusal(
+                    f"{site.program.scenario} has its tensors on {site.device}, and --device cannot move them"
+                )
+        blame = _blame(watch, launcher, checking, status)
+        tasks = _tasks(watch, checking, bool(asked)) + ([_task_of(watch, blame)] if isinstance(blame, Result) else [])
+        failure = f"{name} {_how_it_ended(status)}" + f"; {blame}" * (isinstance(blame, str) and bool(blame))
+        _say_what_was_seen(name, watch, tasks, status, failure)
+        checking.results.cells.clear()
+        verdict = checking.run(launcher, tasks)
+        if status and not verdict:
+            checking.results.complete = False
+            raise Refusal(f"the calls agree with eager, but {failure}")
+        return verdict
 
 
 def _refuse_early(command: list[str]) -> None:
-    if not command:
-        raise Refusal("name the script: compile-suite script [OPTIONS] FILE.py [ITS ARGUMENTS]")
-    if os.path.basename(command[0]) == "torchrun" or os.environ.get("WORLD_SIZE", "1") != "1":
+    if command in ([], ["-m"]):
+        raise Refusal("name the script: compile-suite script [OPTIONS] {FILE.py | -m MODULE} [ITS ARGUMENTS]")
+    name = own_arguments(command)[0]
+    if re.fullmatch(r"(.*/)?torchrun|torch\.distributed\.\w+", name) or os.environ.get("WORLD_SIZE", "1") != "1":
         raise Refusal(f"several ranks cannot be checked, since a call is replayed without its peers; {_ONE_RANK}")
-    if re.fullmatch(r"-m|python[\d.]*", os.path.basename(command[0])):
-        raise Refusal("name the script's file, with no python or -m before it; it runs under this command's Python")
-    if not os.path.isfile(command[0]):
-        raise Refusal(f"{command[0]} is a folder" if os.path.isdir(command[0]) else f"no such file: {command[0]}")
+    if command[0] != "-m" and re.fullmatch(r"python[\d.]*", os.path.basename(name)):
+        raise Refusal("name the script with no python before it; it runs under this command's Python")
+    if command[0] != "-m" and not os.path.isfile(name):
+        raise Refusal(f"{name} is a folder" if os.path.isdir(name) else f"no such file: {name}")
     if switch := switch_in_environment():
         raise Refusal(switch)
 
 
-def _record(folder: Path, most_calls: int, imports: list[str], command: list[str]) -> Manifest:
-    runner = [sys.executable, "-m", "compile_suite.sources.script", str(folder), str(most_calls), " ".join(imports)]
-    ended = run_in_foreground([*runner, *command])
-    manifest, status = Manifest.load(folder), ended.status
-    remember(manifest.secrets)
-    if {*ended.signals} == {signal.SIGINT} and any(site.calls for site in manifest.sites.values()):
-        manifest.stopped = True  # Ctrl-C was meant for the script, and what it has done so far is checked
+def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: list[str]) -> int:
+    """Its exit status, or 0 if it was stopped on purpose."""
+    spool, limit = watch.spool, options.parse_timeout(arguments.timeout)
+    runner = ["-m", "compile_suite.sources.script", str(spool.folder), str(most_calls), " ".join(arguments.imports)]
+    hangs = (lambda: spool.longest_call() > limit) if arguments.timeout else bool  # a real compile may take an hour
+    ended: Ended = run_in_foreground([sys.executable, *runner, *command], must_stop=hangs)
+    if {*ended.signals} == {signal.SIGINT} and spool.calls():
+        spool.say("stopped")  # Ctrl-C was meant for the script, and what it has done so far is checked
     else:
         ended.raise_if_stopped()
-    if status and not manifest.stopped:
-        killed = -status in set(signal.Signals)
-        how = f"was killed by {signal.Signals(-status).name}" if killed else f"exited with status {status}"
-        raise Refusal(f"{shlex.join(command)} fails by itself, with nothing compiled: it {how}")
-    return manifest
+    return 0 if spool.events("stopped") else ended.status
 
 
-def _say_what_was_recorded(script: str, manifest: Manifest) -> None:
-    sites = manifest.sites.values()
-    idle = [
-        f"{site.name} " + (f"has no call to check ({'; '.join(site.notes)})" if site.notes else "was never called")
-        for site in sites
-        if not site.calls and not site.is_inner
-    ]
-    if not any(site.calls for site in sites):
-        elsewhere = f"it made no call of torch.compile or Module.compile in its own process; {_ONE_RANK}"
+def _say_red(checking: Checking, result: Result) -> None:
+    """At once, since the job may go on for hours."""
+    checking.progress.say(f"{result.scenario} on {result.device}, {result.column}: {headline(result)}"[:200])
+    checking.results.cells.append(with_verdict(result, Policy.MUST_PASS))
+    checking.save()
+
+
+def _blame(watch: Watch, launcher: Launcher, checking: Checking, status: int) -> Result | str:
+    """Of a script that failed: a further red cell, or what to say of it. Nothing, where a call's cell explains it."""
+    if not (status and watch.sites):
+        return ""
+    with checking.progress.following(watch.script.scenario):
+        for record in watch.unfinished:
+            watch.sites[record.site].check_unfinished(record)
+        if any(site.own.red and site.own.red.outcome.fails for site in watch.sites.values()):
+            return ""
+        checking.progress.say(f"the script {_how_it_ended(status)}; running it again, confined, to see if eager does")
+        site = max(watch.sites.values(), key=lambda site: site.own.mode.as_written)
+        rerun = Rerun(launcher, watch.checkers.engine, watch.script, watch.spool.calls(), checking.timeout)
+        return rerun.blame(site.own.mode, site.device, status)
+
+
+def _tasks(watch: Watch, checking: Checking, modes_were_given: bool) -> list[Task]:
+    tasks = []
+    for (name,) in watch.spool.events("site"):
+        notes = [note for site, note in watch.spool.events("note") if site == name]
+        if (site := watch.sites.get(name)) and (results := site.results(watch.spool.seen(name), notes)):
+            modes = sorted({site.own.mode, *checking.modes * modes_were_given}, key=lambda it: mode_order(it.name))
+            columns = [(PLAIN, mode) for mode in modes] + [it for it in checking.columns if it[0]]
+            program = replace(site.program.of(site.budget.kept()), results=results, seen=watch.spool.seen(name))
+            tasks.append(Task(program, site.device, columns))
+    return tasks
+
+
+def _task_of(watch: Watch, result: Result) -> Task:
+    own = watch.own_mode(result.mode == "own")
+    return Task(replace(watch.script, results={own.name: result}), result.device, [(PLAIN, own)])
+
+
+def _how_it_ended(status: int) -> str:
+    is_signal = -status in set(signal.Signals)
+    return f"was killed by {signal.Signals(-status).name}" if is_signal else f"exited with status {status}"
+
+
+def _say_what_was_seen(script: str, watch: Watch, tasks: list[Task], status: int, failure: str) -> None:
+    spool, checked = watch.spool, {task.source.scenario for task in tasks}
+    if lost := spool.events("lost"):
+        raise Refusal(f"{lost[0][0]}: {lost[0][1]}; set TMPDIR to a place with room")
+    idle = []
+    for (name,) in spool.events("site"):
+        notes = [note for site, note in spool.events("note") if site == name] or ["none returned"]
+        if name.replace("[", "(") not in checked and (spool.seen(name) or (name,) not in spool.events("inner")):
+            idle.append(
+                f"{name} " + (f"has no call to check ({'; '.join(notes)})" if spool.seen(name) else _NOT_CALLED)
+            )
+    if status and not tasks:
+        raise Refusal(f"{failure}, and no compiled call of it could be checked")
+    if not tasks:
+        elsewhere = f"it made no call of torch.compile or Module.compile; {_ONE_RANK}"
         raise Refusal(f"{script} compiles nothing: {'; '.join(idle) or elsewhere}")
-    calls, kept = sum(site.seen for site in sites), sum(len(site.calls) for site in sites)
-    ended = "was stopped after" if manifest.stopped else "made"
-    lines = [f"compile-suite: {script} {ended} {plural(calls, 'compiled call')}; replaying {kept}"]
-    lines.append(f"the replayed calls are confined by {guard_in_force()}")
+    ended = "was stopped after" if spool.events("stopped") else "made"
+    lines = [f"compile-suite: {script} {ended} {plural(spool.calls(), 'compiled call')}", *[failure] * bool(status)]
+    lines.append(f"their copies ran confined by {guard_in_force()}")
     print(printable("\n".join(["", *lines, *(f"not checked: {line}" for line in idle), ""])), flush=True)

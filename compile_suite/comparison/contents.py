@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from compile_suite.standalone.reach import DATA_SOURCES
 from compile_suite.standalone.run import Driver, Region, Run
 
 _LITERALS = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
@@ -61,6 +62,8 @@ def contents_of(value: Any, path: str) -> Contents:
         return Contents()
     if inspect.isroutine(value) or isinstance(value, (Iterator, io.IOBase)):
         return Contents(uncompared=f"a {type(value).__name__} has no value to read")
+    if isinstance(value, DATA_SOURCES):
+        return Contents(uncompared="a dataset or its loader is not read")
     if isinstance(value, torch.Generator):
         return Contents(parts=[(f"{path}.get_state()", value.get_state())])
     if isinstance(value, torch.optim.Optimizer):

@@ -11,6 +11,7 @@ import torch
 
 from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.integers import is_flip
+from compile_suite.comparison.noise import NO_GAP, gap_between
 from compile_suite.comparison.numbers import Findings, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.rounding import Float64Runs
@@ -211,10 +212,19 @@ class _Comparer:
         else:
             # A Python float may have come out of a float32 tensor.
             precision = first.dtype if "dtype" in node.facts else torch.float32
+            if self._is_known_noise(path, first, second, precision):
+                return
             runs = self._float64_runs(index, step.label, path, first)
             if (asked := (first, second, precision, runs)) not in self._answers:  # as for tied weights
                 self._answers[asked] = compare_numbers(first, second, precision, self.rules, runs)
             self._report(step, place, node, self._answers[asked])
+
+    def _is_known_noise(self, path: str, first: Numbers, second: Numbers, precision: torch.dtype) -> bool:
+        if self.rules.noise is None or not (gap := gap_between(first, second, precision, self.rules)):
+            return False
+        if gap != NO_GAP:
+            self.found.gaps[path] = gap
+        return any(map(gap.is_like, (NO_GAP, *self.rules.noise.get(path, ()))))
 
     def _report(self, step: Observation, place: Place, node: Node, findings: Findings) -> None:
         if findings.wants_float64:
@@ -279,3 +289,11 @@ def compare(
     with torch.device("cpu"):
         draws = Trace.load(rules.draws) if rules.draws else None
         return _Comparer(rules, references, probes, draws).traces(expected, actual)
+
+
+def unequal_paths(first: Observation, second: Observation) -> frozenset[str]:
+    def essence(node: Node | None) -> object:
+        return node and (node.facts, node.numbers and node.numbers.digest, node.uncompared, node.overlaps)
+
+    paths = {*first.nodes, *second.nodes}
+    return frozenset(path for path in paths if essence(first.nodes.get(path)) != essence(second.nodes.get(path)))

@@ -38,7 +38,8 @@ def compare_numbers(
     names = ("eager", rules.name, "float64")
     if not (expected.dtype.is_floating_point or expected.dtype.is_complex):
         return Findings([judge_integers(expected, actual, runs, rules.narrow, names)], wants_float64=True)
-    bounds, lenient = _bounds(expected, precision.to_real(), rules)
+    total = sum(float(chunk.abs().nan_to_num(0, 0, 0).sum()) for _, (chunk,) in side_by_side(expected))
+    bounds, lenient = bounds_for(total / math.prod(expected.shape), precision.to_real(), rules)
     values, nonfinite, zeros, small = Worst(), Worst(), Worst(), False
     for number, (eager, compiled) in side_by_side(expected, actual):
         finite, gap = eager.isfinite() & compiled.isfinite(), (eager - compiled).abs()
@@ -75,15 +76,14 @@ def compare_finiteness(expected: Numbers, actual: Numbers, name: str) -> Finding
     return Findings([Finding(Kind.NONFINITE, detail, elements=max(counts))])
 
 
-def _bounds(expected: Numbers, part: torch.dtype, rules: Rules) -> tuple[Bounds, Bounds]:
-    """The tolerance, and the one that the float64 rule uses."""
+def bounds_for(mean: float, part: torch.dtype, rules: Rules) -> tuple[Bounds, Bounds]:
+    """For an array whose elements have this mean size: the tolerance, and the one that the float64 rule uses."""
     is_float8 = part.itemsize == 1  # one step is 6% or more, so only an edge excuses it
     rtol = _RTOL.get(part, 0.0) if rules.rtol is None else rules.rtol
     atol, size = rules.atol, math.inf
     if atol is None:
         atol = 0.0 if is_float8 else 1e-7 if part == torch.float64 else 1e-5
-        total = sum(float(chunk.abs().nan_to_num(0, 0, 0).sum()) for _, (chunk,) in side_by_side(expected))
-        size = total / math.prod(expected.shape)
+        size = mean
     narrow = rules.narrow or part.itemsize == 2
     plain = Bounds(rtol, atol * min(1.0, size), atol, part, narrow)
     if part == torch.float32 and rules.rtol is None:

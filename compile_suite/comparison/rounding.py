@@ -12,8 +12,8 @@ import torch
 from compile_suite.comparison.findings import Finding, Worst, distance, same, side_by_side
 from compile_suite.comparison.trace import Candidates, Numbers
 from compile_suite.model import Kind
+from compile_suite.model.comparison import MARGIN
 
-_MARGIN = 4  # the mode may be this many times further from float64 than rounding noise is
 _LUCK = 16  # a few samples may understate noise by this much
 _LOST = 100  # this many times eager's error is lost accuracy; ten times more among a handful of elements
 _HANDFUL = 16
@@ -145,7 +145,7 @@ def judge_floats(
         nonfinite.add(chunk.number, wrong & ~finite, gap, chunk.eager, chunk.compiled, chunk.exact)
         values.add(chunk.number, wrong & finite, gap, chunk.eager, chunk.compiled, chunk.exact)
         if wrong.any():
-            jumps |= bool(_MARGIN * chunk.jump.max() >= gap[wrong].min()) or bool(chunk.meets_infinity.any())
+            jumps |= bool(MARGIN * chunk.jump.max() >= gap[wrong].min()) or bool(chunk.meets_infinity.any())
     errors = f"RMS error against float64: eager {rule.eager_error:.2g}, {names[1]} {rule.mode_error:.2g}"
     if nonfinite.count:
         finding = nonfinite.finding(Kind.NONFINITE, expected.shape, names)
@@ -173,10 +173,10 @@ class _Rule:
         self._credible = eager.rms <= tolerance + _LUCK * self._spread.rms + 2 * reach.rms
         (self._noise,) = chunks.measure(lambda chunk: [self._held_against(chunk)[1]])
 
-        self._margin = _MARGIN
+        self._margin = MARGIN
         error, unflipped, flipped = chunks.measure(self._errors)
         self.flips = round(flipped.rms**2 * chunks.count)
-        allowed = _MARGIN * self._noise.rms + tolerance
+        allowed = MARGIN * self._noise.rms + tolerance
         self._any_flip_will_do = _is_few(self.flips, chunks.count) or error.rms <= allowed
 
         self.remarks = [] if self._credible else ["float64 is too far from eager to excuse anything"]
@@ -188,7 +188,7 @@ class _Rule:
             * (10 if chunks.count < _HANDFUL else 1)
             * max(eager.rms, torch.finfo(bounds.dtype).eps / 2 * size.rms)
         )
-        if unflipped.rms > allowed or factor or unflipped.rms > max(lost, _MARGIN * reach.rms):
+        if unflipped.rms > allowed or factor or unflipped.rms > max(lost, MARGIN * reach.rms):
             self._margin = 0
 
     def wrong(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
@@ -235,8 +235,8 @@ class _Rule:
         return same(chunk.eager, chunk.compiled) | close | (gap <= self._allowance(chunk, margin))
 
     def _flipped(self, chunk: _Chunk, gap: torch.Tensor) -> torch.Tensor:
-        beyond = ~self._is_accepted(chunk, gap, _MARGIN)
-        return beyond & (gap - self._allowance(chunk, _MARGIN) <= 2 * chunk.jump)
+        beyond = ~self._is_accepted(chunk, gap, MARGIN)
+        return beyond & (gap - self._allowance(chunk, MARGIN) <= 2 * chunk.jump)
 
     def _errors(self, chunk: _Chunk) -> tuple[torch.Tensor, ...]:
         gap = (chunk.compiled - self._held_against(chunk)[0]).abs()
@@ -261,7 +261,7 @@ class _Rule:
             return 0.0
         own = min(abs(mode), abs(mode - eager))
         rest = math.sqrt(max(0.0, (self.mode_error / size) ** 2 - mode**2))
-        by_rounding = max(_MARGIN * max(map(abs, (eager, *samples))), self._noise.rms / size, rest)
+        by_rounding = max(MARGIN * max(map(abs, (eager, *samples))), self._noise.rms / size, rest)
         return mode if own > max(by_rounding, self._bounds.rtol) else 0.0
 
 
@@ -277,7 +277,7 @@ def judge_small_elements(
     worst = Worst()
     for chunk in _Chunks(expected, actual, runs):
         gap, size = distance(chunk.compiled, chunk.eager), chunk.exact.abs()
-        known = torch.maximum(chunk.eager_error, _MARGIN * chunk.spread) <= size / 100
+        known = torch.maximum(chunk.eager_error, MARGIN * chunk.spread) <= size / 100
         lost = known & lacks_digits(chunk.eager, chunk.compiled, bounds.dtype) & (gap <= bounds.unscaled_atol)
         worst.add(chunk.number, lost, gap / size, chunk.eager, chunk.compiled, chunk.exact)
     return [worst.finding(Kind.SMALL_VALUE, expected.shape, names, " (no correct digit)")] if worst.count else []

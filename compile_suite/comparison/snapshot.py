@@ -22,6 +22,7 @@ from compile_suite.eager.steps import Steps
 from compile_suite.model import Place
 from compile_suite.model.comparison import Keeping
 from compile_suite.model.point import Point
+from compile_suite.standalone.run import Names
 
 MAX_DEPTH = 100
 _DENSE_LIMIT = 1 << 24
@@ -67,19 +68,20 @@ class Observer:
         steps: Steps | None = None,
         keeping: Keeping | None = None,
         reference: Trace | None = None,
+        shelf: Path | None = None,
     ) -> None:
         self.trace = Trace()
         self._stem = stem
-        self.file = NumberFile(stem, keeping or Keeping(), reference)
+        self.file = NumberFile(stem, keeping or Keeping(), reference, shelf)
         self._readable, self._draws, self._steps = readable, draws, steps
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
-    def observe(self, point: Point, state: dict[str, Any], outputs: dict[str, Any]) -> list[Sighting]:
+    def observe(self, point: Point, state: Names, outputs: Names, gradients: Names | None = None) -> list[Sighting]:
         """Add an observation, and return the tensors in it."""
         walk = _Walk(Observation(point))
         with tensors.unobserved():
-            for role, roots in (("state", state), ("output", outputs)):
+            for role, roots in (("state", state), ("output", outputs), ("gradient", gradients or {})):
                 for path, value in roots.items():
                     self._visit(walk, path, value, Node(role, "", path), 0)
             for path, value, node, depth in walk.later:  # it grows meanwhile
@@ -93,7 +95,7 @@ class Observer:
         self._owners.clear()
 
     def finish(self) -> Trace:
-        self.file.close()
+        self.file.flush()
         if self._steps:
             self.trace.flips, self.trace.ties = self._steps.flips, self._steps.ties
         self.trace.save(self._stem)
@@ -212,6 +214,8 @@ class Observer:
             facts["stride"] = _stride(tensor)
         if not tensors.has_values(tensor):
             node.uncompared = "a fake or meta tensor has no values"
+        elif tensors.is_freed(tensor):
+            node.uncompared = "its memory has been freed"
         elif tensor.layout in (torch.sparse_coo, *tensors.COMPRESSED_LAYOUTS) and tensor.numel() > _DENSE_LIMIT:
             parts += _nonzeros(self._readable(tensor).detach(), path)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import pickle
 from collections.abc import Iterator
@@ -30,8 +31,8 @@ class Numbers:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def chunks(self) -> Iterator[bytes]:
-        count, size = torch.Size(self.shape).numel(), self.dtype.itemsize
-        with open(self.file, "rb") as stream:
+        count, size = math.prod(self.shape), self.dtype.itemsize
+        with open(self.file, "rb", buffering=0) if count else io.BytesIO() as stream:
             stream.seek(self.offset)
             for start in range(0, count, CHUNK):
                 yield stream.read(min(CHUNK, count - start) * size)
@@ -109,6 +110,10 @@ class Observation:
     def label(self) -> str:
         return self.point.label
 
+    def add_to_saved(self, stem: Path) -> None:
+        with stem.with_suffix(".trace").open("ab") as stream:
+            stream.write(pickle.dumps(self))
+
 
 @dataclass
 class Trace:
@@ -126,4 +131,8 @@ class Trace:
 
     @staticmethod
     def load(stem: Path) -> Trace:
-        return pickle.loads(stem.with_suffix(".trace").read_bytes())
+        with stem.with_suffix(".trace").open("rb") as stream:
+            trace: Trace = pickle.load(stream)
+            while stream.peek(1):
+                trace.observations.append(pickle.load(stream))
+        return trace

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import itertools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -18,6 +21,7 @@ from torch._dynamo.output_graph import OutputGraph
 from compile_suite.dynamo import breaks
 from compile_suite.dynamo.layers import noting_layers
 from compile_suite.eager.base import Adapter
+from compile_suite.model import Evidence
 from compile_suite.model.mode import Setup
 from compile_suite.standalone.compiler import compiler_settings
 from compile_suite.standalone.run import Call
@@ -32,6 +36,7 @@ class Dynamo(Adapter):
     def __init__(self, setup: Setup, backend: Backend | str | None = None, aligns_draws: bool = True) -> None:
         super().__init__(setup)
         self._backend, self._aligns_draws = backend or eager, aligns_draws
+        self._graphs, self._executed, self._told = itertools.count(), dict[int, None](), set[object]()
 
     def is_under_test(self, backend: Any) -> bool:
         """Torch compiles graphs of its own too, as for ``torch.cond``, and those prove nothing."""
@@ -46,6 +51,22 @@ class Dynamo(Adapter):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        torch._dynamo.reset()
+        dynamo_utils.clear_compilation_metrics()
+        dynamo_utils.set_compilation_metrics_limit(10_000)
+        dynamo_utils.reset_graph_break_dup_checker()
+        with (
+            compiler_settings(self._aligns_draws),
+            noting_layers(self.evidence),
+            # This only feeds a latency metric, and flushes 32 MiB of CPU cache for each frame.
+            mock.patch.object(guards, "profile_guard_manager", lambda *_: 0.0, create=True),
+            self.noting(),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        """The part of ``watching`` that changes no setting."""
         exceeds_limit, call_backend = convert_frame.exceeds_recompile_limit, OutputGraph.call_user_compiler
 
         def count_graphs(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
@@ -58,24 +79,28 @@ class Dynamo(Adapter):
             self.evidence.recompile_limit_hit |= answer[0]
             return answer
 
-        torch._dynamo.reset()
-        dynamo_utils.clear_compilation_metrics()
-        dynamo_utils.set_compilation_metrics_limit(10_000)
-        dynamo_utils.reset_graph_break_dup_checker()
         with (
-            compiler_settings(self._aligns_draws),
             mock.patch.object(OutputGraph, "call_user_compiler", count_graphs),
-            noting_layers(self.evidence),
             breaks.collecting(self.evidence.breaks),
             mock.patch.object(convert_frame, "exceeds_recompile_limit", note_limit),
-            # This only feeds a latency metric, and flushes 32 MiB of CPU cache for each frame.
-            mock.patch.object(guards, "profile_guard_manager", lambda *_: 0.0, create=True),
         ):
             try:
                 yield
             finally:
-                self.evidence.escaped_ops = sorted(self.operators.outermost)
-                self.evidence.recompiles = list(_recompile_reasons())
+                self._settle()
+
+    def news(self) -> tuple[Evidence, tuple[int, ...]]:
+        self._settle()
+        news, executed = replace(self.evidence, breaks=[*self.evidence.breaks]), (*self._executed,)
+        self.evidence.recompile_limit_hit = False
+        for collected in (self.evidence.breaks, self.operators.outermost, self._executed):
+            collected.clear()
+        return news, executed
+
+    def _settle(self) -> None:
+        fresh = [it for it in dynamo_utils.get_compilation_metrics() if it.start_time_us not in self._told]
+        self._told.update(it.start_time_us for it in fresh)
+        self.evidence.escaped_ops, self.evidence.recompiles = sorted(self.operators.outermost), [*_reasons(fresh)]
 
     def compile(self, function: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
         function, settings, refused = settings_for(function, keywords, self._backend, self.setup.compiler.option_values)
@@ -104,12 +129,13 @@ class Dynamo(Adapter):
             self.operators.resume()
 
     def _counting(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
-        executed = False
+        number, executed = next(self._graphs), False
 
+        @functools.wraps(compiled, assigned=())  # torch looks for attributes on it
         def run_graph(*args: Any) -> Any:
             nonlocal executed
             self.evidence.graphs += not executed
-            executed = True
+            executed, self._executed[number] = True, None
             return self._unrecorded(compiled, *args)
 
         return run_graph
@@ -130,8 +156,9 @@ def _garbage_kept() -> Iterator[None]:
         yield
 
 
-def _recompile_reasons() -> Iterator[str]:
-    for metrics in dynamo_utils.get_compilation_metrics():
+def _reasons(compilations: list[Any]) -> Iterator[str]:
+    """Why each that was a recompile was needed."""
+    for metrics in compilations:
         if metrics.recompile_reason and not metrics.fail_type and metrics.is_forward is not False:
             reason = re.sub(r"^\d+/\d+: ", "", metrics.recompile_reason.splitlines()[0]).partition("  #")[0]
             yield f"{breaks.original_name(metrics.co_name or '?')}: {reason.strip()}"

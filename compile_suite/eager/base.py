@@ -37,6 +37,10 @@ class Adapter:
         result = call.compiled(*call.args, **call.kwargs)
         return result, result
 
+    def news(self) -> tuple[Evidence, tuple[int, ...]]:
+        """In a process that runs many programs: the evidence since it was last asked for, and the graphs that ran."""
+        return Evidence(), ()
+
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor whose values a snapshot stores for this one."""
         return tensor

@@ -57,6 +57,12 @@ def byte_span(tensor: torch.Tensor) -> tuple[int, int]:
     return start * tensor.itemsize, (start + last + 1) * tensor.itemsize
 
 
+def is_freed(tensor: torch.Tensor) -> bool:
+    """Sharding resizes a storage to nothing, and reading its tensor would then end the process."""
+    storage = storage_of(tensor) if type(tensor) in (torch.Tensor, torch.nn.Parameter) else None
+    return storage is not None and tensor.is_cpu | tensor.is_cuda and not storage.nbytes()
+
+
 def is_attached(tensor: torch.Tensor) -> bool:
     """Whether a backward from this tensor reaches another tensor."""
     try:

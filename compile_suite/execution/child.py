@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -12,16 +13,17 @@ from typing import Any
 
 import torch
 
-from compile_suite.comparison.differences import compare
+from compile_suite.comparison.differences import compare, unequal_paths
 from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
 from compile_suite.devices.capabilities import missing_requirement
+from compile_suite.eager.base import Adapter
 from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
 from compile_suite.execution.effects import JOURNAL, effects_of
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
 from compile_suite.files.room import no_room, refusing_full_disk
 from compile_suite.files.secrets import known_secrets
-from compile_suite.model import Refusal
+from compile_suite.model import Mode, Refusal
 from compile_suite.model.comparison import Comparison, Rules
 from compile_suite.model.point import END, Point
 from compile_suite.standalone.compiler import caching_in
@@ -31,18 +33,19 @@ from compile_suite.standalone.run import Invalid
 def record(job: Job) -> Recording:
     """Run the program, save its trace, and compare that with the reference if there is one."""
     if job.surroundings:
-        _enter(job.surroundings)
+        enter(job.surroundings)
     device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
-    adapter = job.mode.start(job.cache, bool(options.ops))
+    adapter = _standing(job.mode, job.cache)[0] if job.home else job.mode.start(job.cache, bool(options.ops))
+    lasting = job.home / job.stem.name if job.home else job.stem
     reference = Trace.load(job.reference) if job.reference else None
     observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
     driver = RecordingDriver(job, adapter, observer, reference)
     if job.program.confined:
         from compile_suite.standalone.confinement import CONFINEMENT
 
-        CONFINEMENT[-1].begin_run(job.stem.with_name("copies"), job.stem.with_suffix(JOURNAL), lambda: driver.calls)
+        CONFINEMENT[-1].begin_run(lasting.with_name("copies"), job.stem.with_suffix(JOURNAL), lambda: driver.calls)
     recording = Recording(
         evidence=adapter.evidence,
         traits=adapter.traits,
@@ -50,7 +53,11 @@ def record(job: Job) -> Recording:
         operators=adapter.operators.at_any_depth,
     )
     try:
-        with _settings_restored(), caching_in(job.graph_caches or graph_caches_of(job.stem)), adapter.watching():
+        with (
+            _settings_restored(),
+            caching_in(job.graph_caches or graph_caches_of(lasting)),
+            contextlib.nullcontext() if job.home else adapter.watching(),
+        ):
             driver.execute()
     except (Refusal, KeyboardInterrupt):
         raise
@@ -65,12 +72,15 @@ def record(job: Job) -> Recording:
             recording.skip = str(error) or "the scenario called pytest.skip"
         driver.raised(END, error)
         recording.exception = None if job.surroundings else error
+    if job.home:
+        recording.evidence, recording.sequence = adapter.news()
     with refusing_full_disk():
         trace = observer.finish()
     if is_reference and not recording.invalid:  # in another mode, it is a difference from eager
         recording.invalid = next(_unreadable(trace), "")
     if reference:
-        recording.comparison = compare(reference, trace, job.rules)
+        eager, compiled = (trace, reference) if job.judges_reference else (reference, trace)
+        recording.comparison = compare(eager, compiled, job.rules)
     recording.is_whole = observer.file.is_whole
     _note_errors(recording, trace, driver.extra_points, job.program.expects_errors)
     recording.observed, recording.differentiated = _summary(trace), trace.differentiated
@@ -79,6 +89,13 @@ def record(job: Job) -> Recording:
     recording.unchecked, recording.effects = list(driver.unchecked), effects_of(job.stem)
     recording.secrets = known_secrets(sys.argv[1:] if job.surroundings else ())
     return recording
+
+
+@functools.cache
+def _standing(mode: Mode, cache: Path) -> tuple[Adapter, contextlib.ExitStack]:
+    adapter, for_good = mode.start(cache), contextlib.ExitStack()
+    for_good.enter_context(adapter.watching())
+    return adapter, for_good
 
 
 def _unreadable(trace: Trace) -> Iterator[str]:
@@ -110,7 +127,11 @@ def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path],
     )
 
 
-def _enter(surroundings: Surroundings) -> None:
+def unequal_at_first(first: Path, second: Path) -> frozenset[str]:
+    return unequal_paths(Trace.load(first).observations[0], Trace.load(second).observations[0])
+
+
+def enter(surroundings: Surroundings) -> None:
     """Take on what the fixtures did to the client's process, on top of what imports did to this one."""
     os.chdir(surroundings.directory)
     os.environ.update(surroundings.variables)

@@ -8,7 +8,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,7 +26,7 @@ from compile_suite.standalone import backward as backwards
 from compile_suite.standalone.accelerators import as_current, is_capturing, wait_for
 from compile_suite.standalone.copies import is_as_restored
 from compile_suite.standalone.reach import global_state, reachable, state_of
-from compile_suite.standalone.run import Call, Driver, Invalid, Names, drawing_apart, seed_everything
+from compile_suite.standalone.run import Backwards, Call, Driver, Invalid, Names, drawing_apart, seed_everything
 from compile_suite.standalone.settings import own_settings
 
 _GROSS = 0.01
@@ -87,7 +87,7 @@ class RecordingDriver(Driver):
         more: Callable[[], Names] = dict,
         context: contextlib.AbstractContextManager[Any] | None = None,
         extra: bool = False,
-        backward: Literal["owed", "extra"] | None = "owed",
+        backward: Backwards = "owed",
     ) -> bool:
         point = Point(call=self.calls + 1)
         if extra:
@@ -104,8 +104,22 @@ class RecordingDriver(Driver):
             return False
         if not backward or self._variation.without_gradients:
             return True
+        if callable(backward):
+            backward(made.result)
+            return True
         self.extra_points |= {backward_of(point.call)} if backward == "extra" else set()
         return self._backpropagate(backward_of(point.call), made)
+
+    def differentiate(self, number: int, backward: Callable[[], Names]) -> bool:
+        point = backward_of(self.calls, number)
+        try:
+            gradients = backward()
+            wait_for(self.device)
+        except Exception as error:
+            self.raised(point, error)
+            return False
+        self._look(point, {}, {}, gradients)
+        return True
 
     def result_of(self, call: Call) -> Any:
         return self._make(call)[0]
@@ -212,11 +226,11 @@ class RecordingDriver(Driver):
             self._observer.trace.differentiated[backward.label] = list(outputs)
         return outputs
 
-    def _look(self, point: Point, state: Names, outputs: Names) -> list[Sighting]:
+    def _look(self, point: Point, state: Names, outputs: Names, gradients: Names | None = None) -> list[Sighting]:
         if is_capturing():
             return []
         try:
-            seen = self._observer.observe(point, state, outputs)
+            seen = self._observer.observe(point, state, outputs, gradients)
         except TooDeep as error:
             raise Invalid(str(error), point.call, uncheckable=True) from None
         except OSError as error:

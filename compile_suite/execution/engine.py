@@ -56,10 +56,8 @@ class Engine:
                     self._measure_beneath(result, cell, mode, reference)
                 if (result.outcome.fails or result.missed_ops) and not mode.built_in:
                     self._find_inheritance(result, cell, reference)
-        known = program.secrets() | reference.recording.secrets
-        result.secrets = occurring(known, repr(replace(result, origin={})))
         result.seconds = round(time.monotonic() - started, 3)
-        return result
+        return _with_secrets(result, reference)
 
     def ask(self, program: Program, question: Request[Reply]) -> Reply:
         """The answer from a process of its own, which has the program's imports. Raises ``Lost`` if there is none."""
@@ -72,6 +70,17 @@ class Engine:
     def run_as(self, cell: Cell, program: Program, mode: Mode) -> Result:
         """In a mode that no table has, and in no layer beneath it."""
         return self._measure(cell, mode, self._reference_for(program, cell.device, mode)).result
+
+    def judge(
+        self, cell: Cell, program: Program, shown: Path, left_out: frozenset[str]
+    ) -> tuple[Result, frozenset[str]]:
+        """The outcome of a run that was made elsewhere, given its trace. And the paths that vary between eager runs."""
+        mode = mode_named(cell.mode, cell.backend_options)
+        reference = self._reference_for(program, cell.device, mode)
+        varying, reference.runs.incidental = reference.runs.incidental, reference.runs.incidental | left_out
+        result = Measurement(self.unrun(cell, Outcome.PASS, ""), mode, reference, shown=shown).result
+        reference.runs.incidental = varying
+        return _with_secrets(result, reference), varying
 
     def watch(self, program: Program, device: str, mode: Mode) -> None:
         """Run the program for what the mode's adapter writes down, and compare nothing. The run may die."""
@@ -123,6 +132,12 @@ class Engine:
                     result.beneath[layer.name] = lower.outcome
                     result.notes.append(f"torch's own {layer.name} fails in the same way: {lower.message}")
                 return
+
+
+def _with_secrets(result: Result, reference: Reference) -> Result:
+    known = reference.runs.program.secrets() | reference.recording.secrets
+    result.secrets = occurring(known, repr(replace(result, origin={})))
+    return result
 
 
 def _one_at_a_time() -> FileLock:

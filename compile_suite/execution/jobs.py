@@ -27,6 +27,7 @@ class Program(abc.ABC):
     options: Options = field(default_factory=Options)
     variation: Variation = PLAIN
     confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
+    early_variables: tuple[tuple[str, str], ...] = ()  # those that it sets before it imports torch
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
@@ -85,6 +86,8 @@ class Job:
     stops_early: bool = False  # whether to stop at the first observation that is far from the reference
     depth: int | None = None  # if set, stop after this many observations
     keeping: Keeping = field(default_factory=Keeping)
+    home: Path | None = None  # if set, the process goes on from its last job, and keeps its files here
+    judges_reference: bool = False  # whether this run is the eager one, and the reference was compiled
 
 
 @dataclass
@@ -98,6 +101,7 @@ class Recording:
     traceback: str = ""
     evidence: Evidence = field(default_factory=Evidence)
     traits: Traits = field(default_factory=Traits)
+    sequence: tuple[int, ...] = ()  # in a process that goes on from its last job: the graphs that ran
     extras: set[int] = field(default_factory=set)  # the calls that the harness added
     failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those, or an added backward, raised
     unchecked: list[str] = field(default_factory=list)

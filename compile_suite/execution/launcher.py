@@ -54,6 +54,7 @@ class Launcher:
         environment = {**self._variables(self.cache), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")}
         self._supervisor = None if in_process else Parent(lambda: Supervisor(scratch, environment))
         self.server = ForkServer(self._supervisor, gib=gib)
+        self._with_variables: dict[startup.Variables, ForkServer] = {}
         self.torch_version = ""
 
     def _variables(self, cache: Path) -> dict[str, str]:
@@ -132,8 +133,24 @@ class Launcher:
         assert not self.in_process
         return request(startup.answer_confined, question, Path(self._scratch.name), self.cache)
 
-    def server_after(self, loading: Request[None], timeout: float) -> ForkServer:
-        return self.server.extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)
+    def server_with(self, variables: startup.Variables) -> ForkServer:
+        """One that had these variables when it imported torch, which reads many only then."""
+        if variables and variables not in self._with_variables:
+            importing = request(startup.import_modules, self._modules, sys.path, (*self._overrides.items(), *variables))
+            bare, can_fork = replace(self.server, parent=self._supervisor, pending=()), startup.is_safe_to_fork
+            server = bare.extended(importing, request(can_fork, ("cpu",)), self.new_stem(), STARTUP_TIMEOUT)
+            self._with_variables[variables] = server
+        return self._with_variables.get(variables, self.server)
+
+    def server_after(self, loading: Request[None], timeout: float, variables: startup.Variables = ()) -> ForkServer:
+        return self.server_with(variables).extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)
+
+    def release(self, server: ForkServer) -> None:
+        """One from ``server_after``."""
+        if server.parent and all(
+            server.parent is not it.parent for it in (self.server, *self._with_variables.values())
+        ):
+            server.parent.close()
 
     def _import(self, devices: tuple[str, ...]) -> None:
         bare = self.server

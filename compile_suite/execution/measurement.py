@@ -21,15 +21,20 @@ _OTHER_SEEDS = range(1, 65)  # an event of any probability is then mistaken for 
 
 
 class Measurement:
-    """Making one fills in the result. With ``stops_early``, a failure has only its first differences."""
+    """Making one fills in the result.
 
-    def __init__(self, result: Result, mode: Mode, reference: Reference, stops_early: bool) -> None:
+    With ``stops_early``, a failure has only its first differences. With ``shown``, the mode has already left its trace.
+    """
+
+    def __init__(
+        self, result: Result, mode: Mode, reference: Reference, stops_early: bool = False, shown: Path | None = None
+    ) -> None:
         self.result, self._stops_early = result, stops_early
         self.output, self.exception = read_output(reference.stem), reference.recording.exception  # of the last run
         self._effects: list[Effect] = []  # that were held back in it
         if not conclude_from_eager(result, mode, reference):
             try:
-                self._measure(mode, reference)
+                self._judge(mode, reference, shown) if shown else self._measure(mode, reference)
             except Lost as lost:
                 conclude_lost(result, lost)
         if reference.runs.program.confined:
@@ -44,6 +49,12 @@ class Measurement:
             runs = reference.runs
             with contextlib.closing(Runs(runs.runner, runs.program, runs.device, runs.timeout, draw_seed=0)) as apart:
                 self._try_own_generator(mode.own_generator, Reference(apart))
+
+    def _judge(self, mode: Mode, reference: Reference, shown: Path) -> None:
+        comparison = reference.runs.compare(mode, shown, reference.stem)
+        if comparison.rounded:
+            comparison = reference.float64.judge(mode, shown, reference.stem, comparison)
+        conclude(self.result, mode, replace(reference.recording, comparison=comparison), ())
 
     def _compared(self, mode: Mode, reference: Reference, may_stop: bool = True) -> Recording:
         """Run the mode, and let rounding and chance explain what they can."""

@@ -41,7 +41,7 @@ class Runs:
             cache=self.runner.cache,
             surroundings=self.runner.surroundings(),
             reference=against,
-            rules=self._rules(mode),
+            rules=self.rules(mode),
             dropped=frozenset(self.dropped),
             draw_seed=self.draw_seed,
         )
@@ -51,7 +51,11 @@ class Runs:
         self, mode: Mode, stem: Path, against: Path, float64: Sequence[Path] = (), probes: Sequence[Path] = ()
     ) -> Comparison:
         with doing("comparing"):
-            return self._ask(request(_judge, against, stem, self._rules(mode), [*float64], [*probes]), self.new_stem())
+            return self._ask(request(_judge, against, stem, self.rules(mode), [*float64], [*probes]), self.new_stem())
+
+    def unequal_at_first(self, first: Path, second: Path) -> frozenset[str]:
+        """The paths at which the first observations of two runs are not exactly the same."""
+        return self._ask(request(_unequal_at_first, first, second), self.new_stem())
 
     def new_stem(self) -> Path:
         """A place for the files of one run, which lasts until it is discarded or this is closed."""
@@ -66,7 +70,7 @@ class Runs:
         self.discard(*self._stems)
         self._stems.clear()
 
-    def _rules(self, mode: Mode) -> Rules:
+    def rules(self, mode: Mode) -> Rules:
         options, owed = self.program.options, mode.compiler.owed
         return Rules(
             name=mode.name,
@@ -98,3 +102,9 @@ def _judge(reference: Path, actual: Path, rules: Rules, float64: list[Path], pro
     from compile_suite.execution import child
 
     return child.judge(reference, actual, rules, float64, probes)
+
+
+def _unequal_at_first(first: Path, second: Path) -> frozenset[str]:
+    from compile_suite.execution import child
+
+    return child.unequal_at_first(first, second)

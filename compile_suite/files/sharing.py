@@ -66,5 +66,5 @@ def _without_arguments(rerun: str) -> str:
         words = shlex.split(rerun.removeprefix(_SCRIPT))
     except ValueError:  # the file was edited
         return f"{_SCRIPT}..."
-    kept = next((count for count, word in enumerate(words, 1) if not word.startswith("--")), len(words))
+    kept = next((count for count, word in enumerate(words, 1) if not word.startswith("-")), len(words))
     return _SCRIPT + shlex.join(words[:kept]) + " ..." * (kept < len(words))

@@ -56,10 +56,16 @@ class ForkServer:
         return self._ask_fork(self.parent, request, stem, timeout)
 
     def _ask_fork(self, parent: Parent, request: Request[Reply], stem: Path, timeout: float) -> Reply:
-        with contextlib.closing(parent.fork()) as child:
+        with contextlib.closing(self.prepared_fork(parent, stem)) as child:
+            return child.ask(request, stem, timeout, watched=True, gib=self.gib)
+
+    def prepared_fork(self, parent: Parent, stem: Path) -> Process:
+        with contextlib.ExitStack() as cleanup:
+            child = cleanup.enter_context(contextlib.closing(parent.fork()))
             for preparation in self.pending:
                 child.ask(preparation, stem.with_name(f"{stem.name}-start"), STARTUP_TIMEOUT, gib=self.gib)
-            return child.ask(request, stem, timeout, watched=True, gib=self.gib)
+            cleanup.pop_all()
+            return child
 
     def extended(
         self, preparation: Request[object], can_fork: Request[bool], stem: Path, timeout: float, optional: bool = False

@@ -29,9 +29,9 @@ MEMORY_LIMIT = "MemoryLimit"  # in place of the name of a signal
 class Lost(Exception):
     """A request got no answer."""
 
-    def __init__(self, message: str, stack: str = "", signal: str = "") -> None:
+    def __init__(self, message: str, stack: str = "", signal: str = "", status: int = 1) -> None:
         super().__init__(message)
-        self.stack, self.signal = stack, signal
+        self.stack, self.signal, self.status = stack, signal, status
 
 
 class Died(Lost):
@@ -94,8 +94,8 @@ class Process:
             self._wait(stem, timeout, gib)
             reply: Returned | Refused | Raised = channel.receive(self._connection)[0]
         except (EOFError, OSError):
-            cause, sign = self._cause_of_death()
-            raise Died(cause, _last_words(stem), sign) from None
+            cause, sign, status = self._cause_of_death()
+            raise Died(cause, _last_words(stem), sign, status) from None
         if isinstance(reply, Refused):
             raise Refusal(reply.why)
         if isinstance(reply, Raised):
@@ -150,8 +150,8 @@ class Process:
         except psutil.Error:
             return True
 
-    def _cause_of_death(self) -> tuple[str, str]:
-        """In words, and the name of the signal if it was one."""
+    def _cause_of_death(self) -> tuple[str, str, int]:
+        """In words, the name of the signal if it was one, and the exit status."""
         if not self._parent:
             raise ServerLost("the process that starts cells was killed")
         for _ in range(100):  # the socket closes just before the process ends
@@ -166,9 +166,9 @@ class Process:
         except (EOFError, OSError):
             raise ServerLost("the process died, and so did the one that started it") from None
         if status >= 0:
-            return f"the process exited with status {status} before it finished", ""
+            return f"the process exited with status {status} before it finished", "", status
         name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
-        return f"the process was killed by {name}" + (", as when memory runs out" if name == "SIGKILL" else ""), name
+        return f"the process was killed by {name}" + ", as when memory runs out" * (name == "SIGKILL"), name, status
 
 
 class Supervisor(Process):

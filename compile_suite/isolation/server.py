@@ -29,6 +29,7 @@ from compile_suite.model.errors import Refusal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _exit = os._exit
+_stacks: list[int] = []  # the descriptor of the file for the current request's stack
 
 
 def command(descriptor: int, scratch: str = "") -> list[str]:
@@ -103,9 +104,12 @@ def _answer(asked: Ask) -> Returned | Refused | Raised:
     faulthandler.enable(stack)
     faulthandler.register(signal.SIGUSR1, stack)
     faulthandler.register(signal.SIGTERM, stack, chain=True)
+    while _stacks:
+        os.close(_stacks.pop())
+    _stacks.append(stack)
 
     def exit_with_stack(status: int) -> NoReturn:
-        faulthandler.dump_traceback(stack)
+        faulthandler.dump_traceback(_stacks[0])
         _exit(status)
 
     if asked.watched:

@@ -61,8 +61,8 @@ def unwinding() -> Iterator[None]:
         raise stops[0]
 
 
-def run_in_foreground(command: Sequence[Any], **options: Any) -> Ended:
-    """Wait for the command, however long it takes over a signal.
+def run_in_foreground(command: Sequence[Any], must_stop: Callable[[], bool] = bool, **options: Any) -> Ended:
+    """Wait for the command, however long it takes over a signal. It gets SIGTERM once ``must_stop`` holds.
 
     It shares our terminal and process group, so it gets Ctrl-C by itself, and a second one would cut its save short. A
     signal that only this process got must be passed on. An idle process in the same group tells the two apart: it dies
@@ -80,6 +80,9 @@ def run_in_foreground(command: Sequence[Any], **options: Any) -> Ended:
         witness, child = new_witness(), subprocess.Popen(command, preexec_fn=_end_with_parent, **options)
         while child.poll() is None:
             time.sleep(0.02)
+            if must_stop():
+                must_stop = bool
+                child.terminate()
             if pending:
                 with contextlib.suppress(psutil.Error):
                     others.update(psutil.Process(child.pid).children(recursive=True))

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from compile_suite.model.compiler import Owed
 from compile_suite.model.result import Difference, Place
 
 MOST_DIFFERENCES = 20
+MARGIN = 4  # the mode may be this many times further from float64 than rounding noise is
+
+
+class Gap(NamedTuple):
+    """How far two arrays are apart."""
+
+    rms: float
+    relative_rms: float
+    relative_worst: float
+
+    def is_like(self, rounding: Gap) -> bool:
+        return all(own <= MARGIN * other for own, other in zip(self, rounding, strict=True))
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,7 @@ class Rules:
     unrepeatable: frozenset[str] = frozenset()
     narrow: bool = False  # whether the program rounds to 16 bits anywhere
     draws: Path | None = None  # if the runs draw other random numbers: a trace that says what those reach
+    noise: Mapping[str, Sequence[Gap]] | None = None  # by path, the gaps that the float64 rule accepted in other calls
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Comparison:
     accepted: list[str] = field(default_factory=list)  # by the float64 rule
     rounded: set[Place] = field(default_factory=set)  # the arrays that the float64 rule is to judge
     unexplained: set[Place] = field(default_factory=set)  # those that it finds wrong, as far as it has been probed
+    gaps: dict[str, Gap] = field(default_factory=dict)  # under ``Rules.noise``, of the arrays beyond the tolerance
     may_be_steps: bool = False  # the float64 rule left a difference that its edge probes might explain
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
 

@@ -8,9 +8,10 @@ from enum import Enum
 
 
 class Backward(str, Enum):
-    """The backward passes that the harness begins. All but the first belong to the variation ``backward``."""
+    """The backward passes of a call. Those from ``ALONE`` on belong to the variation ``backward``."""
 
     PLAIN = "plain"
+    AGAIN = "again"  # a script's own second or later one
     ALONE = "alone"
     TWICE = "twice"
     BETWEEN = "between"
@@ -20,6 +21,7 @@ class Backward(str, Enum):
 # Stored files name points by these labels, so their wording is fixed.
 _BACKWARD_LABELS = {
     Backward.PLAIN: "backward",
+    Backward.AGAIN: "backward number {}",
     Backward.ALONE: "backward from {} alone",
     Backward.TWICE: "backward twice with retain_graph",
     Backward.BETWEEN: "backward from {} to the other outputs",
@@ -33,7 +35,7 @@ class Point:
 
     call: int = 0
     backward: Backward | None = None
-    output: str = ""  # the path of the one that the backward began at, if it began at one
+    output: str = ""  # the path of the one that the backward began at, or the backward's number
     observation: int = 0
 
     @property
@@ -53,7 +55,9 @@ class Point:
 END = Point()
 
 
-def backward_of(call: int) -> Point:
+def backward_of(call: int, number: int = 1) -> Point:
+    if number > 1:
+        return Point(call=call, backward=Backward.AGAIN, output=str(number))
     return Point(call=call, backward=Backward.PLAIN)
 
 

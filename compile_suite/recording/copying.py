@@ -48,7 +48,7 @@ class Copier(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind: Any = type(value)
         if issubclass(kind, torch.Tensor):
-            return _tensor(value)
+            return self._tensor(value)
         if kind is types.FunctionType:
             return self._function(value)
         if kind is types.CodeType:  # cloudpickle would drop the name of its file
@@ -64,6 +64,22 @@ class Copier(cloudpickle.Pickler):
             return Restorer.instance, (id(value), kind), state, None, None, Restorer.fill
         return super().reducer_override(value)
 
+    def _tensor(self, tensor: torch.Tensor) -> Any:
+        make, arguments, *more = self.reduced_tensor(tensor)
+        if more:  # a subclass with a way of its own
+            return NotImplemented
+        gradient = tensor.grad if tensor.is_leaf else None
+        has_history = tensor.requires_grad and not tensor.is_leaf
+        return Restorer.tensor, (id(tensor), make, arguments, has_history), gradient, None, None, Restorer.set_gradient
+
+    def reduced_tensor(self, tensor: torch.Tensor) -> Any:
+        kept = tensor
+        if type(tensor) is torch.Tensor and (span := span_to_keep(tensor)):  # a batch need not bring its dataset along
+            kept = tensor.detach().as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+            vars(kept).update(vars(tensor))
+            kept = kept.detach().requires_grad_() if tensor.requires_grad else kept
+        return kept.__reduce_ex__(4)
+
     def _function(self, function: types.FunctionType) -> Any:
         if (reduced := super().reducer_override(function)) is NotImplemented:  # it is found by its name
             return reduced
@@ -72,7 +88,7 @@ class Copier(cloudpickle.Pickler):
         shared = getattr(sys.modules.get(home), "__dict__", None) is function.__globals__
         if importable := shared and type(self).is_importable(home):
             slots = {**slots, "__globals__": {}, "_cloudpickle_submodules": []}
-        arguments = (code, Later(Restorer.globals_of, home, importable), *rest)
+        arguments = (code, Later(Restorer.globals_of, home, importable, function.__globals__.get("__package__")), *rest)
         key = (id(function), code.co_filename, code.co_firstlineno, code.co_name)
         return Restorer.same, (key, make, arguments), (attributes, slots), None, None, set_state
 
@@ -120,20 +136,6 @@ def current_modes() -> tuple[Any, ...]:
 def mode_slots(modes: tuple[Any, ...]) -> dict[str, Any]:
     """The modes, for a fingerprint."""
     return dict(zip(("<grad>", "<default dtype>", "<autocast>", "<inference>"), modes, strict=True))
-
-
-def _tensor(tensor: torch.Tensor) -> Any:
-    kept = tensor
-    if type(tensor) is torch.Tensor and (span := span_to_keep(tensor)):  # a batch need not bring its dataset along
-        kept = tensor.detach().as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
-        vars(kept).update(vars(tensor))
-        kept = kept.detach().requires_grad_() if tensor.requires_grad else kept
-    make, arguments, *more = kept.__reduce_ex__(4)
-    if more:  # a subclass with a way of its own
-        return NotImplemented
-    gradient = tensor.grad if tensor.is_leaf else None
-    has_history = tensor.requires_grad and not tensor.is_leaf
-    return Restorer.tensor, (id(tensor), make, arguments, has_history), gradient, None, None, Restorer.set_gradient
 
 
 @functools.cache

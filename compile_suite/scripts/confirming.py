@@ -72,7 +72,7 @@ class Confirming:
         # The program runs up to four times, in eager and to fill caches too. The script of a hang has its own alarm.
         timeout = (4 * self.timeout + 60) * (_BISECT_RUNS if bisects else 1)
         try:
-            return self.launcher.server.ask(
+            return self.launcher.server_with(self.script.early_variables).ask(
                 self._guarded(request(run.bisect if bisects else run.ending)), stem, timeout
             )
         finally:

@@ -42,6 +42,7 @@ class Focus:
     device: str
     inputs: Sequence[str] | None = None  # of a listing, whose values are plain tensors
     is_driven: bool = False
+    has_own_backward: bool = False  # whether the program makes its backward passes through ``differentiate``
 
     @property
     def point(self) -> Point:
@@ -92,7 +93,9 @@ class Focus:
         driven = replace(self, is_driven=True)
         observing = ["number = self.observations = self.observations + 1"]
         observing += _when(driven._looks(lambda it: it.observation))
-        members = [*self._members_for_left_out(), *driven._call_method(backward=not is_scenario)]
+        in_call = replace(driven, difference=None) if self._is_in_own_backward else driven
+        members = [*self._members_for_left_out(), *in_call._call_method(backward=not is_scenario)]
+        members += driven._differentiate_method() if self._is_in_own_backward else []
         members += ["", "def observe(self, *values, **named):", *indented(observing)]
         at_the_end = [line for _, looks in driven._looks(lambda it: it == END) for line in looks]
         run = ["seed_everything()", f"driver = Focused(compiler, {self.device!r})"]
@@ -123,6 +126,16 @@ class Focus:
         names *= any(re.search(r"\b(fn|args|kwargs)\b", line) for line in lines)
         body = ["number = self.calls = self.calls + 1", *names, *lines, "return out"]
         return ["def call(self, call, more=dict):", *indented(body)]
+
+    def _differentiate_method(self) -> list[str]:
+        body = [f"if (self.calls, number) != {(self.point.call, int(self.point.output or 1))}:"]
+        body += ["    return super().differentiate(number, backward)"]
+        body += [*_guarded(["gradients = backward()"], self._on_error), self._leave(self._answer)]
+        return ["", "def differentiate(self, number, backward):", *indented(body)]
+
+    @property
+    def _is_in_own_backward(self) -> bool:
+        return self.has_own_backward and self.point.backward in (Backward.PLAIN, Backward.AGAIN)
 
     @property
     def _kind(self) -> Kind | None:
@@ -179,6 +192,8 @@ class Focus:
         root, rest = re.fullmatch(r"(\w*)(.*)", path, re.DOTALL).groups()  # type: ignore[union-attr]
         if point.observation:
             return path if root == "values" else f"named[{root!r}]{rest}"
+        if point.backward and self._is_in_own_backward:
+            return f"gradients[{path!r}]"
         if self.inputs is not None:
             return re.sub(r"^args\[(\d+)]", lambda found: (self.inputs or ())[int(found[1])], path)
         if root in ("captured", "leaves"):
@@ -191,7 +206,7 @@ class Focus:
         if not paths or (is_focus and not self.point.backward):
             return []
         aside = self.point if is_focus and self.point.is_aside else None
-        is_plain = is_made and not aside and backward_of(number) not in self.left_out
+        is_plain = is_made and not (aside or self.has_own_backward) and backward_of(number) not in self.left_out
         if self.inputs is not None:
             return _spelled_backward(paths, aside or backward_of(number), self.inputs) if is_plain or aside else []
         outputs = f"{{{', '.join(f'{path!r}: {self._value(path, END)}' for path in paths)}}}"

@@ -47,6 +47,7 @@ class Written:
     notes: Sequence[str] = ()  # what whoever is about to share or run the script should know
     confined: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)  # that it needs, and that are too private to stand in it
+    early_variables: Mapping[str, str] = field(default_factory=dict)  # that it sets before it imports torch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +64,7 @@ class Script(NamedTuple):
     text: str
     control: str  # the same with nothing compiled, which must pass
     comparison: str  # the statement that fails if the runs differ
+    early_variables: tuple[tuple[str, str], ...] = ()
 
 
 def script_path(result: Result, folder: Path) -> Path:
@@ -95,9 +97,11 @@ def script_for(result: Result, focus: Focus, written: Written) -> Script:
         code = [written.users_code, "\n".join(["def repro_main():", *indented(main)]), _MAIN + "\n    repro_main()"]
     else:
         setup = [*finding, *theirs, *parts.setup]
-        head += [*ours, *[""] * bool(setup), *setup]
+        early = ["import os", "", f"os.environ.update({dict(written.early_variables)!r})", ""]
+        head += [*early * bool(written.early_variables), *ours, *[""] * bool(setup), *setup]
     text = "\n\n\n".join(["\n".join(head).rstrip(), *code]) + "\n"
-    return Script(text, text.replace(f":= {parts.compiled})", f":= {parts.uncompiled})"), focus.comparison)
+    control = text.replace(f":= {parts.compiled})", f":= {parts.uncompiled})")
+    return Script(text, control, focus.comparison, (*written.early_variables.items(),))
 
 
 class _Parts(NamedTuple):

@@ -149,8 +149,8 @@ class Trials:
         original = self._program
         options = replace(original.options, ops=(), timeout=None, strict=symptom.kind in ONLY_IF_STRICT)
         variation = symptom.variation_of_parts(original.variation)
-        imports, confined = original.loading(), original.confined
-        return Candidate(listing=listing, imports=imports, confined=confined, options=options, variation=variation)
+        alike = {"confined": original.confined, "early_variables": original.early_variables}
+        return Candidate(listing=listing, imports=original.loading(), options=options, variation=variation, **alike)  # type: ignore[arg-type]
 
 
 def _edits(parent: Trial | None, edit: Edit) -> tuple[Edit, ...]:

@@ -11,10 +11,16 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
+from compile_suite.standalone.run import Invalid
+
+Arrays = dict[bytes, Any]  # by its digest, the bytes of each, or their file, offset and size
+Packed = tuple[bytes, list[tuple[bytes, int, int, str]]]  # a pickle; of each storage the array, its start, size, device
+
+_MAPPED = 16 << 20  # bytes; mapping a file is quicker than reading it, but such a storage cannot grow
 _RESTORED = "compile-suite"
 _DYNAMOS_MARKS = ("_dynamo_static_input_type", "_dynamo_own_call", "_compiled_call_impl", "_is_torch_compile")
 
@@ -30,20 +36,57 @@ class Restorer:
     def __init__(self) -> None:
         self.leaves: list[torch.Tensor] = []  # they receive the gradients of the last copy's tensors that had a history
         self._alive: dict[object, Any] = {}
+        self.used: set[object] = set()  # the keys of the last copy
         self._filled: set[int] = set()
+        self._arrays: Arrays = {}
+        self._storages: list[Any] = []
 
     def load(self, copy: bytes | str) -> Any:
-        restorer, self.leaves = self, []
+        """One that ``torch.save`` wrote."""
+        reader = types.SimpleNamespace(__name__="pickle", Unpickler=self._unpickler())
+        return torch.load(io.BytesIO(copy) if isinstance(copy, bytes) else copy, None, reader, weights_only=False)
+
+    def unpack(self, copy: Packed, arrays: Arrays) -> Any:
+        """One whose storages lie apart, since the calls of a script share most of them."""
+        self._arrays, self._storages = arrays, [_storage(arrays[it[0]], *it[1:]) for it in copy[1]]
+        try:
+            return self._unpickler()(io.BytesIO(copy[0])).load()
+        finally:
+            self._arrays, self._storages = {}, []
+
+    def keep_only(self, keys: set[object]) -> None:
+        self._alive = {key: value for key, value in self._alive.items() if key in keys}
+        self._filled &= {*map(id, self._alive.values())}
+
+    def _unpickler(self) -> type[pickle.Unpickler]:
+        restorer, self.leaves, self.used = self, [], set()
 
         class Unpickler(pickle.Unpickler):
             def find_class(self, module: str, name: str) -> Any:
                 is_ours = module.startswith("compile_suite.") and name.startswith("Restorer.")
                 return getattr(restorer, name.partition(".")[2]) if is_ours else super().find_class(module, name)
 
-        reader = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler)
-        return torch.load(io.BytesIO(copy) if isinstance(copy, bytes) else copy, None, reader, weights_only=False)
+        return Unpickler
+
+    def storage(self, index: int, dtype: torch.dtype | None) -> Any:
+        untyped = self._storages[index]
+        return torch.storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True) if dtype else untyped
+
+    def strided(self, index: int, kind: type, dtype: torch.dtype, form: Any, requires_grad: bool) -> torch.Tensor:
+        storage = self._storages[index]
+        tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *form)
+        return tensor.requires_grad_(requires_grad) if kind is torch.Tensor else kind(tensor, requires_grad)
+
+    def unchanging(self, digest: bytes) -> Any:
+        """A copy of its own, which all calls share."""
+        array = self._arrays[digest]
+        return self.same(digest, Restorer().load, (array if isinstance(array, bytes) else array[0],))
+
+    def absent(self, name: str) -> Any:
+        return _Absent(name)
 
     def same(self, key: object, make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self.used.add(key)
         if key not in self._alive:
             self._alive[key] = make(*arguments)
         return self._alive[key]
@@ -67,6 +110,7 @@ class Restorer:
         if has_history:
             return self.with_history(fresh)
         old = self._alive.get(key)
+        self.used.add(key)
         if old is None or not old.is_leaf or _form(old) is None or _form(old) != _form(fresh):
             self._alive[key] = fresh
             return fresh
@@ -105,15 +149,51 @@ class Restorer:
         return self.same((key, id(module)), _OneRank, (module,))
 
     def weak(self, target: object) -> Any:
-        self._alive["weak", id(target)] = target
+        self.same(("weak", id(target)), lambda: target, ())
         return weakref.ref(set() if target is None else target)
 
-    def globals_of(self, module: str, importable: bool) -> dict[str, Any]:
+    def globals_of(self, module: str, importable: bool, package: str | None = None) -> dict[str, Any]:
         """Dynamo finds a function's globals through ``sys.modules``, so even copied ones need a module."""
         if importable:
             return vars(importlib.import_module(module))
         name = f"recorded_{module.replace('.', '_')}"
-        return vars(sys.modules.setdefault(name, types.ModuleType(name)))
+        sys.modules.setdefault(name, types.ModuleType(name)).__package__ = package
+        return vars(sys.modules[name])
+
+
+def _storage(array: Any, start: int, size: int, device: str) -> Any:
+    """Of a large one, only the part that the call's tensors span was copied."""
+    if isinstance(array, tuple) and array[1:] == (0, size) and size >= _MAPPED:
+        return torch.UntypedStorage.from_file(array[0], False, size).to(device=torch.device(device))
+    whole, part = torch.empty(size, dtype=torch.uint8, device=device), bytearray(bytes_of(array))
+    if part:
+        whole[start : start + len(part)] = torch.frombuffer(part, dtype=torch.uint8)
+    return whole.untyped_storage()
+
+
+def bytes_of(array: Any) -> bytes:
+    if isinstance(array, bytes):
+        return array
+    with open(array[0], "rb") as file:
+        file.seek(array[1])
+        return file.read(array[2])
+
+
+class _Absent:
+    """It stands for what cannot be copied, such as a socket. A call may hold it, but not use it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Invalid(f"it uses a {vars(self)['_name']}, which cannot be copied", uncheckable=True)
+
+    __iter__ = __next__ = __enter__ = __getitem__ = __call__
 
 
 class _OneRank(torch.nn.Module):

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+DATA_SOURCES = (torch.utils.data.Dataset, torch.utils.data.DataLoader)  # too large to look into at each call
 _PLAIN = (type(None), int, float, complex, str, bytes, torch.dtype, torch.device)
 _LEAVES = (*_PLAIN, torch.Tensor, types.ModuleType)
 # Generated code, as for a dataclass, has a name in angle brackets.
@@ -88,7 +89,8 @@ class Reach:
         if isinstance(item, functools.partial):
             return [item.func, *item.args, *item.keywords.values()]
         parts = [*item.values()] if isinstance(item, dict) else [*item] if isinstance(item, (list, tuple)) else []
-        if type(item).__module__.startswith(("torch.", "logging")) and not isinstance(item, torch.nn.Module):
+        is_foreign = type(item).__module__.startswith(("torch.", "logging")) or isinstance(item, DATA_SOURCES)
+        if is_foreign and not isinstance(item, torch.nn.Module):
             return parts
         attributes = getattr(item, "__dict__", {})
         return [type(item), *parts, *(part for name, part in attributes.items() if not _DYNAMOS.search(str(name)))]
@@ -108,18 +110,16 @@ class Reach:
         if is_installed(code.co_filename):
             return {}
         self._home = self._home or code.co_filename
-        variables, codes = {}, [code] if code.co_filename == self._home else []
+        variables = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not assigned yet
                 variables[name] = cell.cell_contents
-        for name, parameter in inspect.signature(function).parameters.items():
-            if not isinstance(parameter.default, (*_PLAIN, tuple)):
-                variables[name] = parameter.default
-        for code in codes:
-            codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-            names = [step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")]
-            variables.update({name: function.__globals__[name] for name in names if name in function.__globals__})
-        return variables
+        last = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+        for name, default in (*[*last][::-1], *(function.__kwdefaults__ or {}).items()):
+            if not isinstance(default, (*_PLAIN, tuple)):
+                variables[name] = default
+        names = _globals_in(code) if code.co_filename == self._home else ()
+        return variables | {name: function.__globals__[name] for name in names if name in function.__globals__}
 
     def _class_attributes(self, kind: type, methods: list[Any]) -> dict[str, Any]:
         if all(is_installed(method.__code__.co_filename) for method in methods):
@@ -129,6 +129,15 @@ class Reach:
         return {f"{kind.__name__}.{name}": member for name, member in members.items() if isinstance(member, stateful)}
 
 
+@functools.lru_cache(maxsize=4096)
+def _globals_in(code: types.CodeType) -> tuple[str, ...]:
+    codes = [code]
+    for outer in codes:  # it grows meanwhile
+        codes += [constant for constant in outer.co_consts if inspect.iscode(constant)]
+    return tuple(step.argval for it in codes for step in dis.get_instructions(it) if step.opname.endswith("_GLOBAL"))
+
+
+@functools.cache
 def is_installed(file: str) -> bool:
     return "site-packages" in file or "dist-packages" in file or file.startswith(_INSTALLED)
 
@@ -140,9 +149,9 @@ def reachable(function: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], 
     return lambda: {"captured": Reach(function, given).captured, "leaves": behind}
 
 
-def leaves_behind(args: Any) -> list[torch.Tensor]:
-    """The tensors that receive the gradients of arguments which are not leaves themselves."""
-    nodes = [value.grad_fn for value in args if isinstance(value, torch.Tensor)]
+def leaves_behind(args: Any = (), nodes: Any = ()) -> list[torch.Tensor]:
+    """The tensors that receive the gradients of arguments which are not leaves themselves, or of nodes of autograd."""
+    nodes = [*nodes, *(value.grad_fn for value in args if isinstance(value, torch.Tensor))]
     seen: dict[Any, None] = {}
     for node in nodes:
         if node is not None and node not in seen:
@@ -160,4 +169,14 @@ def state_of(function: Any) -> dict[str, Any]:
 def global_state(device: torch.device) -> dict[str, Any]:
     autocast = _AUTOCAST_SWITCHES if torch.amp.is_autocast_available(device.type) else ()
     expressions = (*_SWITCHES, *(expression.format(device.type) for expression in autocast))
-    return {expression: eval(expression, {"torch": torch}) for expression in expressions}
+    return {expression: evaluate(expression, {"torch": torch}) for expression in expressions}
+
+
+def evaluate(path: str, names: dict[str, Any]) -> Any:
+    """The value that a snapshot knows by this path."""
+    return eval(_compiled(path), names)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(path: str) -> types.CodeType:
+    return compile(path, "<path>", "eval")

@@ -20,6 +20,7 @@ import torch
 from compile_suite.standalone.compiler import is_compiler_failure
 
 Names = dict[str, Any]
+Backwards = Literal["owed", "extra"] | Callable[[Any], None] | None
 
 
 class Invalid(BaseException):
@@ -61,12 +62,17 @@ class Driver(abc.ABC):
         more: Callable[[], Names] = dict,
         context: contextlib.AbstractContextManager[Any] | None = None,
         extra: bool = False,
-        backward: Literal["owed", "extra"] | None = "owed",
+        backward: Backwards = "owed",
     ) -> bool:
         """A call with no scenario around it, and then a backward. It says whether there was no error.
 
-        ``more`` gives further roots to observe. What is ``extra`` is left out if eager cannot do it.
+        ``more`` gives further roots to observe. What is ``extra`` is left out if eager cannot do it. A function as
+        ``backward`` gets the result, and makes the program's own passes through ``differentiate``.
         """
+
+    @abc.abstractmethod
+    def differentiate(self, number: int, backward: Callable[[], Names]) -> bool:
+        """One backward of the last call, which gives the gradients to observe. It says whether there was no error."""
 
     @abc.abstractmethod
     def result_of(self, call: Call) -> Any:

@@ -62,11 +62,19 @@ class ScriptDriver(ScriptRun):
     def region(self, function: Any, keywords: Names) -> Callable[[Any, Names], Call]:
         return functools.partial(Call, function, self.compiler(function, **keywords), keywords=keywords)
 
-    def attempt(self: Any, call: Call, more: Any = dict, context: Any = None, extra: bool = False, **_: Any) -> None:
+    def attempt(
+        self: Any, call: Call, more: Any = dict, context: Any = None, extra: bool = False, backward: Any = None
+    ) -> None:
         if extra and (self.calls + 1 in self.left_out or not self.makes_extras):
             return self.pass_over(1)
-        with contextlib.suppress(Exception, SystemExit), context or contextlib.nullcontext():
-            self.call(call, more)
+        with contextlib.suppress(Exception, SystemExit):
+            with context or contextlib.nullcontext():
+                result = self.call(call, more)
+            if callable(backward):
+                backward(result)
+
+    def differentiate(self, number: int, backward: Callable[[], Names]) -> bool:
+        return backward() is not None
 
     def pass_over(self, calls: int) -> None:
         self.calls += calls

@@ -1,57 +1,155 @@
-"""What a copy of a script's call needs beyond that of a test's."""
+"""Copies each call of a script. Storages go to files that the calls share, so what stays the same is written once."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import inspect
 import io
 import operator
 import os
 import sys
 import threading
-from collections.abc import Callable
+import types
+import warnings
+import weakref
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch._dynamo import trace_rules
+import xxhash
 from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
 from torch._library.custom_ops import CustomOpDef
-from torch.utils import _pytree as pytree
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from compile_suite.recording.copying import Copier, Later
+from compile_suite.comparison.storage import NumberFile
+from compile_suite.eager.tensors import byte_span, unobserved
+from compile_suite.recording.copying import Copier, Copying, Uncopyable
 from compile_suite.sources.script.interception import compiled_behind
-from compile_suite.standalone.copies import Restorer
+from compile_suite.sources.script.variables import is_importable
+from compile_suite.standalone.copies import Arrays, Packed, Restorer
+from compile_suite.standalone.reach import DATA_SOURCES
 from compile_suite.standalone.settings import own_settings
 
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
-_CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
-_THE_HARNESSES = ("compile_threads", "fallback_random", "fx_graph_remote_cache", "enable_remote_autograd_cache")
-_HIDING = ("suppress_errors",)
+# A copy of one would name a process, a descriptor or a file that is the script's, and might close it.
+_HANDLES = ("multiprocessing", "subprocess", "socket", "ssl", "selectors", "asyncio", "concurrent", "tempfile")
+_LARGE_STORAGE = 1 << 22  # bytes; of a larger one only the part in use is copied, so a batch leaves its dataset behind
 
 
-class ScriptCopier(Copier):
+class Packer:
+    """It makes the copies of one call: of all that it reaches, and of the cotangents that come to it later."""
+
     modules: ClassVar[set[str]] = set()  # those that copies have named
-    notes: ClassVar[dict[str, None]] = {}  # how the last copy differs from what it copied
+    _datasets: ClassVar[weakref.WeakKeyDictionary[Any, Path | None]] = weakref.WeakKeyDictionary()
+
+    def __init__(self, file: NumberFile, lasting: Path) -> None:
+        self.arrays: Arrays = {}
+        self.notes: dict[str, None] = {}  # how the copies differ from what they copied
+        self._file, self._lasting = file, lasting
+
+    def pack(self, value: Any) -> Packed:
+        """Raises ``Uncopyable``."""
+        problems = []
+        for kind in (_Pickler, _AskingPickler):
+            pickler = kind(stream := io.BytesIO(), self)
+            with warnings.catch_warnings(), torch.inference_mode(False), unobserved():
+                warnings.simplefilter("ignore")
+                try:
+                    pickler.dump(value)
+                except Exception as error:
+                    problems.append(f"{type(error).__name__}: {str(error)[:200]}")
+                else:
+                    return stream.getvalue(), [self._stored(*used) for used in pickler.storages.values()]
+        raise Uncopyable(f"what it reaches cannot be copied: {problems[0]}")
+
+    def _stored(self, index: int, storage: torch.UntypedStorage, start: int, end: int) -> tuple[bytes, int, int, str]:
+        size = storage.nbytes()
+        start, end = (start, min(end, size)) if size > _LARGE_STORAGE else (0, size)
+        part = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, start, (end - start,), (1,))
+        numbers = self._file.add_tensor(part, torch.uint8, None)
+        self.arrays[numbers.digest] = (numbers.file, numbers.offset, numbers.size)
+        return numbers.digest, start, size, str(storage.device)
+
+    def dataset(self, value: Any) -> Any:
+        """It is copied once, since it is large and a compiled call hardly reads it."""
+        if value not in self._datasets:
+            file = self._datasets[value] = self._lasting / f"dataset-{os.urandom(8).hex()}"
+            try:
+                with file.open("wb") as stream:
+                    Copying(is_importable).save(value, stream)
+            except Uncopyable:
+                self._datasets[value] = None
+                file.unlink()
+        if not (kept := self._datasets[value]):
+            return _absent(value)
+        self.arrays[digest := xxhash.xxh3_128_digest(kept.name.encode())] = (str(kept), 0, kept.stat().st_size)
+        return Restorer.unchanging, (digest,)
+
+
+class _Pickler(Copier):
+    is_importable = staticmethod(is_importable)  # type: ignore[assignment]
+
+    def __init__(self, stream: io.BytesIO, packer: Packer) -> None:
+        super().__init__(stream, protocol=4)
+        self.storages: dict[int, tuple[int, torch.UntypedStorage, int, int]] = {}  # each with the bytes in use
+        self._packer = packer
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        self.modules.add(str(getattr(value if issubclass(kind, type) else kind, "__module__", "")))
+        self._packer.modules.add(str(getattr(value if issubclass(kind, type) else kind, "__module__", "")))
+        if kind is torch.storage.TypedStorage:
+            return Restorer.storage, (self._index(value._untyped_storage), value.dtype)
+        if kind is torch.UntypedStorage:
+            return Restorer.storage, (self._index(value), None)
         if kind is OptimizedModule and isinstance(value.dynamo_ctx, OptimizeContext):
             compiled = compiled_behind(value.forward)
             return _compiling(value, value._orig_mod, compiled.settings if compiled else own_settings(value))
-        if kind is type(_compiling) and (compiled := compiled_behind(value)):
+        if kind is types.FunctionType and (compiled := compiled_behind(value)):
             return _compiling(value, compiled.plain, compiled.settings)
         if issubclass(kind, torch.nn.parallel.DistributedDataParallel):
-            self.notes["not replayed: DistributedDataParallel; the module inside it is checked by itself"] = None
+            self._packer.notes["not replayed: DistributedDataParallel; eager runs the module inside it"] = None
             return Restorer.undistributed, (id(value), value.module)
         if issubclass(kind, CustomOpDef):
             return _operator(value)
         if kind in _LOCKS:
             return operator.methodcaller(_LOCKS[kind]), (threading,)
+        if issubclass(kind, (_BaseDataLoaderIter, threading.Thread)) or kind.__module__.startswith(_HANDLES):
+            return _absent(value)
+        if issubclass(kind, DATA_SOURCES):
+            with contextlib.suppress(TypeError):  # it has no hash
+                return self._packer.dataset(value)
         is_file = issubclass(kind, (io.TextIOWrapper, io.BufferedWriter)) and value not in (sys.stdout, sys.stderr)
         if is_file and (value.closed or value.writable()):
             return Restorer.same, (id(value), open, (os.devnull, "w" if kind is io.TextIOWrapper else "wb"))
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented or issubclass(kind, (type, types.FunctionType)):
+            return reduced
+        try:
+            return self.dispatch_table[kind](value) if kind in self.dispatch_table else value.__reduce_ex__(4)
+        except Exception:
+            return _absent(value)
+
+    def reduced_tensor(self, tensor: torch.Tensor) -> Any:
+        is_special = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg() or vars(tensor)
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+        if is_special or not (is_plain and (tensor.is_cpu or tensor.is_cuda)) or tensor._is_zerotensor():
+            return tensor.__reduce_ex__(4)
+        index = self._index(tensor.untyped_storage(), *byte_span(tensor) if tensor.numel() else (0, 0))
+        form = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+        return Restorer.strided, (index, type(tensor), tensor.dtype, form, tensor.requires_grad)
+
+    def _index(self, storage: torch.UntypedStorage, start: int = 0, end: int = sys.maxsize) -> int:
+        index, _, first, last = self.storages.get(storage._cdata, (len(self.storages), storage, start, end))
+        self.storages[storage._cdata] = (index, storage, min(first, start), max(last, end))
+        return index
+
+
+class _AskingPickler(_Pickler):
+    asks_objects = True
+
+
+def _absent(value: object) -> Any:
+    return Restorer.absent, (type(value).__name__,)
 
 
 def _compiling(value: object, plain: Any, settings: dict[str, Any]) -> Any:
@@ -62,7 +160,7 @@ def _compiling(value: object, plain: Any, settings: dict[str, Any]) -> Any:
 def _operator(definition: Any) -> Any:
     """One of an imported module is registered by importing that again. One of the script's must be defined anew."""
     home, name = definition._init_fn.__module__, definition._init_fn.__name__
-    if home != "__main__" and getattr(sys.modules.get(home), name, None) is definition:
+    if is_importable(home) and getattr(sys.modules.get(home), name, None) is definition:
         return getattr, (sys.modules[home], name)
     written = [
         arg.name for arg in definition._opoverload._schema.arguments if arg.alias_info and arg.alias_info.is_write
@@ -70,41 +168,3 @@ def _operator(definition: Any) -> Any:
     parts = (definition._abstract_fn, definition._backward_fn, definition._setup_context_fn)
     arguments = (definition._qualname, definition._init_fn, written, definition._schema)
     return Restorer.operator, arguments, parts, None, None, Restorer.complete_operator
-
-
-def changed_variables(first_environment: dict[str, str]) -> dict[str, str]:
-    """They are kept apart from the copies, which a repro script carries. A replay has folders of its own."""
-    changed = {name: value for name, value in os.environ.items() if first_environment.get(name) != value}
-    return {name: value for name, value in changed.items() if not name.endswith(("_CACHE_DIR", "TMPDIR"))}
-
-
-def preparations() -> list[Callable[[], object]]:
-    """Calls that bring a new process to where the script has brought its own. Making one again does no harm."""
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    calls: list[Any] = [
-        functools.partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()),
-        functools.partial(torch.use_deterministic_algorithms, deterministic, warn_only=warn_only),
-    ]
-    # Torch knows these by identity, and the script's are copies.
-    for value in list(vars(sys.modules["__main__"]).values()):
-        if inspect.isfunction(value) and value.__module__ == "__main__" and trace_rules.is_callable_allowed(value):
-            calls.append(functools.partial(torch.compiler.allow_in_graph, value))
-    nodes = {kind: node for kind, node in pytree.SUPPORTED_NODES.items() if kind.__module__ == "__main__"}
-    return [*calls, _updating(pytree, "SUPPORTED_NODES", nodes)]
-
-
-def _updating(module: object, table: str, entries: dict[Any, Any]) -> Callable[[], object]:
-    """The table is that of the process which restores the copy."""
-    return functools.partial(operator.methodcaller("update", entries), Later(getattr, module, table))
-
-
-def compiler_configs(notes: dict[str, None]) -> dict[str, Any]:
-    """What the script has changed in the compiler's configuration."""
-    configs = {}
-    for module in (module for module in _CONFIGS if module in sys.modules):
-        changed = sys.modules[module]._get_dict(skip_default=True)
-        configs[module] = {name: value for name, value in changed.items() if name not in (*_THE_HARNESSES, *_HIDING)}
-        for name in (name for name in _HIDING if changed.get(name)):
-            notes[f"not passed on: {module}.{name}, which would hide the compiler's errors"] = None
-    return configs

@@ -1,22 +1,20 @@
-"""Makes ``torch.compile`` return what it always does, but with each call recorded and run eagerly.
-
-Eagerly, since the script's state must be right for the calls to be worth checking, and a fault of the compiler must be
-a red cell rather than the end of the script.
-"""
+"""Makes ``torch.compile`` return what it always does, but with each outermost call going through a listener."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
+import threading
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
+from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule, skip_code
 
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.standalone.reach import is_installed
@@ -30,32 +28,56 @@ _ON_THE_WAY = tuple(_TORCH + name for name in ("__init__.py", "compiler", "_dyna
 class Compiled(NamedTuple):
     site: str
     plain: Callable[..., Any]
+    real: Callable[..., Any]  # what torch made of it
     settings: dict[str, Any]
     subject: Any  # the module or function whose state matters
 
 
+class Depth(threading.local):
+    inside = False
+    inner: set[str]  # the sites that were called inside the current call
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        self.inside, self.inner = True, set()
+        try:
+            yield
+        finally:
+            self.inside = False
+
+
 class Listener(Protocol):
+    depth: Depth
+
     def note(self, compiled: Compiled) -> None: ...
 
     def call(self, compiled: Compiled, called: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """``called`` is what the script holds: the compiled function or module."""
 
 
-def intercept(listener: Listener) -> None:
+def intercept(new_listener: Callable[[], Listener], home: str) -> None:
+    """The listener is made when first needed, once torch is whole. Sites name their files relative to ``home``."""
+    the_listener = functools.cache(new_listener)
     wrap, initialize = OptimizeContext.__call__, OptimizedModule._initialize
 
     def stand_in(real: Any, context: Any, plain: Any, subject: Any, called: Any) -> Any:
-        if not (place := _place_that_compiles()):
+        if not (place := _place_that_compiles(home)):
             return real
-        compiled = Compiled(f"{_name_of(subject)} at {place}", plain, _settings_of(real, context), subject)
-        listener.note(compiled)
+        compiled = Compiled(f"{_name_of(subject)} at {place}", plain, real, _settings_of(real, context), subject)
+        (listener := the_listener()).note(compiled)
 
         @functools.wraps(real)
         def recorded(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return plain(*args, **kwargs)
+            if listener.depth.inside:  # Dynamo is on, and would compile any function that this one called
+                listener.depth.inner.add(compiled.site)
+                return real(*args, **kwargs)
             return listener.call(compiled, recorded if called is None else called, args, kwargs)
 
+        skip_code(recorded.__code__)  # type: ignore[attr-defined]
+        if hasattr(real, "_torchdynamo_wrapper_id"):  # so that torch unwraps it, if it is compiled again
+            vars(recorded)["_torchdynamo_wrapper_id"] = id(recorded)
         setattr(recorded, MARK, (recorded, compiled))  # with itself, since functools.wraps copies it outwards
         return recorded
 
@@ -96,14 +118,14 @@ def _name_of(subject: Any) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def _place_that_compiles() -> str:
+def _place_that_compiles(home: str) -> str:
     """The user's line, also where a library compiles on its behalf. Empty where torch compiles for itself."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     frames = [frame for frame in frames if not is_harness(file := _file(frame)) and not file.startswith(_ON_THE_WAY)]
     if not frames or _file(frames[0]).startswith(_TORCH):
         return ""
     frame = next((frame for frame in frames if not is_installed(_file(frame))), frames[0])
-    relative = os.path.relpath(_file(frame), os.path.dirname(str(sys.modules["__main__"].__file__)))
+    relative = os.path.relpath(_file(frame), home)
     return f"{os.path.basename(relative) if relative.startswith(os.pardir) else relative}:{frame.f_lineno}"
 
 

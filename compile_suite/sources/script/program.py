@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import importlib
 import os
+import pickle
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from compile_suite.caches.store import cache_dir
 from compile_suite.execution.engine import Engine
+from compile_suite.execution.startup import Variables
 from compile_suite.files.places import user_paths
 from compile_suite.files.secrets import Secrets, is_secret, known_secrets
 from compile_suite.isolation.messages import Request, request
@@ -20,11 +24,13 @@ from compile_suite.model.result import Sample
 from compile_suite.scripts.focus import Focus
 from compile_suite.scripts.writing import Written
 from compile_suite.sources.importing import restoring
-from compile_suite.sources.script.manifest import KeptCall
+from compile_suite.sources.script.spool import Record
+from compile_suite.sources.script.starting import own_arguments
 from compile_suite.sources.source import CARRIES_DATA, Source
 
 if TYPE_CHECKING:
     from compile_suite.standalone.run import Driver
+    from compile_suite.standalone.script import ScriptReplayer
 
 _MOST_STORED = 32 << 20  # bytes of copies that are stored for a failing cell
 
@@ -37,6 +43,8 @@ class ScriptOrigin(Origin):
     modules: list[str] = field(default_factory=list)  # that the copies name
     variables: list[dict[str, str]] = field(default_factory=list)  # for each call; older copies hold them themselves
     command: list[str] = field(default_factory=list)
+    early_variables: dict[str, str] = field(default_factory=dict)  # that it set before it imported torch
+    has_own_backward: bool = False  # older copies hold none, and get the harness's
 
     @property
     def each_environment(self) -> list[dict[str, str]]:
@@ -48,53 +56,60 @@ class ScriptCalls(Source[ScriptOrigin]):
     name = "script"
     policy = Policy.MUST_PASS
     origin_type = ScriptOrigin
-    has_extras = True
 
     confined: bool = True
-    command: tuple[str, ...]  # the file and its arguments
-    path: tuple[str, ...]
-    modules: tuple[str, ...]
-    calls: tuple[KeptCall, ...]
-    seen: int
-    unchecked: tuple[str, ...] = ()
+    command: tuple[str, ...]  # the file, or -m and the module, and then its arguments
+    path: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    first_variables: tuple[tuple[str, str], ...] = ()  # that the script had set by its first call
+    calls: tuple[Record, ...] = ()
+    draws_as_inductor: bool = False
+    only_restores: bool = False
     flags: tuple[str, ...] = ()  # for the rerun command
+    results: Mapping[str, Result] = field(default_factory=dict, compare=False)  # by mode, where all calls were checked
+    seen: int = 0
+
+    def of(self, calls: Sequence[Record]) -> ScriptCalls:
+        return replace(self, calls=tuple(calls))
 
     def loading(self) -> Request[None]:
-        return request(_load, self.path, self.modules, self.command)
+        return request(_load, self.path, self.modules, self.command, self.first_variables)
 
     def body(self, driver: Driver) -> None:
-        from compile_suite.standalone.script import replay_script
+        sys.path += [entry for call in self.calls[-1:] for entry in call.path if entry not in sys.path]
+        with _drawing_as_inductor(driver.device.type) if self.draws_as_inductor else contextlib.nullcontext():
+            for call in self._copies():
+                _replayer().make(driver, *call, calls=not self.only_restores)
 
-        replay_script(driver, self._copies(), restoring)
-
-    def _copies(self) -> list[tuple[int, bytes | str, dict[str, str]]]:
-        return [(call.number, call.file, call.variables) for call in self.calls if call.file]
+    def _copies(self) -> list[tuple[int, Any, dict[str, str]]]:
+        return [(call.number, call.copy, call.variables) for call in self.calls]
 
     def secrets(self) -> Secrets:
-        return known_secrets(self.command[1:])
+        return known_secrets(own_arguments(self.command)[1:])
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
-        """With no baseline to record a gap in, a call that could not be copied is red."""
-        result, copied = super().check(engine, mode, device), sum(bool(call.file) for call in self.calls)
-        result.sample = Sample(seen=self.seen, checked=copied)
-        result.leave_unchecked(*self.unchecked)
-        if (lost := next((call for call in self.calls if call.problem), None)) and not result.outcome.fails:
-            result = replace(result, outcome=Outcome.INVALID, message=f"call {lost.number}: {lost.problem}")
-            result.uncheckable = True
+        """A variation, or a mode that owes less than eager, gets only the calls that were kept."""
+        if not self.variation and mode.name in self.results:
+            return self.results[mode.name]
+        if not self.calls:
+            return engine.unrun(self.cell(mode, device), Outcome.INVALID, "no call of the script can be replayed")
+        result = Source.check(replace(self, results={}), engine, mode, device)
+        result.sample = Sample(seen=self.seen, checked=len(self.calls))
         return result
 
     def origin(self) -> ScriptOrigin:
-        calls = [call for call in self.calls if call.file]
-        stored = calls if sum(os.path.getsize(call.file) for call in calls) <= _MOST_STORED else []
-        copies = [base64.b64encode(Path(call.file).read_bytes()).decode() for call in stored]
+        size = sum(size for call in self.calls for *_, size in call.copy[2].values())
+        stored = self.calls if size <= _MOST_STORED else ()
         return ScriptOrigin(
             private=True,
-            path=user_paths([*self.path]),
-            numbers=[call.number for call in calls],
-            calls=copies,
+            path=user_paths([*dict.fromkeys(entry for call in self.calls for entry in call.path)]),
+            numbers=[call.number for call in self.calls],
+            calls=[base64.b64encode(_whole(call.copy)).decode() for call in stored],
             modules=[*self.modules],
-            variables=[call.variables for call in calls],
+            variables=[call.variables for call in self.calls],
+            early_variables=dict(self.early_variables),
             command=[*self.command],
+            has_own_backward=True,
         )
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
@@ -107,11 +122,20 @@ class ScriptCalls(Source[ScriptOrigin]):
         withheld = {name: value for variables in each for name, value in variables.items() if is_secret(name, value)}
         plain = [{name: value for name, value in variables.items() if name not in withheld} for variables in each]
         calls = f"CALLS = [*zip({origin.numbers!r}, map(base64.b64decode, {origin.calls!r}), {plain!r})]"
-        focused, run = focus.through_driver("replay_script(driver, CALLS)")
+        early = {name: value for name, value in origin.early_variables.items() if name not in withheld}
+        focused, run = replace(focus, has_own_backward=origin.has_own_backward).through_driver(
+            "replay_script(driver, CALLS)"
+        )
         to_set = [f"before you run it, set these variables, which your program set: {', '.join(withheld)}"]
         notes = [CARRIES_DATA, *to_set * bool(withheld)]
         return Written(
-            run=run, definitions=[calls, focused], path=origin.path, notes=notes, confined=True, variables=withheld
+            run=run,
+            definitions=[calls, focused],
+            path=origin.path,
+            notes=notes,
+            confined=True,
+            variables=withheld,
+            early_variables=early,
         )
 
     @classmethod
@@ -123,8 +147,8 @@ class ScriptCalls(Source[ScriptOrigin]):
             command=tuple(origin.command or [cell.family]),
             path=(*origin.path, *sys.path),
             modules=tuple(origin.modules),
-            calls=(),
-            seen=len(origin.calls),
+            first_variables=(*origin.each_environment[0].items(),),
+            early_variables=(*origin.early_variables.items(),),
             stored=origin,
         )
 
@@ -133,11 +157,16 @@ class ScriptCalls(Source[ScriptOrigin]):
 class _Stored(ScriptCalls):
     """From the private part of a results file, which holds the copies itself."""
 
+    has_extras = True  # an older copy gets a backward of the harness's
+
     stored: ScriptOrigin
 
-    def _copies(self) -> list[tuple[int, bytes | str, dict[str, str]]]:
+    def _copies(self) -> list[tuple[int, Any, dict[str, str]]]:
         stored = self.stored
         return [*zip(stored.numbers, map(base64.b64decode, stored.calls), stored.each_environment, strict=True)]
+
+    def check(self, engine: Engine, mode: Mode, device: str) -> Result:
+        return Source.check(self, engine, mode, device)
 
     def origin(self) -> ScriptOrigin:
         return self.stored
@@ -148,8 +177,34 @@ def _require_calls(origin: ScriptOrigin) -> None:
         raise Refusal(f"its calls take more than {_MOST_STORED >> 20} MiB, so they were not stored")
 
 
-def _load(path: tuple[str, ...], modules: tuple[str, ...], command: tuple[str, ...]) -> None:
-    sys.path[:], sys.argv[:] = path, command
-    for module in modules:
+def _whole(copy: Any) -> bytes:
+    """With its arrays in it, in place of their places in files."""
+    call, passes, places = copy
+    arrays = {}
+    for digest, (file, offset, size) in places.items():
+        with open(file, "rb") as stream:
+            stream.seek(offset)
+            arrays[digest] = stream.read(size)
+    return pickle.dumps((call, passes, arrays))
+
+
+def _load(path: Sequence[str], modules: Sequence[str], command: Sequence[str], variables: Variables) -> None:
+    sys.path[:], sys.argv[:] = path, own_arguments(command)
+    os.environ.update(variables)
+    for module in filter(lambda name: not name.endswith("main__"), modules):
         with contextlib.suppress(Exception, SystemExit):  # restoring a call says so, if it needs the module
             importlib.import_module(module)
+
+
+@functools.cache
+def _replayer() -> ScriptReplayer:
+    """One for the process, which may go on to the script's next call."""
+    from compile_suite.standalone.script import ScriptReplayer
+
+    return ScriptReplayer(restoring)
+
+
+def _drawing_as_inductor(device: str) -> contextlib.AbstractContextManager[None]:
+    from compile_suite.inductor.draws import drawing_as_inductor
+
+    return drawing_as_inductor(cache_dir(), device)

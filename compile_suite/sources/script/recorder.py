@@ -1,159 +1,184 @@
-"""Keeps copies of a script's calls on disk, so that its memory does not grow with its steps."""
+"""Makes each compiled call of a script as torch would, and writes down what the checks need."""
 
 from __future__ import annotations
 
-import atexit
+import collections
+import contextlib
 import functools
 import itertools
 import os
 import sys
 import threading
-from collections import defaultdict
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dynamo import compiled_autograd
 
+from compile_suite.dynamo.in_script import InScript
+from compile_suite.eager.passive import in_backward
+from compile_suite.eager.tensors import is_attached, is_traced
 from compile_suite.files.secrets import known_secrets
-from compile_suite.recording.copying import Copying, Uncopyable, current_modes, mode_slots
-from compile_suite.recording.fingerprint import Fingerprint, fingerprint_of
-from compile_suite.sources.script.copier import ScriptCopier, changed_variables, compiler_configs, preparations
-from compile_suite.sources.script.interception import Compiled
-from compile_suite.sources.script.manifest import KeptCall, Manifest, Site
-from compile_suite.sources.script.phases import LATER_KEPT, Phases, Reason
+from compile_suite.sources.script import settings
+from compile_suite.sources.script.call import LiveCall, Reached
+from compile_suite.sources.script.following import Followed, watch_backward
+from compile_suite.sources.script.interception import Compiled, Depth
+from compile_suite.sources.script.spool import Record, Spool
 from compile_suite.sources.script.stopping import stop_script
-from compile_suite.sources.script.variables import Variables
+from compile_suite.standalone.accelerators import is_capturing
 
-_MOST_BYTES = 8 << 30  # of all copies together
-_STATE_DEPTH, _STATE_ITEMS = 32, 1024
-_SIMPLE = {type(None), bool, int, float, str}
-_MOST_CALLABLES = 256  # whose variables are remembered
-
-
-class _Depth(threading.local):
-    inside = False
+_MOST_OPEN_BYTES = 8 << 30  # of the calls that wait for a backward
+_LATER_PASSES = 4  # backward passes of the script, for which a call that has had its own still waits for another
+_UNDER_A_TRACER = "not compared: calls made under a tracer, torch.func or the capture of a CUDA graph"
+_LAZY = "Dynamo initialises a lazy module from other random numbers"
+_OUTWARD = "its backward runs hooks, or goes on into the history of its inputs"
 
 
 class Recorder:
-    def __init__(self, folder: Path, most_calls: int, first_environment: dict[str, str]) -> None:
-        """With ``most_calls`` at 0, the script runs to its end."""
-        self._folder, self._most_calls, self._calls = folder, most_calls, 0
+    def __init__(
+        self, folder: Path, most_calls: int, first_environment: dict[str, str], at_import: dict[str, str]
+    ) -> None:
+        """It is given the variables as they were when the script began, and when it imported Dynamo."""
+        self.depth, self._spool, self._adapter = Depth(), Spool(folder), InScript()
+        self._most_calls, self._calls, self._process = most_calls, itertools.count(1), os.getpid()
         self._first_environment = first_environment
-        self._manifest = Manifest(modules=ScriptCopier.modules)
-        self._copying = Copying("__main__".__ne__, ScriptCopier)
-        self._phases: dict[str, Phases] = defaultdict(Phases)
-        self._later: dict[str, list[KeptCall]] = defaultdict(list)
-        self._variables: dict[int, Variables] = {}
-        self._depth, self._lock, self._process = _Depth(), threading.Lock(), os.getpid()
-        self._names, self._bytes = itertools.count(), 0
-        atexit.register(self._save)
+        self._early_variables = settings.read_by_torch(settings.changed_variables(first_environment, at_import))
+        self._open: dict[LiveCall, None] = {}
+        self._spent: collections.deque[tuple[int, LiveCall]] = collections.deque()
+        self._backwards, self._devices = 0, dict[str, str]()
+        watch_backward(self._count_backward)
 
     def note(self, compiled: Compiled) -> None:
-        if compiled.site not in self._manifest.sites:
-            self._manifest.sites[compiled.site] = Site(compiled.site)
+        self._spool.say("site", compiled.site)
 
     def call(self, compiled: Compiled, called: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        site = self._manifest.sites[compiled.site]
-        if self._depth.inside or os.getpid() != self._process or _is_switched_off():
-            site.is_inner |= self._depth.inside
-            return compiled.plain(*args, **kwargs)
-        with self._lock:
-            if self._calls == self._most_calls > 0:
-                self._manifest.stopped = True
-                self._save()
-                stop_script()
-            self._calls += 1
-            site.seen += 1
-            reason, lazy = self._reason_to_keep(site, compiled.subject, args, kwargs)
-            keep = functools.partial(self._keep, site, site.seen, compiled.subject, (called, args, kwargs))
-            kept = keep(reason) if reason and not lazy else None
-        self._depth.inside = True
+        if _is_switched_off():
+            return self._inside(compiled, args, kwargs)
+        if os.getpid() == self._process and next(self._calls) > self._most_calls > 0:
+            self._spool.say("stopped")
+            stop_script()
+        if not (live := self._begin(compiled)):
+            return self._inside(compiled, args, kwargs)
+        reached, followed, after = Reached(called, compiled.subject, args, kwargs), None, None
+        with _guarded(live):
+            followed, after = self._before(live, reached)
         try:
-            result = compiled.plain(*args, **kwargs)
-        except Exception:
-            if kept:
-                self._discard(site, kept)
-            site.notes["not replayed: calls that raised in the script"] = None
+            result = self._inside(compiled, args, kwargs)
+        except BaseException as error:
+            # A checkpoint ends its recomputation with an error.
+            if isinstance(error, (Exception, SystemExit)) and not in_backward():
+                with _guarded(live):
+                    self._note_graphs(live.record)
+                    live.raised(error)
+                live.finish()
+            elif not isinstance(error, KeyboardInterrupt):
+                live.drop()
             raise
-        finally:
-            self._depth.inside = False
-        if reason and lazy:  # only now, since Dynamo would initialise it from other random numbers
-            with self._lock:
-                keep(reason)
+        waits = False
+        with _guarded(live):
+            self._note_graphs(live.record)
+            waits = bool(after and after() and live.returned(reached, result, followed))
+        self._keep_open(live, followed) if waits else live.finish()
         return result
 
-    def _reason_to_keep(self, site: Site, subject: Any, args: Any, kwargs: Any) -> tuple[Reason | None, bool]:
-        """And whether the call reaches a lazy module that has not run yet."""
-        modes, phases = current_modes(), self._phases[site.name]
-        identity = id(getattr(subject, "__self__", subject))
-        if identity not in self._variables and len(self._variables) < _MOST_CALLABLES:
-            self._variables[identity] = Variables(subject, (args, kwargs))
-        variables = self._variables[identity].values() if identity in self._variables else {}
-        nearby = (*variables.items(), *getattr(getattr(subject, "__self__", subject), "__dict__", {}).items())
-        slots: dict[Any, Any] = {name: value for name, value in nearby if type(value) in _SIMPLE}
-        slots |= {**dict(enumerate(args)), **kwargs, **mode_slots(modes)}
-        if (arguments := fingerprint_of(slots, depth=2)) and arguments.traced:
-            site.notes["not replayed: calls made under a tracer or torch.func"] = None
-            return None, False
-        arguments = arguments or Fingerprint({})
+    def _inside(self, compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            with self.depth.entered():
+                return compiled.real(*args, **kwargs)
+        finally:
+            for site in self.depth.inner:
+                self._spool.say("inner", site)
 
-        @functools.cache
-        def with_state() -> Fingerprint:
-            state = {**slots, **variables, "<callable>": getattr(subject, "__self__", subject)}
-            return fingerprint_of(state, _STATE_DEPTH, _STATE_ITEMS) or arguments
+    def _begin(self, compiled: Compiled) -> LiveCall | None:
+        try:
+            number = self._spool.count(compiled.site)
+            if torch.jit.is_tracing() or torch._C._functorch.get_dynamic_layer_stack_depth() or is_capturing():
+                self._spool.say("note", compiled.site, _UNDER_A_TRACER)
+                return None
+            folder = self._spool.new_folder()
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError):  # otherwise the command has stopped checking
+                self._spool.say("lost", compiled.site, f"a call cannot be recorded: {error.strerror}")
+            return None
+        record = Record(
+            site=compiled.site,
+            number=number,
+            folder=folder,
+            process=os.getpid(),
+            path=tuple(map(os.path.abspath, sys.path)),
+            variables=settings.changed_variables(self._first_environment, os.environ),
+            early_variables=self._early_variables,
+            secrets=known_secrets(),
+            names_backend="backend" in compiled.settings,
+            has_threads=threading.active_count() > 1,
+            device=self._devices.get(compiled.site, "cpu"),
+        )
+        return LiveCall(record, self._spool, lambda spent: self._spent.append((self._backwards, spent)))
 
-        if not (reason := phases.reason_to_keep(site.seen, identity, arguments, with_state)):
-            for over in phases.over_budget:
-                site.notes[f"not replayed: calls with {over.value[0]}, after the first {over.value[1]}"] = None
-            return None, False
-        if self._bytes + with_state().nbytes > _MOST_BYTES and site.calls:
-            site.notes[f"not replayed: calls after the copies took {_MOST_BYTES >> 30} GiB"] = None
-            return None, False
-        site.device = with_state().device if site.device == "cpu" else site.device
-        return reason, with_state().lazy
+    def _before(self, live: LiveCall, reached: Reached) -> tuple[Followed | None, Any]:
+        """And what is left to do once the call has returned, which says whether the call is still recorded."""
+        record, tensors = live.record, live.look(reached)
+        self._devices[record.site] = record.device
+        if any(map(is_traced, tensors.values())):
+            self._spool.say("note", record.site, _UNDER_A_TRACER)
+            live.drop()
+            return None, None
+        is_lazy = live.is_lazy
+        if not is_lazy:
+            live.copy(reached)
+        reaches_out = any(is_attached(it) or _has_hooks(it) for it in tensors.values())
+        backwards, generators = self._backwards, settings.generator_states(record.device)
 
-    def _keep(self, site: Site, number: int, subject: Any, call: tuple[Any, ...], reason: Reason) -> KeptCall:
-        kept = self._copy(site, number, Variables(subject, call[1:]), (*call, current_modes()))
-        site.calls.append(kept)
-        if reason is Reason.LATER:
-            (later := self._later[site.name]).append(kept)
-            if len(later) > LATER_KEPT:
-                self._discard(site, later.pop(0))
-        self._save()
-        return kept
+        def after() -> bool:
+            drew = not all(map(torch.equal, generators, settings.generator_states(record.device)))
+            record.draws_as_inductor = drew and self._adapter.draws_its_own(record.sequence)
+            record.stand_in = _LAZY if is_lazy else _OUTWARD * (reaches_out and self._backwards > backwards)
+            if is_lazy:
+                live.copy(reached)
+            return True
 
-    def _copy(self, site: Site, number: int, variables: Variables, call: tuple[Any, ...]) -> KeptCall:
-        file, problem = self._folder / f"{next(self._names)}.pt", ""
-        for plain_only in (False, True):
-            ScriptCopier.notes.clear()
-            try:
-                with file.open("wb") as stream:
-                    settings = (preparations(), compiler_configs(site.notes))
-                    self._copying.save((*call, variables.of_imported_modules(plain_only), *settings), stream)
-            except (Uncopyable, OSError) as error:
-                problem = str(error)
-                file.unlink(missing_ok=True)
-            else:
-                site.notes.update(ScriptCopier.notes)
-                self._bytes += file.stat().st_size
-                return KeptCall(number, str(file), variables=changed_variables(self._first_environment))
-        return KeptCall(number, "", problem)
+        if compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd:
+            self._spool.say("note", record.site, "not compared: a backward under compiled autograd, outside the call")
+            return None, after
+        return Followed(tensors, live), after
 
-    def _discard(self, site: Site, call: KeptCall) -> None:
-        if call in site.calls:
-            site.calls.remove(call)
-            if call.file:
-                self._bytes -= os.path.getsize(call.file)
-                os.unlink(call.file)
-            self._save()
+    def _note_graphs(self, record: Record) -> None:
+        record.evidence, record.sequence = self._adapter.news()
+        record.suppressed, self._adapter.error = self._adapter.error, ""
 
-    def _save(self) -> None:
-        if os.getpid() == self._process and self._folder.exists():  # it goes if the command is killed
-            self._manifest.path = [os.path.abspath(entry) for entry in sys.path]
-            self._manifest.secrets = known_secrets()
-            self._manifest.save(self._folder)
+    def _count_backward(self) -> None:
+        self._backwards += 1
+        while self._spent and self._spent[0][0] < self._backwards - _LATER_PASSES:
+            self._finish(self._spent.popleft()[1])
+
+    def _keep_open(self, live: LiveCall, followed: Followed | None) -> None:
+        weakref.finalize(followed, functools.partial(self._finish, live)).atexit = False
+        self._open[live] = None
+        if len(self._open) % 8 == 0:
+            waiting = [*self._open]
+            sizes = itertools.accumulate(call.record.size for call in reversed(waiting))
+            for call in [call for call, size in zip(reversed(waiting), sizes, strict=True) if size > _MOST_OPEN_BYTES]:
+                self._finish(call)
+
+    def _finish(self, live: LiveCall) -> None:
+        self._open.pop(live, None)
+        live.finish()
+
+
+@contextlib.contextmanager
+def _guarded(live: LiveCall) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        live.failed(error)
+
+
+def _has_hooks(tensor: torch.Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
 def _is_switched_off() -> bool:
-    """Then torch would not compile this call either."""
+    """Then torch does not compile this call."""
     return torch._dynamo.config.disable or torch._dynamo.eval_frame._stance.stance == "force_eager"

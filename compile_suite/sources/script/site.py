@@ -1,0 +1,289 @@
+"""Checks the calls of one site of a script as they come, and gives its cells their results. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from compile_suite.execution.activity import doing
+from compile_suite.execution.conclusion import conclude, conclude_lost
+from compile_suite.execution.effects import conclude_confined
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.jobs import Recording
+from compile_suite.execution.runner import StandingRunner
+from compile_suite.execution.runs import Runs
+from compile_suite.files.secrets import occurring
+from compile_suite.isolation.process import Lost
+from compile_suite.model import Evidence, Mode, Outcome, Result
+from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Gap, first_of
+from compile_suite.model.result import Sample
+from compile_suite.modes import EAGER
+from compile_suite.sources.script.budget import Budget
+from compile_suite.sources.script.program import ScriptCalls
+from compile_suite.sources.script.spool import Record
+
+_OTHER_DRAWS = "eager cannot be made to draw the random numbers that Inductor drew"
+_NOT_AGAIN = (
+    "the call does not fail when it is replayed, so the fault needs the script's process or an earlier call, "
+    "and the layer cannot be told"
+)
+_UNLIKE = (
+    "cannot tell whether the compiler is at fault: the call differs from eager on its copy, but not when the copy is "
+    "compiled, so it reads something that is not copied, or it came from a stale cache"
+)
+
+
+@dataclass
+class Checkers:
+    """What all the sites of a script share."""
+
+    engine: Engine
+    standing: Callable[[Mode], StandingRunner]
+    timeout: float
+    on_red: Callable[[Result], object]
+
+
+@dataclass
+class Column:
+    """One cell, as far as its calls have been checked."""
+
+    mode: Mode
+    seen: Recording = field(default_factory=Recording)
+    graphs: set[int] = field(default_factory=set)
+    noise: dict[str, list[Gap]] = field(default_factory=lambda: defaultdict(list))
+    left_out: frozenset[str] = frozenset()
+    arbitrated: int = 0  # calls that the float64 rule accepted
+    alike: int = 0  # and those that were accepted for differing no more
+    red: Result | None = None
+
+    def add(self, evidence: Evidence, sequence: Sequence[int]) -> None:
+        own = self.seen.evidence
+        self.graphs.update(sequence)
+        own.graphs, own.uses_inductor = len(self.graphs), evidence.uses_inductor
+        own.recompile_limit_hit |= evidence.recompile_limit_hit
+        own.breaks += [found for found in evidence.breaks if found not in own.breaks]
+        own.recompiles += evidence.recompiles
+        own.escaped_ops = sorted({*own.escaped_ops, *evidence.escaped_ops})
+
+    def count(self, eager: Recording, comparison: Comparison) -> None:
+        own = self.seen.comparison
+        if not eager.unexpected:
+            self.seen.calls, self.seen.backwards = self.seen.calls + 1, self.seen.backwards + eager.backwards
+        self.seen.observed = self.seen.observed or eager.observed
+        said = {found.subject for found in own.differences}
+        own.differences += [found for found in comparison.differences if not found.red and found.subject not in said]
+        self.note(*comparison.unchecked)
+        del own.differences[MOST_DIFFERENCES:]
+
+    def note(self, *notes: str) -> None:
+        unchecked = self.seen.comparison.unchecked
+        unchecked += [note for note in notes if note not in unchecked][: MOST_DIFFERENCES - len(unchecked)]
+
+
+class Site:
+    """Each call is made again in a standing eager process, and held against what the script's own call did.
+
+    Nearly all agree at once. One that does not goes to the engine, which knows rounding from a fault. What it accepts
+    is remembered as noise. What it does not is replayed, to find its layer. Every other mode that was asked for makes
+    each call in a standing process of its own, and is treated alike.
+    """
+
+    def __init__(self, program: ScriptCalls, own: Mode, modes: Sequence[Mode], budget: Budget, checkers: Checkers):
+        """``own`` is the mode that stands for the script's own run."""
+        self.program, self.budget, self.own, self.device = program, budget, Column(own), ""
+        self._others = [Column(mode) for mode in modes if mode not in (own, EAGER)]
+        self._eager, self._stand_in = Column(EAGER), Column(own)
+        self._checkers, self._effects = checkers, dict[Any, None]()
+        self._agreed: set[tuple[int, ...]] = set()  # the sequences of graphs with which some call has
+        self._other_draws: set[tuple[int, ...]] = set()  # and those whose random numbers eager cannot draw
+        self._suppressed = ""
+
+    def note(self, record: Record) -> None:
+        """Of every call, checked or not."""
+        self.device = self.device or record.device
+        self._suppressed = self._suppressed or record.suppressed
+        for found in record.evidence.breaks:
+            found.call = record.number
+        self.own.add(record.evidence, record.sequence)
+        self.own.note(*record.notes)
+
+    def check(self, record: Record) -> None:
+        if not (columns := [column for column in (self.own, *self._others) if not column.red]):
+            return
+        if record.problem:
+            gap = self._unrun(EAGER, Outcome.INVALID, f"call {record.number}: {record.problem}")
+            for column in (self._eager, *columns):
+                self._settle(column, replace(gap, **vars(self._cell(column.mode)), uncheckable=True))
+            return
+        with contextlib.ExitStack() as cleanup:
+            try:
+                self._check(record, cleanup)
+            except Lost as lost:  # eager's process, since those of the modes are seen to
+                for column in (self._eager, *(column for column in columns if not column.red)):
+                    self._fail(column, record, self._lost(column, lost, "in the eager reference, "))
+
+    def check_unfinished(self, record: Record) -> None:
+        """The script died or was stopped in this call."""
+        if record.copy and not self.own.red and (result := self._replayed(self.own, record)) and result.outcome.fails:
+            self._settle(self.own, result)
+
+    def results(self, seen: int, notes: Sequence[str]) -> dict[str, Result]:
+        """By mode. There are none if no call was compared."""
+        columns = [self._eager, self.own, *self._others]
+        if not any(column.red or column.seen.calls for column in columns):
+            return {}
+        results = {column.mode.name: column.red or self._green(column) for column in columns}
+        for column in columns:
+            result = results[column.mode.name]
+            result.sample = Sample(seen=seen, checked=column.seen.calls + bool(column.red))
+            result.leave_unchecked(*notes)
+        return results
+
+    def _check(self, record: Record, cleanup: contextlib.ExitStack) -> None:
+        def make(mode: Mode, program: ScriptCalls, column: Column, against: Path | None) -> tuple[Recording, Path]:
+            runner = self._checkers.standing(mode)
+            runs = cleanup.enter_context(contextlib.closing(Runs(runner, program, record.device, self._timeout)))
+            rules = replace(runs.rules(column.mode), noise=column.noise, unrepeatable=column.left_out)
+            details = {"rules": rules, "home": runner.home, "judges_reference": mode is EAGER}
+            return runs.make(mode, stem := runs.new_stem(), against, **details), stem
+
+        plain, eager, stem = self.program.of([record]), None, None
+        if not self.own.red and (record.raised or record.sequence not in self._other_draws):
+            as_it_ran = replace(plain, draws_as_inductor=record.draws_as_inductor)
+            eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
+            if _is_suspect(eager) and self._learn_what_copies_lose(record, make):
+                eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
+            self._weigh(self.own, record, as_it_ran, eager, eager, record.shown)
+        stand_in = record.stand_in or _OTHER_DRAWS * (record.sequence in self._other_draws)
+        columns = [column for column in self._others if not column.red] + [self._stand_in] * bool(stand_in)
+        columns = [column for column in columns if column is not self._stand_in or not self.own.red]
+        if columns and not (eager and stem and not record.draws_as_inductor):
+            eager, stem = make(EAGER, plain, self._eager, None)
+        if eager:
+            self._eager.count(eager, Comparison())
+            self._effects.update(dict.fromkeys(effect._replace(call=0) for effect in eager.effects))
+        for column in columns:
+            assert eager
+            try:
+                again, shown = make(column.mode, plain, column, stem)
+            except Lost as lost:
+                self._fail(column, record, self._lost(column, lost))
+            else:
+                column.add(again.evidence, again.sequence)
+                self._weigh(column, record, plain, eager, again, shown)
+        if stand_in and not self.own.red:
+            self.own.note(f"compiled again, in place of the script's own run: calls for which {stand_in}")
+            self.own.red = self._stand_in.red
+            if record.sequence in self._other_draws and eager and not (record.raised or self.own.red):
+                self.own.count(eager, Comparison())
+
+    def _weigh(
+        self, column: Column, record: Record, program: ScriptCalls, eager: Recording, compared: Recording, shown: Path
+    ) -> None:
+        comparison = compared.comparison
+        if _is_suspect(compared) or eager.invalid or (eager.unexpected and not record.raised):
+            with doing(f"looking closer at call {record.number}"):
+                cell = program.cell(column.mode, record.device)
+                result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
+            if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
+                return self._fail(column, record, result, eager, comparison)
+            self._leave_out(column, varying, "differs between eager runs")
+            column.arbitrated += bool(comparison.rounded)
+            for path, gap in comparison.gaps.items():
+                column.noise[path].append(gap)
+        else:
+            column.alike += bool(comparison.gaps)
+        column.count(eager, comparison)
+        self._agreed |= {record.sequence} if column is self.own else set()
+
+    def _learn_what_copies_lose(self, record: Record, make: Callable[..., tuple[Recording, Path]]) -> bool:
+        """Such as a socket, or a wrapper that is left out. Says whether there is anything new."""
+        restoring = replace(self.program.of([record]), only_restores=True)
+        stem = make(EAGER, restoring, self.own, None)[1]
+        with contextlib.closing(Runs(self._checkers.standing(EAGER), restoring, record.device, self._timeout)) as runs:
+            paths = runs.unequal_at_first(record.before, stem) if not record.stand_in else frozenset()
+        return self._leave_out(self.own, paths, "a copy does not preserve")
+
+    def _leave_out(self, column: Column, paths: frozenset[str], which: str) -> bool:
+        outermost: list[str] = []
+        for path in sorted(new := paths - column.left_out):
+            outermost += (
+                [] if path.startswith((*(f"{it}{mark}" for it in outermost[-1:] for mark in ".["),)) else [path]
+            )
+        column.left_out |= new
+        column.note(*[f"not compared: {first_of(outermost, 3)}, which {which}"] * bool(new))
+        return bool(new)
+
+    def _fail(
+        self, column: Column, record: Record, seen: Result, eager: Recording | None = None, found: Any = None
+    ) -> None:
+        """A replay gives the layer and a repro script. What was seen stays red even if it does not happen again."""
+        if again := self._replayed(column, record):
+            return self._settle(column, again)
+        is_first = column is self.own and record.sequence not in self._agreed and seen.outcome is Outcome.MISMATCH
+        red = [difference for difference in seen.differences if difference.red]
+        if is_first and record.draws_as_inductor and not red[0].point.backward:
+            return self._other_draws.add(record.sequence)
+        is_only_state = red and all(it.path and it.root != "out" and not it.point.backward for it in red)
+        if column is self.own and record.has_threads and is_only_state and eager and not any(it.elements for it in red):
+            self._leave_out(column, frozenset(it.path for it in red), "another thread may have changed")
+            return column.count(eager, found)
+        if is_first:
+            seen = replace(seen, outcome=Outcome.INVALID, message=f"{_UNLIKE}: {seen.message}", signature=None)
+        elif seen.outcome.fails:
+            seen.notes.insert(0, _NOT_AGAIN)
+            seen.graphs = seen.graphs or len(column.graphs)
+        self._settle(column, seen)
+
+    def _replayed(self, column: Column, record: Record) -> Result | None:
+        """The first replay that does not agree: of the call alone, and then after those that compiled something."""
+        earlier = [it for it in self.budget.kept() if it.number < record.number and it in self.budget.first]
+        for calls in ([record], *[[*earlier, record]] * bool(earlier)):
+            with doing(f"replaying call {record.number}"):
+                program = self.program.of(calls)
+                result = self._checkers.engine.run(program.cell(column.mode, record.device), program)
+            if not result.outcome.agrees:
+                return result
+        return None
+
+    def _settle(self, column: Column, result: Result) -> None:
+        column.red = result
+        self._checkers.on_red(result)
+
+    def _green(self, column: Column) -> Result:
+        result = self._unrun(column.mode, Outcome.PASS, "")
+        conclude(result, column.mode, column.seen, ())
+        if column is self.own and self._suppressed:
+            result.outcome = Outcome.FALLBACK
+            result.message = f"suppress_errors sent code back to eager, since the backend raised {self._suppressed}"
+        if column.arbitrated:
+            result.notes.append(
+                f"accepted as rounding: {column.arbitrated} of the calls by the float64 rule, "
+                f"and {column.alike} that differ from eager at most four times as much"
+            )
+        conclude_confined(result, [*self._effects], None, [])
+        result.secrets = occurring(self.program.secrets(), repr(result))
+        return result
+
+    def _lost(self, column: Column, lost: Lost, place: str = "") -> Result:
+        conclude_lost(result := self._unrun(column.mode, Outcome.PASS, ""), lost, place)
+        return result
+
+    def _cell(self, mode: Mode) -> Any:
+        return self.program.cell(mode, self.device)
+
+    def _unrun(self, mode: Mode, outcome: Outcome, message: str) -> Result:
+        return self._checkers.engine.unrun(self._cell(mode), outcome, message)
+
+    @property
+    def _timeout(self) -> float:
+        return self._checkers.timeout
+
+
+def _is_suspect(recording: Recording) -> bool:
+    comparison = recording.comparison
+    return bool(recording.invalid or comparison.rounded or any(found.red for found in comparison.differences))

@@ -1,0 +1,116 @@
+"""Takes a script's calls from the spool while it runs, and hands each to its site. No torch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from compile_suite.execution.engine import Engine
+from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.runner import ForkingRunner, StandingRunner
+from compile_suite.files.secrets import remember
+from compile_suite.isolation.patience import check_patience, until
+from compile_suite.model import Mode, Result
+from compile_suite.modes import EAGER, INDUCTOR, OWN
+from compile_suite.sources.script.budget import Budget
+from compile_suite.sources.script.program import ScriptCalls
+from compile_suite.sources.script.site import Checkers, Site
+from compile_suite.sources.script.spool import Record, Spool
+
+Following = Callable[[str], contextlib.AbstractContextManager[object]]
+
+
+class Watch:
+    def __init__(
+        self,
+        launcher: Launcher,
+        script: ScriptCalls,
+        modes: Sequence[Mode],
+        budget: int,
+        timeout: float,
+        on_red: Callable[[Result], object],
+        following: Following,
+    ) -> None:
+        """``script`` has no calls yet. ``following`` tells the user of work that takes long."""
+        self.spool, self.sites = Spool(launcher.new_stem().parent), dict[str, Site]()
+        self.unfinished: list[Record] = []
+        self.script, self._launcher, self._budget, self._following = script, launcher, budget, following
+        self._modes = [mode for mode in modes if mode.compiler.owed.values and mode.compiler.owed.gradients]
+        self._timeout, self._on_red, self._standing = timeout, on_red, dict[Mode, StandingRunner]()
+        self.spool.open()
+
+    @contextlib.contextmanager
+    def meanwhile(self) -> Iterator[None]:
+        """Around the script's run. Leaving it checks what is left, unless an error leaves it."""
+        ended, abandoned = threading.Event(), threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                checking = thread.submit(self._check_all, ended, abandoned)
+                yield
+                ended.set()
+                checking.result()
+            finally:
+                abandoned.set()
+
+    def own_mode(self, names_backend: bool) -> Mode:
+        return OWN if names_backend or OWN in self._modes else INDUCTOR
+
+    @functools.cached_property
+    def checkers(self) -> Checkers:
+        if not self._launcher.torch_version:
+            self._launcher.prepare([("cpu", EAGER)])
+        runner = ForkingRunner(self._launcher)
+
+        def standing(mode: Mode) -> StandingRunner:
+            return self._standing.get(mode) or self._standing.setdefault(mode, StandingRunner(runner))
+
+        return Checkers(Engine(runner, self._timeout), standing, self._timeout, self._on_red)
+
+    def _check_all(self, ended: threading.Event, abandoned: threading.Event) -> None:
+        try:
+            with until(abandoned.is_set):
+                while not ended.is_set():
+                    check_patience()
+                    if record := self.spool.next_ready():
+                        self._take(record)
+                for record in self.spool.under_way():
+                    self._take(record)
+                for site in self.sites.values():
+                    for record in site.budget.put_off:
+                        self._check(site, record)
+        finally:
+            self.spool.close()  # or the script would wait for ever
+            for runner in self._standing.values():
+                runner.close()
+
+    def _take(self, record: Record) -> None:
+        remember(record.secrets)
+        site = self._site_of(record)
+        site.note(record)
+        if record.has_ended or record.problem:
+            is_due, dropped = site.budget.take(record)
+            if is_due:
+                self._check(site, record)
+            self.spool.take(record)
+            for other in dropped:
+                self.spool.discard(other)
+        else:
+            self.unfinished.append(record)
+
+    def _check(self, site: Site, record: Record) -> None:
+        with self._following(record.site):
+            site.check(record)
+
+    def _site_of(self, record: Record) -> Site:
+        if not self.script.path:  # one process with the first call's imports serves all
+            first = {name: getattr(record, name) for name in ("path", "modules", "early_variables")}
+            self.script = replace(self.script, first_variables=(*record.variables.items(),), **first)
+        if record.site not in self.sites:
+            program = replace(self.script, scenario=record.site.replace("[", "("))  # a bracket would begin a variant
+            own, budget = self.own_mode(record.names_backend), Budget(self._budget)
+            self.sites[record.site] = Site(program, own, self._modes, budget, self.checkers)
+        return self.sites[record.site]
