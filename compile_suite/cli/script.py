@@ -100,6 +100,8 @@ def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: 
 
 def _say_red(checking: Checking, result: Result) -> None:
     """At once, since the job may go on for hours."""
+    if result.mode == EAGER.name:
+        return
     checking.progress.say(f"{result.scenario} on {result.device}, {result.column}: {headline(result)}"[:200])
     checking.results.cells.append(with_verdict(result, Policy.MUST_PASS))
     checking.save()

@@ -241,13 +241,15 @@ def _replace_attributes(instance: Any, attributes: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def in_modes(grad: bool, default_dtype: torch.dtype, autocasts: Any, inference: bool = False) -> Iterator[None]:
-    """Those that a call was recorded in."""
+def in_modes(grad: bool, default_dtype: torch.dtype, autocasts: Any, inference: bool = False, blocks: int = 0) -> Iterator[None]:
+    """Those that a call was recorded in. ``blocks`` is how many of autocast's were open, enabled or not."""
     torch.set_default_dtype(default_dtype)
     with contextlib.ExitStack() as stack:
         if inference:
             stack.enter_context(torch.inference_mode())
         stack.enter_context(torch.set_grad_enabled(grad))
+        for _ in range(blocks - len(autocasts)):
+            stack.enter_context(torch.autocast("cpu", enabled=False))
         for device, dtype in autocasts:
             stack.enter_context(torch.autocast(device, dtype))
         yield

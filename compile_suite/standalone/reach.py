@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dis
 import functools
@@ -17,6 +18,7 @@ import torch
 
 DATA_SOURCES = (torch.utils.data.Dataset, torch.utils.data.DataLoader)  # too large to look into at each call
 _PLAIN = (type(None), int, float, complex, str, bytes, torch.dtype, torch.device)
+_CONTAINERS = {dict, collections.OrderedDict, set, list, tuple}
 _LEAVES = (*_PLAIN, torch.Tensor, types.ModuleType)
 # Generated code, as for a dataclass, has a name in angle brackets.
 _INSTALLED = ("<", *(os.path.dirname(str(module.__file__)) + os.sep for module in (inspect, torch)))
@@ -73,7 +75,8 @@ class Reach:
 
     def _meet(self, items: Iterable[Any]) -> None:
         for item in items:
-            if not isinstance(item, _LEAVES) and id(item) not in self._seen:
+            is_empty = type(item) in _CONTAINERS and not item  # a module has a dozen
+            if not (is_empty or isinstance(item, _LEAVES) or id(item) in self._seen):
                 self._seen.add(id(item))
                 self.objects.append(item)
 
@@ -93,7 +96,7 @@ class Reach:
         if is_foreign and not isinstance(item, torch.nn.Module):
             return parts
         attributes = getattr(item, "__dict__", {})
-        return [type(item), *parts, *(part for name, part in attributes.items() if not _DYNAMOS.search(str(name)))]
+        return [type(item), *parts, *(part for name, part in attributes.items() if _is_its_own(name))]
 
     def _capture(self, variables: dict[str, Any]) -> Iterable[Any]:
         for name, value in variables.items():
@@ -127,6 +130,11 @@ class Reach:
         members = {name: member for name, member in vars(kind).items() if not name.startswith("__")}
         stateful = (torch.Tensor, torch.nn.Module, list, dict, int, float)
         return {f"{kind.__name__}.{name}": member for name, member in members.items() if isinstance(member, stateful)}
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_its_own(attribute: object) -> bool:
+    return not _DYNAMOS.search(str(attribute))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -117,14 +117,16 @@ class _OwnBackward:
     """It is made before the call, which may replace its inputs."""
 
     def __init__(self, driver: Driver, call: Call, roots: Callable[[], Names], passes: list[Pass], arrays: Arrays):
-        self._driver, self._passes, self._arrays, self._roots = driver, passes, arrays, roots
+        self._driver, self._passes, self._arrays = driver, passes, arrays
+        is_needed = any("captured" in path for it in passes for path in (*it.inputs, *it.cotangents))
+        self._roots = roots if is_needed else dict
         self._names: Names = {"args": call.args, "kwargs": call.kwargs, **state_of(call.function), "gradients": {}}
-        self._names |= roots() if passes else {}
+        self._names |= self._roots()
         inputs = {path: evaluate(path, self._names) for path in {path for it in passes for path in it.inputs}}
         self._leaves = {path: [*leaves_behind([tensor]), tensor][0] for path, tensor in inputs.items()}
 
     def make(self, result: Any) -> None:
-        self._names |= {"out": result, **(self._roots() if self._passes else {})}
+        self._names |= {"out": result, **self._roots()}
         for number, one in enumerate(self._passes, 1):
             if not self._driver.differentiate(number, functools.partial(self._gradients, number, one)):
                 break

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import shutil
 from collections.abc import Callable
 from typing import Any
@@ -65,7 +64,8 @@ class LiveCall:
 
     def copy(self, reached: Reached) -> None:
         prepared = (settings.preparations(self.record.device), settings.compiler_configs())
-        packed = self._packer.pack((*reached.call, current_modes(), reached.variables, *prepared))
+        modes = (*current_modes(), (torch.autocast_increment_nesting(), torch.autocast_decrement_nesting())[1])
+        packed = self._packer.pack((*reached.call, modes, reached.variables, *prepared))
         self.record.copy = (packed, self._passes, self._packer.arrays)
         self.record.modules, self.record.notes = tuple(sorted(Packer.modules)), [*self._packer.notes]
         self._save()
@@ -128,8 +128,8 @@ class LiveCall:
         shutil.rmtree(self.record.folder, ignore_errors=True)
 
     def finish(self) -> None:
-        if self.is_open and os.getpid() == self.record.process:
-            self._spool.hand_over(self.record.folder)
+        if self.is_open:
+            self._spool.finish(self.record)
         self.is_open = False
 
     def _save_trace(self, observations: list[Observation]) -> None:

@@ -89,6 +89,7 @@ def intercept(new_listener: Callable[[], Listener], home: str) -> None:
             return stand_in(real, context, function, function.__self__, function.__self__)
         return stand_in(real, context, function, function, None)
 
+    @functools.wraps(initialize)  # so that a walk through a module's class does not come into this closure
     def wrap_module(module: Any) -> None:
         initialize(module)
         if isinstance(module.dynamo_ctx, OptimizeContext):

@@ -67,13 +67,13 @@ class Recorder:
         try:
             result = self._inside(compiled, args, kwargs)
         except BaseException as error:
-            # A checkpoint ends its recomputation with an error.
             if isinstance(error, (Exception, SystemExit)) and not in_backward():
                 with _guarded(live):
                     self._note_graphs(live.record)
                     live.raised(error)
                 live.finish()
             elif not isinstance(error, KeyboardInterrupt):
+                self._spool.say("note", compiled.site, "not compared: calls that were cut short, as by a checkpoint")
                 live.drop()
             raise
         waits = False
@@ -149,7 +149,7 @@ class Recorder:
         record.suppressed, self._adapter.error = self._adapter.error, ""
 
     def _count_backward(self) -> None:
-        self._backwards += 1
+        self._backwards += torch._guards.TracingContext.try_get() is None  # AOTAutograd traces one
         while self._spent and self._spent[0][0] < self._backwards - _LATER_PASSES:
             self._finish(self._spent.popleft()[1])
 

@@ -124,7 +124,7 @@ class Site:
                 self._check(record, cleanup)
             except Lost as lost:  # eager's process, since those of the modes are seen to
                 for column in (self._eager, *(column for column in columns if not column.red)):
-                    self._fail(column, record, self._lost(column, lost, "in the eager reference, "))
+                    self._settle(column, self._lost(column, lost, f"in the eager reference of call {record.number}, "))
 
     def check_unfinished(self, record: Record) -> None:
         """The script died or was stopped in this call."""
@@ -271,6 +271,8 @@ class Site:
 
     def _lost(self, column: Column, lost: Lost, place: str = "") -> Result:
         conclude_lost(result := self._unrun(column.mode, Outcome.PASS, ""), lost, place)
+        if place:  # the compiler had no part in it
+            result.outcome, result.signature = Outcome.INVALID, None
         return result
 
     def _cell(self, mode: Mode) -> Any:

@@ -20,7 +20,7 @@ from urllib.parse import quote
 from compile_suite.files.secrets import Secrets
 from compile_suite.model import Evidence
 
-_MOST_WAITING = 3  # calls; then the script waits for their checks
+_BATCH, _BATCH_BYTES, _BATCH_SECONDS = 8, 256 << 20, 2  # calls are handed over once they reach any of these
 _PAUSE = 0.005  # seconds
 
 
@@ -70,11 +70,15 @@ class Spool:
         self.folder, self.shelf = folder, folder / "shelf"
         self._calls, self._ready, self._counts = folder / "calls", folder / "ready", folder / "counts"
         self._said: set[tuple[str, ...]] = set()
+        self._finished: list[Record] = []
+        self._resumed = time.monotonic()
 
     def new_folder(self) -> Path:
-        """It first waits until few calls are left to check. Raises ``OSError`` once no more are wanted."""
-        while len(os.listdir(self._ready)) >= _MOST_WAITING:
-            time.sleep(_PAUSE)
+        """Raises ``FileNotFoundError`` once no more calls are wanted."""
+        is_full = len(self._finished) >= _BATCH or sum(it.size for it in self._finished) >= _BATCH_BYTES
+        if is_full or time.monotonic() > self._resumed + _BATCH_SECONDS:
+            self._hand_over()
+        self._ready.stat()
         (folder := self._calls / f"{time.time_ns():020}-{os.getpid()}-{os.urandom(2).hex()}").mkdir()
         return folder
 
@@ -84,9 +88,18 @@ class Spool:
             counter.write(b".")
             return counter.tell()
 
-    def hand_over(self, folder: Path) -> None:
-        with contextlib.suppress(OSError):
-            (self._ready / folder.name).touch()
+    def finish(self, record: Record) -> None:
+        self._finished.append(record)
+
+    def _hand_over(self) -> None:
+        """The script waits for the checks. Beside another busy process, OpenMP made a training 20 times slower."""
+        finished, self._finished = self._finished, []
+        marks = sorted(self._ready / it.folder.name for it in finished if it.process == os.getpid())
+        for mark in marks:
+            mark.touch()
+        while marks and marks[-1].exists():
+            time.sleep(_PAUSE)
+        self._resumed = time.monotonic()
 
     def say(self, *event: str) -> None:
         """A kind, and then a site and more, as ``events`` gives them back."""
