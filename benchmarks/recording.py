@@ -1,7 +1,6 @@
-"""What recording adds to a test suite, or to a script. docs/reference/performance.md has the method.
+"""What recording adds to a test suite. docs/reference/performance.md has the method.
 
 Usage: python benchmarks/recording.py PACKAGE [pytest's arguments]
-       python benchmarks/recording.py script
 """
 
 from __future__ import annotations
@@ -12,13 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Measured, measure
+from measure import measure
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # No callable has this name, so the run ends, with status 2, where replay would begin.
 RECORD_ONLY = "--compile-scenario=nothing"
-
-GPT = str(Path(__file__).parents[1] / "tests" / "script" / "gpt.py")
 
 SUITE = """
 import os, pytest, torch, package
@@ -45,22 +42,10 @@ def memory_growth() -> float:
     return many / few
 
 
-def gpt(steps: int, recorded: bool, memory: bool = False) -> Measured:
-    """A recorded script runs eagerly, so it is held against the same script with compilation off."""
-    with tempfile.TemporaryDirectory() as scratch:
-        recorder = ["-m", "compile_suite.sources.script", scratch, "0", ""] if recorded else []
-        command = [sys.executable, *recorder, GPT, f"--steps={steps}"]
-        return measure(command, Path(scratch), memory, TORCH_COMPILE_DISABLE="0" if recorded else "1")
-
-
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     rounds = range(int(os.environ.get("ROUNDS", "3")))
-    if sys.argv[1:] == ["script"]:
-        added = [gpt(2000, True).seconds / gpt(2000, False).seconds - 1 for _ in rounds]
-        growth = gpt(2000, True, True).peak_mib / gpt(200, True, True).peak_mib
-    else:
-        added, growth = [overhead(sys.argv[1], sys.argv[2:]) for _ in rounds], memory_growth()
+    added, growth = [overhead(sys.argv[1], sys.argv[2:]) for _ in rounds], memory_growth()
     print(f"recording adds {statistics.median(added):.0%} ({min(added):.0%} to {max(added):.0%})")
-    print(f"ten times the tests or steps take {growth:.2f} times the peak memory")
+    print(f"ten times the tests take {growth:.2f} times the peak memory")

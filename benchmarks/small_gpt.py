@@ -1,4 +1,4 @@
-"""A small GPT's training script, for benchmarks/script.py. FAULT plants a fault, as ``output:STEP`` or ``gradient:STEP``."""
+"""A small GPT's training, for benchmarks/script.py. FAULT plants a fault, as ``output:STEP`` or ``gradient:STEP``."""
 
 from __future__ import annotations
 

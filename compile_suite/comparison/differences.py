@@ -36,7 +36,6 @@ class _Comparer:
     _said: set[tuple[Kind, str, str]] = field(default_factory=set)
     _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
     _answers: dict[object, Findings] = field(default_factory=dict)
-    _uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # for each reason, the paths
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
@@ -46,7 +45,7 @@ class _Comparer:
                 self._observation(index, eager, mode)
             elif not (eager and mode and mode.point.is_aside and eager.point == mode.point):
                 break
-        for why, paths in self._uncompared.items():
+        for why, paths in self.found.uncompared.items():
             self.found.unchecked.append(f"not compared: {first_of([*paths], 5)}, since {why}")
         self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
         if not self.draws:  # otherwise some may yet be put down to chance
@@ -148,7 +147,9 @@ class _Comparer:
                 facts = {"root": expected.root, "related": related, "limit": limit, "none_in_eager": is_none}
                 self._add(_kind(fact, expected), step, path, detail, by_design, **facts)
                 if fact == "identity" and not self.rules.owed.aliasing:
-                    self._uncompared.setdefault("only one of the runs has it as an object of its own", {})[path] = None
+                    self.found.uncompared.setdefault("only one of the runs has it as an object of its own", {})[
+                        path
+                    ] = None
                 if fact in ("type", "dtype", "shape", "layout", "identity", "length"):  # the rest follows from it
                     break
         return differs
@@ -189,7 +190,7 @@ class _Comparer:
             if not expected.uncompared and (actual.failed or expected.facts == actual.facts):
                 self._add(Kind.UNREADABLE, step, path, why, expected.incidental, root=expected.root)
             else:
-                self._uncompared.setdefault(why, {})[path] = None
+                self.found.uncompared.setdefault(why, {})[path] = None
         first, second = expected.numbers, actual.numbers
         if not first or not second or first.dtype != second.dtype:
             return

@@ -55,6 +55,7 @@ class Comparison:
     differences: list[Difference] = field(default_factory=list)  # the red ones first
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # behind some of those: by reason, the paths
     accepted: list[str] = field(default_factory=list)  # by the float64 rule
     rounded: set[Place] = field(default_factory=set)  # the arrays that the float64 rule is to judge
     unexplained: set[Place] = field(default_factory=set)  # those that it finds wrong, as far as it has been probed

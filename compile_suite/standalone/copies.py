@@ -241,7 +241,9 @@ def _replace_attributes(instance: Any, attributes: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def in_modes(grad: bool, default_dtype: torch.dtype, autocasts: Any, inference: bool = False, blocks: int = 0) -> Iterator[None]:
+def in_modes(
+    grad: bool, default_dtype: torch.dtype, autocasts: Any, inference: bool = False, blocks: int = 0
+) -> Iterator[None]:
     """Those that a call was recorded in. ``blocks`` is how many of autocast's were open, enabled or not."""
     torch.set_default_dtype(default_dtype)
     with contextlib.ExitStack() as stack:

@@ -193,7 +193,9 @@ def test_a_fault_that_only_the_scripts_backward_meets_is_red(ran, name, message)
 )
 def test_a_sound_backward_is_compared_as_it_ran(ran, name, calls, backwards):
     cell = cell_of(ran, name)
-    assert (cell["outcome"], cell["calls"], cell["backwards"], cell["unchecked"]) == ("pass", calls, backwards, []), cell
+    assert (cell["outcome"], cell["calls"], cell["backwards"], cell["unchecked"]) == ("pass", calls, backwards, []), (
+        cell
+    )
 
 
 @pytest.mark.parametrize("name", ["view_changed_later", "backward_into_history"])

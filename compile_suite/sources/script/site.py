@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from compile_suite.execution.activity import doing
-from compile_suite.execution.conclusion import conclude, conclude_lost
+from compile_suite.execution.conclusion import conclude_lost
 from compile_suite.execution.effects import conclude_confined
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Recording
@@ -18,11 +17,12 @@ from compile_suite.execution.runner import StandingRunner
 from compile_suite.execution.runs import Runs
 from compile_suite.files.secrets import occurring
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Evidence, Mode, Outcome, Result
-from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Gap, first_of
+from compile_suite.model import Mode, Outcome, Result
+from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
 from compile_suite.modes import EAGER
 from compile_suite.sources.script.budget import Budget
+from compile_suite.sources.script.column import Column
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.spool import Record
 
@@ -45,43 +45,6 @@ class Checkers:
     standing: Callable[[Mode], StandingRunner]
     timeout: float
     on_red: Callable[[Result], object]
-
-
-@dataclass
-class Column:
-    """One cell, as far as its calls have been checked."""
-
-    mode: Mode
-    seen: Recording = field(default_factory=Recording)
-    graphs: set[int] = field(default_factory=set)
-    noise: dict[str, list[Gap]] = field(default_factory=lambda: defaultdict(list))
-    left_out: frozenset[str] = frozenset()
-    arbitrated: int = 0  # calls that the float64 rule accepted
-    alike: int = 0  # and those that were accepted for differing no more
-    red: Result | None = None
-
-    def add(self, evidence: Evidence, sequence: Sequence[int]) -> None:
-        own = self.seen.evidence
-        self.graphs.update(sequence)
-        own.graphs, own.uses_inductor = len(self.graphs), evidence.uses_inductor
-        own.recompile_limit_hit |= evidence.recompile_limit_hit
-        own.breaks += [found for found in evidence.breaks if found not in own.breaks]
-        own.recompiles += evidence.recompiles
-        own.escaped_ops = sorted({*own.escaped_ops, *evidence.escaped_ops})
-
-    def count(self, eager: Recording, comparison: Comparison) -> None:
-        own = self.seen.comparison
-        if not eager.unexpected:
-            self.seen.calls, self.seen.backwards = self.seen.calls + 1, self.seen.backwards + eager.backwards
-        self.seen.observed = self.seen.observed or eager.observed
-        said = {found.subject for found in own.differences}
-        own.differences += [found for found in comparison.differences if not found.red and found.subject not in said]
-        self.note(*comparison.unchecked)
-        del own.differences[MOST_DIFFERENCES:]
-
-    def note(self, *notes: str) -> None:
-        unchecked = self.seen.comparison.unchecked
-        unchecked += [note for note in notes if note not in unchecked][: MOST_DIFFERENCES - len(unchecked)]
 
 
 class Site:
@@ -134,12 +97,12 @@ class Site:
     def results(self, seen: int, notes: Sequence[str]) -> dict[str, Result]:
         """By mode. There are none if no call was compared."""
         columns = [self._eager, self.own, *self._others]
-        if not any(column.red or column.seen.calls for column in columns):
+        if not any(column.red or column.calls for column in columns):
             return {}
         results = {column.mode.name: column.red or self._green(column) for column in columns}
         for column in columns:
             result = results[column.mode.name]
-            result.sample = Sample(seen=seen, checked=column.seen.calls + bool(column.red))
+            result.sample = Sample(seen=seen, checked=column.calls + bool(column.red))
             result.leave_unchecked(*notes)
         return results
 
@@ -155,7 +118,7 @@ class Site:
         if not self.own.red and (record.raised or record.sequence not in self._other_draws):
             as_it_ran = replace(plain, draws_as_inductor=record.draws_as_inductor)
             eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
-            if _is_suspect(eager) and self._learn_what_copies_lose(record, make):
+            if _is_suspect(eager) and not eager.invalid and self._learn_what_copies_lose(record, make):
                 eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
             self._weigh(self.own, record, as_it_ran, eager, eager, record.shown)
         stand_in = record.stand_in or _OTHER_DRAWS * (record.sequence in self._other_draws)
@@ -191,12 +154,8 @@ class Site:
                 result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
             if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
                 return self._fail(column, record, result, eager, comparison)
-            self._leave_out(column, varying, "differs between eager runs")
-            column.arbitrated += bool(comparison.rounded)
-            for path, gap in comparison.gaps.items():
-                column.noise[path].append(gap)
-        else:
-            column.alike += bool(comparison.gaps)
+            column.leave_out(varying, "it differs between eager runs")
+            column.accept_as_rounding(comparison)
         column.count(eager, comparison)
         self._agreed |= {record.sequence} if column is self.own else set()
 
@@ -206,17 +165,7 @@ class Site:
         stem = make(EAGER, restoring, self.own, None)[1]
         with contextlib.closing(Runs(self._checkers.standing(EAGER), restoring, record.device, self._timeout)) as runs:
             paths = runs.unequal_at_first(record.before, stem) if not record.stand_in else frozenset()
-        return self._leave_out(self.own, paths, "a copy does not preserve")
-
-    def _leave_out(self, column: Column, paths: frozenset[str], which: str) -> bool:
-        outermost: list[str] = []
-        for path in sorted(new := paths - column.left_out):
-            outermost += (
-                [] if path.startswith((*(f"{it}{mark}" for it in outermost[-1:] for mark in ".["),)) else [path]
-            )
-        column.left_out |= new
-        column.note(*[f"not compared: {first_of(outermost, 3)}, which {which}"] * bool(new))
-        return bool(new)
+        return self.own.leave_out(paths, "a copy does not preserve it")
 
     def _fail(
         self, column: Column, record: Record, seen: Result, eager: Recording | None = None, found: Any = None
@@ -230,7 +179,7 @@ class Site:
             return self._other_draws.add(record.sequence)
         is_only_state = red and all(it.path and it.root != "out" and not it.point.backward for it in red)
         if column is self.own and record.has_threads and is_only_state and eager and not any(it.elements for it in red):
-            self._leave_out(column, frozenset(it.path for it in red), "another thread may have changed")
+            column.leave_out(frozenset(it.path for it in red), "another thread may have changed it")
             return column.count(eager, found)
         if is_first:
             seen = replace(seen, outcome=Outcome.INVALID, message=f"{_UNLIKE}: {seen.message}", signature=None)
@@ -256,15 +205,10 @@ class Site:
 
     def _green(self, column: Column) -> Result:
         result = self._unrun(column.mode, Outcome.PASS, "")
-        conclude(result, column.mode, column.seen, ())
+        column.conclude(result)
         if column is self.own and self._suppressed:
             result.outcome = Outcome.FALLBACK
             result.message = f"suppress_errors sent code back to eager, since the backend raised {self._suppressed}"
-        if column.arbitrated:
-            result.notes.append(
-                f"accepted as rounding: {column.arbitrated} of the calls by the float64 rule, "
-                f"and {column.alike} that differ from eager at most four times as much"
-            )
         conclude_confined(result, [*self._effects], None, [])
         result.secrets = occurring(self.program.secrets(), repr(result))
         return result

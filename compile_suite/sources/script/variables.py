@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import sys
@@ -37,7 +38,7 @@ def is_importable(module: str) -> bool:
 def _class_attributes(kinds: list[type]) -> Iterator[tuple[tuple[str, str], Any]]:
     for kind in (kind for kind in kinds if _is_the_users(sys.modules.get(kind.__module__))):
         for name, value in vars(kind).items():
-            if isinstance(value, _PLAIN) and name[:2] != "__":
+            if isinstance(value, _PLAIN) and not isinstance(value, enum.Enum) and name[:2] != "__":
                 yield (kind.__module__, f"{kind.__qualname__}.{name}"), value
 
 
