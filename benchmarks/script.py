@@ -33,9 +33,8 @@ def cost(folder: Path, arguments: list[str]) -> None:
     for _ in range(int(os.environ.get("ROUNDS", "3"))):
         plain, ours = (measure([*command, *arguments], folder) for command in ([sys.executable, GPT], SCRIPT))
         ratios.append(ours.cpu_seconds / plain.cpu_seconds)
-        print(
-            f"CPU {plain.cpu_seconds:.0f} s and {ours.cpu_seconds:.0f} s; wall {plain.seconds:.0f} s and {ours.seconds:.0f} s"
-        )
+        for name, ran in (("python", plain), ("script", ours)):
+            print(f"{name}: {ran.cpu_seconds:.0f} CPU seconds, {ran.seconds:.0f} s by the clock")
     cell = checked(folder)
     print(f"{statistics.median(ratios):.2f} times the CPU, for {cell['calls']} calls and {cell['backwards']} backwards")
 

@@ -58,7 +58,7 @@ class Nudge(torch.autograd.Function):
         return weight.view_as(weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
         return nudged(gradient)
 
 
@@ -99,4 +99,4 @@ for step in range(1, args.steps + 1):  # noqa: B007  (the faults read it)
     optimizer.step()
     optimizer.zero_grad()
 weights = torch.cat([weight.detach().flatten() for weight in model.parameters()])
-print(f"loss {loss.item():.4f}, weights {hashlib.sha256(weights.numpy()).hexdigest()[:16]}")
+print(f"loss {loss.item():.4f}, weights {hashlib.sha256(weights.numpy().tobytes()).hexdigest()[:16]}")

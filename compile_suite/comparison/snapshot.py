@@ -86,7 +86,8 @@ class Observer:
                     self._visit(walk, path, value, Node(role, "", path), 0)
             for path, value, node, depth in walk.later:  # it grows meanwhile
                 self._visit(walk, path, value, node, depth)
-            _note_overlaps(walk)
+            if not gradients:  # those are on their way, and autograd has yet to give them memory of their own
+                _note_overlaps(walk)
         walk.observation.drawn = bool(self._draws and self._draws.escaped)
         self.trace.observations.append(walk.observation)
         return walk.tensors

@@ -32,7 +32,7 @@ class Numbers:
 
     def chunks(self) -> Iterator[bytes]:
         count, size = math.prod(self.shape), self.dtype.itemsize
-        with open(self.file, "rb", buffering=0) if count else io.BytesIO() as stream:
+        with io.FileIO(self.file) if count else io.BytesIO() as stream:  # confined, ``open`` is slow
             stream.seek(self.offset)
             for start in range(0, count, CHUNK):
                 yield stream.read(min(CHUNK, count - start) * size)

@@ -114,7 +114,7 @@ class Dynamo(Adapter):
             return self._unrecorded(compile_frame, *args, **kwargs)
 
         with (
-            _garbage_kept(),
+            garbage_kept(),
             self.choosing_backend(),
             self.operators.recording(),
             mock.patch.object(convert_frame, "_compile", compile_unrecorded),
@@ -147,7 +147,7 @@ def eager(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[
 
 
 @contextlib.contextmanager
-def _garbage_kept() -> Iterator[None]:
+def garbage_kept() -> Iterator[None]:
     """A failed trace can leave dispatcher state in a cycle, and no outcome may depend on when it is collected."""
     with contextlib.ExitStack() as restore:
         if gc.isenabled():

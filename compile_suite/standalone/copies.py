@@ -165,18 +165,14 @@ def _storage(array: Any, start: int, size: int, device: str) -> Any:
     """Of a large one, only the part that the call's tensors span was copied."""
     if isinstance(array, tuple) and array[1:] == (0, size) and size >= _MAPPED:
         return torch.UntypedStorage.from_file(array[0], False, size).to(device=torch.device(device))
-    whole, part = torch.empty(size, dtype=torch.uint8, device=device), bytearray(bytes_of(array))
-    if part:
-        whole[start : start + len(part)] = torch.frombuffer(part, dtype=torch.uint8)
+    whole = torch.empty(size, dtype=torch.uint8, device=device)
+    if isinstance(array, tuple):
+        with io.BufferedReader(io.FileIO(array[0])) as file:  # confined, ``open`` is slow
+            file.seek(array[1])
+            array = file.read(array[2])
+    if array:
+        whole[start : start + len(array)] = torch.frombuffer(bytearray(array), dtype=torch.uint8)
     return whole.untyped_storage()
-
-
-def bytes_of(array: Any) -> bytes:
-    if isinstance(array, bytes):
-        return array
-    with open(array[0], "rb") as file:
-        file.seek(array[1])
-        return file.read(array[2])
 
 
 class _Absent:

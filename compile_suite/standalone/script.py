@@ -104,10 +104,8 @@ def as_observed(gradients: dict[str, Any], attached: Iterable[str] = ()) -> Name
     """Only their values count. Autograd lays them out as it sees fit."""
 
     def plain(gradient: torch.Tensor) -> torch.Tensor:
-        if gradient.is_sparse:
-            return gradient.detach().coalesce().clone()
-        is_dense = gradient.layout == torch.strided and not gradient.is_nested
-        return gradient.detach().clone(memory_format=torch.contiguous_format if is_dense else torch.preserve_format)
+        is_dense, gradient = gradient.layout == torch.strided and not gradient.is_nested, gradient.detach()
+        return gradient.coalesce() if gradient.is_sparse else gradient.contiguous() if is_dense else gradient
 
     values = {f"{path}.grad": None if it is None else plain(it) for path, it in gradients.items()}
     return values | {f"{path}.grad.requires_grad": True for path in attached}

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch._dynamo import compiled_autograd
 
+from compile_suite.dynamo.adapter import garbage_kept
 from compile_suite.dynamo.in_script import InScript
 from compile_suite.eager.passive import in_backward
 from compile_suite.eager.tensors import is_attached, is_traced
@@ -170,7 +171,8 @@ class Recorder:
 @contextlib.contextmanager
 def _guarded(live: LiveCall) -> Iterator[None]:
     try:
-        yield
+        with garbage_kept():  # thousands of objects come and go, and none is in a cycle
+            yield
     except Exception as error:
         live.failed(error)
 
