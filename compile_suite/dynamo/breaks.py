@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from unittest import mock
 import torch
 
 from compile_suite.model import GraphBreak
+from compile_suite.standalone.reach import is_installed
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
 # In this order, since the first line of a log message holds a path, which no baseline may.
@@ -63,10 +65,28 @@ def _parse(message: str) -> GraphBreak | None:
         id=identifier[0] if identifier else "",
         reason=title[1].rpartition("Graph Break Reason: ")[2].strip() if title else "",
         function=original_name(function),
-        file=file,
+        file=_short(file),
         line=int(line),
-        package=_package_of(deepest_file),
+        package=_top_of(deepest_file).stem,
+        via=_users_way_in(frames) if is_installed(file) else "",
     )
+
+
+def _users_way_in(traced: list[tuple[str, str, str]]) -> str:
+    """After a break, Dynamo traces a library's function by itself, and its callers are then on Python's own stack."""
+    running = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+    places = [*((file, line) for file, line, _ in reversed(traced)), *running]
+    users = ((file, line) for file, line in places if not (is_installed(file) or file.startswith(_NOT_THE_USERS)))
+    return next((f"{_short(file)}:{line}" for file, line in users if file.endswith(".py")), "")
+
+
+def _short(file: str) -> str:
+    """Relative to the project, or else to where its package lies, so that a report names no folder of the machine."""
+    path = Path(file)
+    if not path.is_absolute():
+        return file
+    is_near = path.is_relative_to(Path.cwd()) and not is_installed(file)
+    return str(path.relative_to(Path.cwd() if is_near else _top_of(file).parent))
 
 
 def original_name(function: str) -> str:
@@ -76,7 +96,8 @@ def original_name(function: str) -> str:
     return function
 
 
-def _package_of(file: str) -> str:
+def _top_of(file: str) -> Path:
+    """The folder of its top package, or the file itself."""
     path = Path(file)
     packages = [folder for folder in path.parents[:8] if (folder / "__init__.py").is_file()]
-    return packages[-1].name if packages else path.stem
+    return packages[-1] if packages else path

@@ -35,7 +35,7 @@ class Eager(Adapter):
     def _note_own(self, keywords: dict[str, Any]) -> None:
         self.traits.has_settings = True
         if keywords:
-            spelled = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
+            spelled = ", ".join(f"{name}={getattr(value, '__name__', value)!r}" for name, value in keywords.items())
             self.traits.own_settings.add(f"torch.compile({spelled})")
 
     def calling(self) -> contextlib.AbstractContextManager[Any]:

@@ -73,6 +73,7 @@ class GraphBreak:
     file: str
     line: int
     package: str = ""  # the package whose code could not be traced
+    via: str = field(default="", compare=False)  # of a break in a library: the user's FILE:LINE that led there
     call: int = field(default=0, compare=False)  # the first that met it
     test: str = field(default="", compare=False)  # in replay, the one that made this call
 
@@ -82,7 +83,8 @@ class GraphBreak:
         return f"https://meta-pytorch.github.io/compile-graph-break-site/gb/{self.id}.html" if self.id else ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.reason} ({self.id + ' ' if self.id else ''}in {self.function})"
+        what = f"{self.reason} ({self.id + ' ' if self.id else ''}in {self.function})"
+        return f"{self.file}:{self.line}: {what}" + f", reached from {self.via}" * bool(self.via)
 
 
 @dataclass(kw_only=True)

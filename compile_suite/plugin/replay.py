@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,8 @@ from compile_suite.plugin.selection import deals, no_match, unmatched
 from compile_suite.plugin.settings import Settings
 from compile_suite.plugin.worker import Worker
 from compile_suite.reporting.replay import replay_summary
-from compile_suite.sources.replay.calls import Recorded
+from compile_suite.sources.replay.calls import Caps, Recorded
 from compile_suite.sources.replay.cells import Replay
-from compile_suite.sources.replay.choice import Caps
 from compile_suite.standalone.kernel import guard_in_force
 
 if TYPE_CHECKING:
@@ -39,9 +39,10 @@ class ReplayPlugin:
     ) -> None:
         self._config, self._settings, self._worker, self._controller = config, settings, worker, controller
         self._recorder: Recorder | None = None
-        self._caps = Caps(settings.replay_calls, settings.replay_calls) if settings.replay_calls else Caps()
-        self._recorded = Recorded(self._caps.least)
+        self._caps = Caps.given(settings.replay_calls) if settings.replay_calls else Caps()
+        self._recorded = Recorded(self._caps)
         self._results: list[Result] = []
+        self._started, self._cost = time.monotonic(), ""
         if controller and config.option.compile_baselines and not (settings.baselines.exists() or accepting()):
             controller.refuse(f"there is no baselines folder {settings.baselines}; EXPECTTEST_ACCEPT=1 makes it")
         watching = contextlib.ExitStack()
@@ -56,7 +57,7 @@ class ReplayPlugin:
         settings = self._settings
         try:
             package = Package(settings.replay, tests)
-            self._recorder = Recorder(package, self._caps.least, settings.replay_bytes, settings.replay_excluded)
+            self._recorder = Recorder(package, self._caps, settings.replay_bytes, settings.replay_excluded)
         except Refusal as refusal:
             self._worker.refusal = str(refusal)
             if self._controller:
@@ -117,6 +118,7 @@ class ReplayPlugin:
                 for device in sorted({device for _, device in replay.tasks(names)})
             ]
             names = names[index - 1 :: count]
+        began, cpu = time.monotonic(), _cpu_seconds()
         workers = len(self._config.getoption("tx", None) or ()) or 1
         session.testscollected += len(chosen) * len(replay.tasks(names))
         with (
@@ -128,6 +130,16 @@ class ReplayPlugin:
                 if session.shouldfail:
                     break
         controller.replay = replay.coverage()
+        self._cost = (
+            f"the tests took {began - self._started:.0f} s with recording, and their replay "
+            f"{time.monotonic() - began:.0f} s ({_cpu_seconds() - cpu:.0f} CPU seconds)"
+        )
+        if self._results and not any(
+            result.outcome.agrees or not result.ok or result.xfail for result in self._results
+        ):
+            controller.selection.refusals.append(
+                f"no call into {settings.replay} could be replayed, so nothing was compared"
+            )
 
     def _report(self, result: Result, controller: Controller) -> None:
         """Tell pytest of the cell as of a test that ran, so that the terminal and --junitxml have it."""
@@ -153,4 +165,9 @@ class ReplayPlugin:
             for pattern in self._settings.replay_excluded:
                 if not any(patterns.covers(pattern, name) for name in self._recorded.excluded):
                     terminalreporter.line(f"excluded nothing: {pattern!r}; a name begins with {coverage['package']}.")
-            terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}")
+            terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}\n{self._cost}")
+
+
+def _cpu_seconds() -> float:
+    """With those of the children that have ended."""
+    return sum(os.times()[:4])

@@ -38,7 +38,7 @@ _VALUES = {
     "dtype": ("DTYPES", "comma-separated: the dtypes of operators and modules"),
     "shard": ("I/N", "run the I-th of N equal parts"),
     "replay": ("PACKAGE", "record the tests' calls into this package, and replay them compiled"),
-    "replay-calls": ("N", "calls to keep for each callable (default: 4 to 16, by what they reach)"),
+    "replay-calls": ("N", "check N calls of each callable (default: up to 1000, of at most 16 kinds)"),
     "replay-bytes": ("N", "the largest call to keep (default: 16777216)"),
 }
 _LISTS = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import hashlib
 import logging
+import re
 import types
 import zlib
 from typing import Any
@@ -18,6 +19,7 @@ _PLAIN = {*_NUMBERS, type(None), bool, str, torch.dtype, torch.device, type(...)
 _NAMED = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}  # left out where empty
 _FEW_TENSORS, _FEW_BYTES = 4, 1 << 18
+_LOCAL = re.compile(r"<|(^|\.)(test|conftest)|_test ")  # in the module and name of a function that is copied by value
 _LONGEST_OPTION = 32
 _LARGE_STORAGE = 1 << 22
 
@@ -37,6 +39,7 @@ class Fingerprint:
         "_values",
         "_visited",
         "device",
+        "has_identities",
         "lazy",
         "nbytes",
         "traced",
@@ -53,6 +56,7 @@ class Fingerprint:
         self.nbytes = self.writes = 0
         self.device = "cpu"
         self.traced = self.lazy = False
+        self.has_identities = False  # whether Dynamo would compile anew for each copy, as it does for an optimizer
         for slot, value in slots.items():
             self._add(slot, value, 0)
 
@@ -99,7 +103,11 @@ class Fingerprint:
             self._add_tensor(slot, value)
         elif issubclass(kind, _NAMED):
             self._kinds.append((slot, value.name if isinstance(value, enum.Enum) else value.__name__))
+            self.has_identities |= kind is types.FunctionType and bool(
+                _LOCAL.search(f"{value.__module__} {value.__qualname__}")
+            )
         else:
+            self.has_identities |= issubclass(kind, torch.optim.Optimizer)
             self._kinds.append((slot, kind.__name__))
             if depth <= self._depth and id(value) not in self._visited and not issubclass(kind, logging.Logger):
                 self._visited.update({} if kind is tuple else {id(value): value})

@@ -98,7 +98,7 @@ def unreached(coverage: dict[str, Any]) -> dict[str, list[str]]:
 def lost_calls(coverage: dict[str, Any]) -> list[str]:
     lost = Counter(gap["why"].partition(":")[0] for gap in coverage["not_replayed"])
     return [
-        f"{plural(coverage['calls'], 'call')} with tensors seen; {coverage['kept']} kept for what they reach, "
+        f"{plural(coverage['calls'], 'call')} with tensors seen; {coverage['kept']} kept, "
         f"of which {lost.total()} could not be replayed",
         *(f"  {count} {why}" for why, count in lost.most_common()),
         *(f"not recorded: {plural(count, 'call')} {why}" for why, count in sorted(coverage["not_recorded"].items())),

@@ -117,6 +117,7 @@ class _Parts(NamedTuple):
 
 
 def _listing_parts(result: Result, focus: Focus, written: WrittenListing, compiler: Compiler) -> _Parts:
+    compiler = Compiler() if "backend" in written.keywords else compiler  # the program's own
     compiled = f"run({compiler.source('program', written.keywords)})"
     ending = "\n".join(_ending("run(program)", [], compiled, focus))
     run = "\n".join(["def run(function):", *indented(written.run)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import base64
 import contextlib
 import importlib
 import itertools
@@ -13,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
@@ -27,7 +29,7 @@ from compile_suite.shrinking.printing import Printer
 from compile_suite.shrinking.watches import Reach, Recorded, Traced, Unsupported, Watch
 from compile_suite.standalone.compiler import AOT_SETTINGS, INDUCTOR_SETTINGS
 from compile_suite.standalone.run import Call, Invalid
-from compile_suite.standalone.settings import merged_settings, own_settings
+from compile_suite.standalone.settings import merged_settings, without_own_compile
 
 _FIRST_KEPT, _LAST_KEPT = 4, 28  # executions of one graph
 _CONFIGS = ("torch._dynamo.config", "torch._functorch.config", "torch._inductor.config")
@@ -62,9 +64,14 @@ class Capturing(Dynamo):
     def call(self, call: Call) -> tuple[Any, Any]:
         self._number = call.number
         self._modules = {id(module): path for path, module in modules_of(call).items()}
-        keywords = merged_settings(own_settings(call.function), call.keywords)
+        inner, own = without_own_compile(call.function)
+        keywords = own if self._watch.keeps_backend else merged_settings(own, call.keywords)
         keywords = {key: repr(it) for key, it in keywords.items() if key != "dynamic" and _is_literal(repr(it))}
-        self._setup = {"keywords": tuple(keywords.items()), "settings": tuple(_settings())}
+        settings = [*_settings()]
+        if self._watch.keeps_backend and (own or inner is not call.function):
+            keywords.setdefault("backend", "backend" if "backend" in own else "'inductor'")
+            settings += _defining_backend(own["backend"]) if keywords["backend"] == "backend" else []
+        self._setup = {"keywords": tuple(keywords.items()), "settings": tuple(settings)}
         try:
             with watching_call(self._watch, call):
                 return super().call(call)
@@ -151,6 +158,12 @@ def _settings() -> Iterator[str]:
     for setter, (getter, default) in _SWITCHES.items():
         if getter() != default:
             yield f"{setter}({getter()!r})"
+
+
+def _defining_backend(backend: Any) -> list[str]:
+    """It may be a function of the script itself, which cannot be imported without running that."""
+    copy = base64.b64encode(cloudpickle.dumps(backend))
+    return ["import base64, pickle, sys", 'sys.path.append(".")', f"backend = pickle.loads(base64.b64decode({copy!r}))"]
 
 
 def _is_literal(source: str) -> bool:

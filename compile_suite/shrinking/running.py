@@ -44,7 +44,8 @@ def _inside(blocks: tuple[str, ...]) -> Iterator[None]:
 def call_listing(driver: Driver, listing: Listing) -> None:
     names = set_up(listing)
     exec(compile("\n".join(listing.function()), "listing.py", "exec"), names)
-    bind = driver.region(names["program"], {key: eval(source, names) for key, source in listing.all_keywords().items()})
+    program, keywords = names["program"], {key: eval(source, names) for key, source in listing.all_keywords().items()}
+    bind = driver.region(*((torch.compile(program, **keywords), {}) if "backend" in keywords else (program, keywords)))
     for call in listing.calls:
         inputs = values.load(call.files)
         exec("\n".join(listing.marks()), {**names, **inputs})

@@ -221,6 +221,8 @@ class Shrinker:
             if part.definition and not part.holds_any(lines):
                 shrunk.notes += [f"it first shows at {place(line)}: {line.text}" for line in lines[:1]]
                 self._point_to([part.definition], "it is the innermost function that must be compiled for the failure")
+        if not (shrunk.line or shrunk.module):
+            shrunk.notes.append("cannot tell which line or module is at fault")
         self._offer(whole.way_round([part] if part else []))
 
     def _offer(self, way_round: str) -> None:

@@ -31,6 +31,7 @@ class Watch:
     call: int
     reach: Reach
     path: str = ""  # of the state that differs
+    keeps_backend: bool = False  # whether a listing is compiled by the program's own backend
 
     def write(self, event: object) -> None:
         with open(self.folder / "events", "ab") as log:

@@ -75,24 +75,29 @@ class Whole:
         """The smallest part that the failure cannot do without: first a function, and then one module that runs it."""
         ordered = self._parts()
         functions = [part for part in ordered if not part.is_module or not part.definition]
-        found = _first_needed(functions, lambda parts: not self._fails(Alteration(disabled=tuple(parts))))
-        instances = [it for it in ordered if found and found.definition and it.definition == found.definition]
+        found = _first_needed(functions, lambda parts: self.cured_by(*parts))
+        if not (found and self.cured_by(found)):
+            return None
+        instances = [it for it in ordered if found.definition and it.definition == found.definition]
         instances = [part for part in instances if part.is_module]
         if len(instances) > 1:
-            one = _first_needed(instances, lambda parts: not self._fails(Alteration(disabled=tuple(parts))))
+            one = _first_needed(instances, lambda parts: self.cured_by(*parts))
             return one if one and self.cured_by(one) else found
         return found
 
     def parts_around(self, lines: Sequence[Line], modules: Sequence[str] = ()) -> list[Part]:
         return [part for part in self._parts() if (part.name in modules if part.is_module else part.holds_any(lines))]
 
-    def cured_by(self, part: Part) -> bool:
-        return not self._fails(Alteration(disabled=(part,)))
+    def cured_by(self, *parts: Part) -> bool:
+        """A run that now ends in another error, as any graph break does under ``fullgraph``, shows nothing."""
+        result = self._run(alteration := Alteration(disabled=parts))
+        is_cut_short = result.outcome.fails and result.outcome is not Outcome.MISMATCH
+        return not (self._fails(alteration) or (is_cut_short and result.call <= self._failure.call))
 
     def needs_function_of(self, step: Step) -> bool:
         """Whether the failure goes when the function that holds the step is not compiled, or a module within that."""
         for part in self.parts_around(step.stack, step.modules):
-            if self.cured_by(part):
+            if not self._fails(Alteration(disabled=(part,))):
                 return True
             if not part.is_module:
                 break
@@ -160,7 +165,10 @@ class Whole:
     def _watched(self, adapter: str, compiles: bool, path: str = "") -> Watch:
         call = self._failure.call
         reach = Reach.ALL if not call else Reach.BACKWARD if self._symptom.needs_backward else Reach.FORWARD
-        watch, compiler = Watch(self._runner.new_stem().parent, call, reach, path), DYNAMO.compiler
+        watch, compiler = (
+            Watch(self._runner.new_stem().parent, call, reach, path, self._mode.as_written),
+            DYNAMO.compiler,
+        )
         mode = Mode("watching", f"compile_suite.shrinking.{adapter}", compiler, arguments=(watch,), compiles=compiles)
         self._engine.watch(self._program, self._cell.device, mode)
         return watch

@@ -16,7 +16,7 @@ from compile_suite.standalone.run import Call, Driver, Names
 Saved = tuple[tuple[str, tuple[str, ...]], bytes]  # the module and names of a function, and a copy of its arguments
 Restoring = Callable[[int], contextlib.AbstractContextManager[Any]]
 
-# Unrelated tests share the compiled function here, which no real caller would do.
+# Unrelated tests share the compiled function here, which no real caller would do. Each call adds one to this.
 _RECOMPILE_LIMIT = 256
 _INPUT_DEPTH = 3
 _TRIED_ALONE = 3  # inputs; sources/replay/program.py counts on it
@@ -34,7 +34,8 @@ def replay_calls(
     Each index takes four call numbers, whether or not it uses them, so that a number always means the same call.
     """
     replayer = _Replayer(driver, restoring)
-    with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+    limit = _RECOMPILE_LIMIT + len(calls) + 4 * len(differentiated)
+    with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
         for saved in calls:
             replayer.as_recorded(saved)
         for index in differentiated:

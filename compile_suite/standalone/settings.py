@@ -40,7 +40,10 @@ def _keywords_of(context: Any) -> dict[str, Any]:
         if type(backend) is not torch._TorchCompileInductorWrapper:
             keywords["options"] = {**backend.config, "use_aoti": True}
     else:
-        keywords |= {"backend": getattr(backend, "compiler_name", backend), **getattr(backend, "kwargs", {})}
+        name = getattr(backend, "compiler_name", None)
+        is_registered = name in torch.compiler.list_backends(exclude_tags=())
+        keywords |= {"backend": name if is_registered else getattr(backend, "compiler_fn", backend)}
+        keywords |= getattr(backend, "kwargs", {})
     if guard_filter := getattr(context._hooks, "guard_filter_fn", None):
         keywords["options"] = {**(keywords.get("options") or {}), "guard_filter_fn": guard_filter}
         keywords.pop("mode", None)  # torch.compile takes one or the other

@@ -2,13 +2,14 @@ import io
 import random
 import sys
 import weakref
+from dataclasses import replace
 
 import pytest
 import torch
 
 from compile_suite.recording.copying import Copying
-from compile_suite.sources.replay.calls import Call, Pool, Reached, Target
-from compile_suite.sources.replay.choice import Caps, choose
+from compile_suite.sources.replay.calls import Call, Caps, Pool, Reached, Spares, Target
+from compile_suite.sources.replay.choice import choose
 from compile_suite.sources.replay.lines import Lines
 from compile_suite.standalone.copies import Restorer
 
@@ -22,7 +23,7 @@ def random_calls(chance, count):
 
 
 def pool_of(calls):
-    pool = Pool(4)
+    pool = Pool(Caps())
     for call in calls:
         pool.offer(call)
     return pool
@@ -34,7 +35,7 @@ def test_any_order_and_any_workers_keep_the_same_calls_and_every_line(seed):
     calls = list(random_calls(chance, 1000))
     whole = pool_of(calls)
     chance.shuffle(calls)
-    merged = Pool(4)
+    merged = Pool(Caps())
     for worker in range(3):
         merged.merge(pool_of(calls[worker::3]))
     assert merged.calls() == whole.calls() and len(whole.calls()) < 170
@@ -42,6 +43,20 @@ def test_any_order_and_any_workers_keep_the_same_calls_and_every_line(seed):
     usable = [call for call in calls if not call.problem]
     assert len(chosen) == 16
     assert set().union(*(call.reached.lines for call in chosen)) >= set().union(*(c.reached.lines for c in usable))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_order_and_any_workers_keep_the_same_spare_calls(seed):
+    chance = random.Random(seed)
+    calls = [replace(call, payload=bytes(chance.choice([1, 1 << 21]))) for call in random_calls(chance, 100)]
+    whole, merged, workers = Spares(Caps()), Spares(Caps()), [Spares(Caps()) for _ in range(3)]
+    for call in calls:
+        whole.offer(call)
+    for call in chance.sample(calls, len(calls)):
+        chance.choice(workers).offer(call)
+    for worker in workers:
+        merged.merge(worker)
+    assert merged.calls == whole.calls and 7 <= len(whole.calls) < 40
 
 
 def copy_of(value):

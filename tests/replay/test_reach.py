@@ -1,6 +1,7 @@
 """Faults that only a well chosen and well copied call shows. A branch on is_compiling stands in for a miscompile."""
 
 import json
+import re
 
 import pytest
 
@@ -228,3 +229,56 @@ def test_a_fault_in_an_added_backward_has_a_repro_script(ran, shared_project):
     cells = [cell for cell in ran.results["cells"] if cell["scenario"] in ("lib.gradient_in_place", "lib.Meter.update")]
     shared_project.write("two.json", json.dumps({**ran.results, "cells": cells}))
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "two.json", "--out=repro").output
+
+
+VALUES = """
+import torch
+
+def orient(x):
+    return x.abs() if torch.compiler.is_compiling() else x * 1
+
+def pick(x, order):
+    return x["xyz".index(order[0])] - x["xyz".index(order[1])] * x["xyz".index(order[2])]
+
+def sound(x):
+    return x * 2 if x.sum() > 0 else -x
+"""
+SWEEPS = """
+import itertools, torch, values
+
+def test_values():
+    for number in range(60):
+        values.orient(torch.tensor([1.0, -1.0 if number == 41 else 2.0]))
+        values.sound(torch.full((2,), number + 1.0))
+
+def test_every_order():
+    for order in itertools.product("xyz", repeat=3):
+        values.pick(torch.randn(3, 4), "".join(order))
+"""
+
+
+def test_other_values_are_other_calls_and_a_sweep_is_no_loop(project):
+    project.write("values.py", VALUES)
+    project.write("test_it.py", SWEEPS)
+    ran = project.pytest("--compile-replay=values", "--compile-mode=dynamo")
+    assert "test_values (its call 42, " in ran.cell("orient", "dynamo")["notes"][0]
+    assert ran.cell("pick", "dynamo")["outcome"] == "pass"
+    assert ran.cell("sound", "dynamo")["sample"]["checked"] == 60
+    assert re.search(r"the tests took \d+ s with recording, and their replay \d+ s \(\d+ CPU seconds\)", ran.output)
+    project.command("report", "out.json", "--markdown=table.md")
+    assert "| values.py:11: " in (project.folder / "table.md").read_text()
+
+
+@pytest.mark.parametrize("cap", [2, 20])
+def test_a_cap_on_calls_is_how_many_are_checked(project, cap):
+    project.write("values.py", VALUES)
+    project.write("test_it.py", SWEEPS)
+    ran = project.pytest("--compile-replay=values", "--compile-mode=eager", f"--compile-replay-calls={cap}")
+    assert [cell["sample"]["checked"] for cell in ran.results["cells"]] == [cap] * 3
+
+
+def test_a_run_that_compares_nothing_is_not_green(project):
+    project.write("lib.py", "def scale(x, source):\n    return x + next(source)")
+    project.write("test_it.py", "import lib, torch\ndef test_it(): lib.scale(torch.ones(2), (n for n in range(9)))")
+    ran = project.pytest("--compile-replay=lib", "--compile-mode=dynamo")
+    assert ran.status == 2 and "so nothing was compared" in ran.output and not ran.results["complete"]

@@ -1,4 +1,4 @@
-"""A small character model with the habits of a real training script. BUG names a block to put a known bug in."""
+"""A small character model with the habits of real training. SUBJECT_BUG names a block to put a known bug in."""
 
 import argparse
 import contextlib
@@ -14,6 +14,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=20)
 parser.add_argument("--layers", type=int, default=2)
 parser.add_argument("--dtype", default="float32")
+parser.add_argument("--backend", default="inductor")
 parser.add_argument("--log", default="train.log")
 args = parser.parse_args()
 
@@ -51,7 +52,7 @@ class GPT(nn.Module):
         super().__init__()
         self.tokens = nn.Embedding(config.vocabulary, config.width)
         self.positions = nn.Embedding(config.context, config.width)
-        self.blocks = nn.ModuleList(Block(config, os.environ.get("BUG") == str(n)) for n in range(args.layers))
+        self.blocks = nn.ModuleList(Block(config, os.environ.get("SUBJECT_BUG") == str(n)) for n in range(args.layers))
         self.head = nn.Linear(config.width, config.vocabulary, bias=False)
         self.head.weight = self.tokens.weight
 
@@ -84,7 +85,7 @@ data = torch.randint(config.vocabulary, (10_000,))
 precision = contextlib.nullcontext() if args.dtype == "float32" else torch.autocast("cpu", getattr(torch, args.dtype))
 model = GPT(config)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-model = torch.compile(model)
+model = torch.compile(model, backend=args.backend)
 with open(args.log, "a") as log:
     for step in range(1, args.steps + 1):
         with precision:

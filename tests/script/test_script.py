@@ -34,10 +34,11 @@ def amplify(x):
     return x * GAIN + (GAIN > 2) * torch.compiler.is_compiling()
 """
 SCRIPT = """
-import copy, dataclasses, functools, os, sys, threading
+import contextlib, copy, dataclasses, functools, os, socket, sys, threading
 import torch
 import helpers
 
+compile = functools.partial(torch.compile, backend="eager")
 assert sys.argv[1:] == ["--mode", "its own", "--help"]
 LOG = open("train.log", "a")
 
@@ -66,11 +67,11 @@ class Counting(torch.nn.Module):
 
 blocks = torch.nn.Sequential(torch.nn.Linear(4, 4), *(Block(n == 4) for n in range(6)))
 for block in blocks[1:]:
-    block.compile()
+    block.compile(backend="eager")
 model = Block()
 optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
-@torch.compile
+@compile
 def train_step(x):
     loss = model(x).square().mean()
     loss.backward()
@@ -81,20 +82,43 @@ def train_step(x):
         log.write("step\\n")
     return loss
 
-@torch.compile(fullgraph=True)
+@compile(fullgraph=True)
 def whole(x):
     print(end="")
     return x + 1
 
-@torch.compile
-def late(x):
-    return x + (clock > 100) * torch.compiler.is_compiling()
+@compile
+def holds_a_socket(x):
+    return x * len(server)
 
-@torch.compile
+@compile
+def uses_a_generator(x):
+    return x + next(numbers)
+
+@compile
+def patched(x):
+    return torch.nn.functional.softsign(x)
+
+@compile
+def lazy_user(x):
+    return lazy(x)
+
+server, numbers, lazy = [socket.socket()], (number for number in range(9)), torch.nn.LazyLinear(2)
+torch.nn.functional.softsign = lambda x: x * 3
+for function in (holds_a_socket, uses_a_generator, patched, lazy_user):
+    function(torch.ones(2)), function(torch.ones(2))
+with contextlib.suppress(Exception):
+    whole(torch.ones(2))
+
+@compile
+def late(x):
+    return x + (clock == 22) * torch.compiler.is_compiling()
+
+@compile
 def in_half(x):
     return x @ x.T + torch.is_autocast_enabled("cpu") * torch.compiler.is_compiling()
 
-@torch.compile
+@compile
 def in_globals():
     total.add_(1 + torch.compiler.is_compiling())
 
@@ -113,11 +137,11 @@ class Pair:
 
 torch.utils._pytree.register_pytree_node(Pair, lambda pair: ([pair.first], None), lambda parts, _: Pair(*parts))
 
-@torch.compile(fullgraph=True)
+@compile(fullgraph=True)
 def registered(x):
     return torch.utils._pytree.tree_map(opaque, Pair(x)).first * table(2)
 
-total, switched, scheduled = torch.zeros(()), torch.compile(helpers.Switched()), torch.compile(optimizer.step)
+total, switched, scheduled = torch.zeros(()), compile(helpers.Switched()), compile(optimizer.step)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1000)
 for step in range(12):
     if step == 10:
@@ -125,16 +149,16 @@ for step in range(12):
     model(torch.ones(1, 4)).sum().backward()
     in_globals(), registered(torch.ones(2)), switched(torch.ones(2)), scheduled()
 open("out/losses.txt", "w").write("kept")
-amplify = torch.compile(helpers.amplify)
-shaped = torch.compile(lambda x: x + (len(x) == 5) * torch.compiler.is_compiling())
-counting = copy.deepcopy(torch.compile(Counting()))
-unused = torch.compile(torch.sin)
-for step in range(200):
+amplify = compile(helpers.amplify)
+shaped = compile(lambda x: x + (len(x) == 5) * torch.compiler.is_compiling())
+counting = copy.deepcopy(compile(Counting()))
+unused = compile(torch.sin)
+for step in range(30):
     clock = torch.tensor(step)
-    helpers.GAIN = 3 if step == 150 else 2
-    x = torch.randn(5 if step == 77 else 3, 4)
-    blocks(x).sum().backward(), train_step(torch.randn(3, 4)), whole(x), amplify(x), shaped(x), counting(x), late(x)
-    with torch.autocast("cpu", enabled=step == 131):
+    helpers.GAIN = 3 if step == 25 else 2
+    x = torch.randn(5 if step == 17 else 3, 4)
+    blocks(x).sum().backward(), train_step(torch.randn(3, 4)), amplify(x), shaped(x), counting(x), late(x)
+    with torch.autocast("cpu", enabled=step == 13):
         in_half(x)
 """
 
@@ -152,7 +176,7 @@ def script(project, *arguments, **variables):
 def ran(shared_project):
     shared_project.write("helpers.py", HELPERS)
     shared_project.write("train.py", SCRIPT)
-    return script(shared_project, "--mode=dynamo", "train.py", "--mode", "its own", "--help")
+    return script(shared_project, "train.py", "--mode", "its own", "--help")
 
 
 @pytest.mark.parametrize(
@@ -165,26 +189,30 @@ def ran(shared_project):
         ("Switched", "mismatch", 11),
         ("SGD.step", "pass", 0),
         ("whole", "error", 1),
-        ("late", "mismatch", 128),
-        ("in_half", "mismatch", 132),
-        ("amplify", "mismatch", 151),
-        ("<lambda>", "mismatch", 78),
+        ("late", "mismatch", 23),
+        ("in_half", "mismatch", 14),
+        ("amplify", "mismatch", 26),
+        ("<lambda>", "mismatch", 18),
         ("Counting", "fallback", 0),
+        ("holds_a_socket", "pass", 0),
+        ("uses_a_generator", "invalid", 0),
+        ("patched", "pass", 0),
+        ("lazy_user", "pass", 0),
     ],
 )
-def test_each_phase_of_a_run_is_checked(ran, name, outcome, call):
+def test_every_call_is_checked(ran, name, outcome, call):
     cell = cell_of(ran, name)
     assert (cell["outcome"], cell["call"]) == (outcome, call), cell["message"]
 
 
 def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     written = [(shared_project.folder / f"{name}.log").read_text() for name in ("imported", "train", "steps")]
-    assert written == ["once\n", "step\n" * 200, "step\n" * 200]
+    assert written == ["once\n", "step\n" * 30, "step\n" * 30]
     assert (shared_project.folder / "out/losses.txt").read_text() == "kept"
-    line = SCRIPT.splitlines().index("    block.compile()") + 1
+    line = SCRIPT.splitlines().index("    block.compile(backend="eager")") + 1
     assert cell_of(ran, "Block")["scenario"] == f"Block at train.py:{line}" and ran.status == 1
-    assert "not checked: sin at train.py" in ran.output and "of 200 calls" in ran.output
-    assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=dynamo train.py ..."
+    assert "not checked: sin at train.py" in ran.output and "compared 30 of 30 calls" in ran.output
+    assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=own train.py ..."
 
 
 def test_a_failure_has_a_repro_script(ran, shared_project):
@@ -194,12 +222,13 @@ def test_a_failure_has_a_repro_script(ran, shared_project):
     assert "2 of 2 failing cells confirmed" in shared_project.command("repro", "two.json", "--out=repro").output
 
 
-def test_a_gpt_passes_and_is_red_with_a_bug_in_one_block(project):
+def test_a_gpt_passes_with_inductors_own_dropout_and_is_red_with_a_bug_in_one_block(project):
     shutil.copy(GPT, project.folder)
-    ran = script(project, "--mode=aot", "--stop-after=13", "gpt.py", "--steps=1000000", "--layers=1")
+    ran = script(project, "--stop-after=13", "gpt.py", "--steps=1000000", "--layers=1")
     assert ran.status == 0 and "was stopped after 13 compiled calls" in ran.output, ran.output
+    assert [cell_of(ran, "GPT")[name] for name in ("mode", "calls", "backwards", "unchecked")] == ["inductor", 13, 11, []]
     assert len((project.folder / "train.log").read_text().splitlines()) == 1
-    ran = script(project, "--mode=aot", "gpt.py", "--steps=10", "--layers=1", BUG="0")
+    ran = script(project, "gpt.py", "--steps=10", "--layers=1", "--backend=aot_eager", SUBJECT_BUG="0")
     if tuple(map(int, cell_of(ran, "GPT")["torch"].split(".")[:2])) < (2, 14):  # which mends the bug
         assert ran.status == 1 and "first failing mode: aot" in ran.output and "value at call 11" in ran.output
 
@@ -207,12 +236,15 @@ def test_a_gpt_passes_and_is_red_with_a_bug_in_one_block(project):
 @pytest.mark.parametrize(
     ("text", "arguments", "variables", "cause"),
     [
-        ("raise KeyError('planted')", ["it.py"], {}, "it.py fails by itself, with nothing compiled: it exited with"),
+        ("raise KeyError('planted')", ["it.py"], {}, "it.py exited with status 1, and no compiled call"),
         ("import os; os.abort()", ["it.py"], {}, "was killed by SIGABRT"),
         ("def (", ["it.py"], {}, "SyntaxError"),
         ("print('trained')", ["it.py"], {}, "it.py compiles nothing"),
         ("", ["absent.py"], {}, "no such file: absent.py"),
-        ("", ["-m", "it"], {}, "with no python or -m before it"),
+        ("", ["-m", "absent"], {}, "No module named absent"),
+        ("", ["python", "it.py"], {}, "with no python before it"),
+        ("", ["--budget=0", "it.py"], {}, "--budget must be a positive whole number"),
+        ("open('ran', 'w')", ["--mode=absent:backend", "it.py"], {}, "cannot load the backend"),
         ("", [], {}, "name the script"),
         ("", ["it.py"], {"WORLD_SIZE": "2"}, "several ranks cannot be checked"),
         ("", ["--stop-after=0", "it.py"], {}, "--stop-after must be a positive whole number"),
@@ -223,6 +255,7 @@ def test_what_cannot_be_checked_exits_2_and_says_why(project, text, arguments, v
     project.write("it.py", text)
     ran = script(project, *arguments, **variables)
     assert ran.status == 2 and cause in ran.output and "compile_suite/" not in ran.output
+    assert not (project.folder / "ran").exists()
 
 
 def test_compare_takes_a_script_or_a_target(project):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ LOOP_LENGTH = 12  # enough to pass torch's recompile limit of 8
 _ENOUGH_TURNS = 9  # that differ
 _MOST_VALUES = 128  # of options, and of numbers
 _MOST_WITNESSES = 512
+_MOST_SPARE_BYTES = 16 << 20
 
 
 class Target(NamedTuple):
@@ -43,6 +46,16 @@ class Call:
     reached: Reached = field(default_factory=Reached)
     payload: bytes = b""  # in a loop, none means the objects of the call before, as that left them
     problem: str = ""  # why there is no payload
+    is_spare: bool = False  # it is kept for its values, and not for what it reaches
+
+    @property
+    def name(self) -> tuple[str, int]:
+        return self.test, self.number
+
+    @property
+    def lot(self) -> tuple[int, str, int]:
+        """Its place in a sample that is even, and the same in every run."""
+        return zlib.crc32(repr(self.name).encode(errors="replace")), *self.name
 
     @property
     def rank(self) -> tuple[bool, bytes, str, int]:
@@ -71,6 +84,52 @@ class Loop:
         )
 
 
+class Caps(NamedTuple):
+    """For each callable."""
+
+    most: int = 16  # calls that each reach something new
+    least: int = 4  # other shapes fill up to this many
+    calls: int = 1000  # in all
+    is_given: bool = False  # by the user, who then gets so many whatever they cost
+
+    @staticmethod
+    def given(calls: int) -> Caps:
+        return Caps(calls, calls, calls, is_given=True)
+
+
+@dataclass
+class Spares:
+    """The calls with the lowest lots, as many as the caps allow. That does not depend on their order either."""
+
+    caps: Caps
+    calls: list[Call] = field(default_factory=list)  # by their lots
+    _first_left_out: tuple[Any, ...] = (math.inf,)
+    _size: int = 0
+
+    def wants(self, call: Call) -> bool:
+        return call.lot < self._first_left_out
+
+    def offer(self, call: Call) -> None:
+        if self.wants(call):
+            bisect.insort(self.calls, call, key=lambda it: it.lot)
+            self._size += len(call.payload)
+            self._trim()
+
+    def merge(self, other: Spares) -> None:
+        self._first_left_out = min(self._first_left_out, other._first_left_out)
+        self._trim()
+        for call in other.calls:
+            self.offer(call)
+
+    def _trim(self) -> None:
+        def is_over() -> bool:
+            return len(self.calls) > self.caps.calls or (self._size > _MOST_SPARE_BYTES and not self.caps.is_given)
+
+        while self.calls and (is_over() or not self.wants(self.calls[-1])):
+            dropped = self.calls.pop()
+            self._size, self._first_left_out = self._size - len(dropped.payload), min(self._first_left_out, dropped.lot)
+
+
 @dataclass
 class Pool:
     """The candidates of one callable.
@@ -80,11 +139,14 @@ class Pool:
     the code and its options, not on the number of tests.
     """
 
-    shapes: int  # how many fingerprints to hold
+    caps: Caps
     seen: int = 0
     witnesses: set[str] = field(default_factory=set)
     loops: dict[bool, Loop] = field(default_factory=dict)  # the best whose values vary, and the best whose do not
     _best: tuple[dict[Any, Call], ...] = field(default_factory=lambda: ({}, {}, {}, {}))
+
+    def __post_init__(self) -> None:
+        self.spares = Spares(self.caps)
 
     def calls(self) -> list[Call]:
         distinct = {id(call): call for table in self._best for call in table.values()}
@@ -101,7 +163,7 @@ class Pool:
 
     def _wins(self, call: Call) -> Iterator[tuple[dict[Any, Call], Any, int]]:
         rank = call.rank
-        caps = (0, _MOST_VALUES, _MOST_VALUES, self.shapes)
+        caps = (0, _MOST_VALUES, _MOST_VALUES, self.caps.least)
         for table, features, most in zip(self._best, (*call.reached, [rank[:2]]), caps, strict=True):
             last = max(table) if most and len(table) >= most else None
             for feature in features:
@@ -126,6 +188,7 @@ class Pool:
     def merge(self, other: Pool) -> None:
         self.seen += other.seen
         self.note(*other.witnesses)
+        self.spares.merge(other.spares)
         for call in other.calls():
             self.offer(call)
         for loop in other.loops.values():
@@ -134,7 +197,7 @@ class Pool:
 
 @dataclass
 class Recorded:
-    shapes: int
+    caps: Caps
     pools: dict[str, Pool] = field(default_factory=dict)
     not_recorded: Counter[str] = field(default_factory=Counter)
     public: set[str] = field(default_factory=set)
@@ -151,7 +214,7 @@ class Recorded:
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
-            self.pools[name] = Pool(self.shapes)
+            self.pools[name] = Pool(self.caps)
         return self.pools[name]
 
     def names(self) -> list[str]:

@@ -18,11 +18,13 @@ from compile_suite.model import Mode, Outcome, Refusal, Result
 from compile_suite.model.result import Sample
 from compile_suite.model.variation import Variation
 from compile_suite.modes import EAGER
-from compile_suite.sources.replay.calls import Call, Loop, Recorded
-from compile_suite.sources.replay.choice import Caps, choose
+from compile_suite.sources.replay.calls import Call, Caps, Loop, Recorded
+from compile_suite.sources.replay.choice import choose
 from compile_suite.sources.replay.program import RecordedCalls
 
 Gap = tuple[Call, str]  # a call that is not replayed, and why
+
+_FEW_SPARES = 4
 
 
 @dataclass
@@ -67,15 +69,16 @@ class Replay:
         for variation, columns in itertools.groupby(self.columns, key=lambda column: column[0]):
             program, gaps = self._replayable(engine, name, device, variation)
             if not variation:
-                self.kept.append(len(program.calls) + len(gaps))
+                self.kept.append(len({call.name for call, _ in (*program.numbered().values(), *gaps)}))
                 self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
             for _, mode in columns:
+                shown = program
                 if program.calls:
-                    result = _run(engine, program, mode, device)
+                    result, shown = _briefly(engine, program, mode, device)
                 else:
                     outcome = Outcome.SKIP if variation else Outcome.INVALID
                     result = replace(engine.unrun(program.cell(mode, device), outcome, gaps[0][1]), uncheckable=True)
-                self._annotate(result, program, gaps)
+                self._annotate(result, program, gaps, shown)
                 yield result
 
     def _replayable(
@@ -88,10 +91,11 @@ class Replay:
         pool = self.recorded.pools[name]
         candidates = [call for call in pool.calls() if call.device == device]
         loops = [loop for _, loop in sorted(pool.loops.items()) if loop.calls[0].device == device]
+        spares, lost = [call for call in pool.spares.calls if call.device == device], list[Gap]()
         while True:
-            chosen, reaching = choose(candidates, self.caps)
-            gaps = [(call, call.problem) for call in chosen if call.problem]
-            program = self._program(name, [call for call in chosen if not call.problem], reaching, loops, variation)
+            chosen, reaching, fitting = choose(candidates, self.caps, spares, loops)
+            gaps = [(call, call.problem) for call in chosen if call.problem] + lost
+            program = self._program(name, [call for call in chosen if not call.problem], reaching, fitting, variation)
             eager = _run(engine, program, EAGER, device) if program.calls else None
             # A skip that names no call is a variation that applies to none of them.
             if not eager or not (eager.uncheckable or (eager.outcome is Outcome.SKIP and eager.call)):
@@ -102,6 +106,8 @@ class Replay:
                 continue
             failed = [blamed] if blamed else program.calls
             problem = f"eager cannot replay it: {masked(without_data(eager.message), eager.secrets)}"
+            lost += [(blamed, problem)] if blamed and blamed.is_spare else []
+            spares = [call for call in spares if blamed and call.digest != blamed.digest]  # each would cost a run
             candidates = [replace(call, problem=problem) if call in failed else call for call in candidates]
 
     def _program(
@@ -121,21 +127,22 @@ class Replay:
             flags=self.flags,
         )
 
-    def _annotate(self, result: Result, program: RecordedCalls, gaps: list[Gap]) -> None:
-        """Say which tests stand behind the cell, and how far it reaches."""
-        pool, numbered = self.recorded.pools[program.scenario], program.numbered()
+    def _annotate(self, result: Result, program: RecordedCalls, gaps: list[Gap], shown: RecordedCalls) -> None:
+        """Say which tests stand behind the cell, and how far it reaches. The result numbers the calls of ``shown``."""
+        pool, numbered = self.recorded.pools[program.scenario], shown.numbered()
+        made = [call for call, _ in program.numbered().values()]
         functions = {arc[0] for call in program.calls for arc in call.reached.lines}
         result.sample = Sample(
             seen=pool.seen,
-            checked=len({(call.test, call.number) for call, _ in numbered.values()}),
-            tests=sorted({call.witness for call, _ in numbered.values()}),
+            checked=len({call.name for call in made}),
+            tests=sorted({call.witness for call in made if not call.is_spare}),
             witnesses=pool.first_witnesses(),
             code=sorted({pair for number in functions for pair in self.recorded.sources[number]}),
         )
         for found in result.breaks:
             found.test = numbered[found.call][0].test if found.call in numbered else ""
         if result.outcome.fails:
-            tests = ", ".join(dict.fromkeys(call.test for call in program.calls))
+            tests = ", ".join(dict.fromkeys(call.test for call in shown.calls))
             if result.call in numbered:
                 call, how = numbered[result.call]
                 tests = f"{call.test} (its call {call.number}, replayed as call {result.call}{f' {how}' * bool(how)})"
@@ -155,6 +162,17 @@ class Replay:
             return {(file, first + line) for (file, first), line in arcs}
 
         return [f"{os.path.relpath(file)}:{line}" for file, line in sorted(lines(candidates) - lines(replayed))]
+
+
+def _briefly(engine: Engine, program: RecordedCalls, mode: Mode, device: str) -> tuple[Result, RecordedCalls]:
+    """A failure is told with no spare call but its own, so that its script is short and it shrinks quickly."""
+    result = _run(engine, program, mode, device)
+    if result.outcome.fails and sum(call.is_spare for call in program.calls) > _FEW_SPARES:
+        calls = [call for number, call in enumerate(program.calls, 1) if not call.is_spare or number == result.call]
+        brief = replace(program, calls=tuple(calls))
+        if (again := _run(engine, brief, mode, device)).outcome is result.outcome:
+            return again, brief
+    return result, program
 
 
 def _run(engine: Engine, program: RecordedCalls, mode: Mode, device: str) -> Result:

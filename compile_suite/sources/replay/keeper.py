@@ -61,11 +61,12 @@ class Keeper:
             return function(*args, **kwargs)
         call, followed = self._describe(name, target, before)
         copied = functools.cache(lambda: self._copied(call, function, args, kwargs, modes))
-        is_early = False
+        is_early = is_spare = False
         if before and before.has_tensors and not before.lazy:
             if before.nbytes <= self._max_bytes // 4 and (before.is_small or not pool.has_better_loop(self.test)):
-                series.extend_loop(place, call, before.is_small, before.values_digest, copied)
-            if is_early := followed and self._may_be_wanted(name, call, before):
+                series.extend_loop(place, call, before, copied)
+            is_spare = pool.spares.wants(call) and (pool.caps.is_given or not before.has_identities)
+            if (is_early := followed and self._may_be_wanted(name, call, before)) or is_spare:
                 copied()
         arcs: set[Arc] = set()
         try:
@@ -79,6 +80,9 @@ class Keeper:
             recorded.not_recorded["with no tensor in the arguments or the result"] += 1
             return result
         pool.seen += 1
+        is_factory = before and not before.has_tensors and not before.has_identities
+        if (is_spare or (is_factory and pool.spares.wants(call))) and not copied().problem:
+            pool.spares.offer(replace(copied(), reached=Reached(), is_spare=True))
         if followed:
             reached = call.reached._replace(lines=frozenset(arcs))
             if len(ways := self._ways[name]) < _MOST_WAYS:

@@ -21,6 +21,8 @@ from compile_suite.sources.source import CARRIES_DATA, Source
 if TYPE_CHECKING:
     from compile_suite.standalone.run import Driver
 
+_MOST_SPARE_TESTS = 4  # in a rerun command; a failure has no more
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayOrigin(Origin):
@@ -95,7 +97,9 @@ class RecordedCalls(Source[ReplayOrigin]):
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = (f"replay={self.package}", *self.choosing(mode), f"scenario={self.scenario}", *self.flags)
-        tests = dict.fromkeys(call.test for call, _ in self.numbered().values())
+        made = [call for call, _ in self.numbered().values()]
+        spare = [call for call in made if call.is_spare][:_MOST_SPARE_TESTS]
+        tests = dict.fromkeys(call.test for call in (*(call for call in made if not call.is_spare), *spare))
         return ["pytest", *tests, *(f"--compile-{flag}" for flag in flags)]
 
     @classmethod

@@ -16,7 +16,7 @@ import torch
 from compile_suite.files.secrets import known_secrets
 from compile_suite.model import patterns
 from compile_suite.recording.trampoline import reroute
-from compile_suite.sources.replay.calls import Recorded, Target
+from compile_suite.sources.replay.calls import Caps, Recorded, Target
 from compile_suite.sources.replay.keeper import Keeper
 from compile_suite.sources.replay.package import Member, Package, qualified
 
@@ -30,9 +30,9 @@ class _Depth(threading.local):
 
 
 class Recorder:
-    def __init__(self, package: Package, shapes: int, max_bytes: int, excluded: tuple[str, ...] = ()) -> None:
+    def __init__(self, package: Package, caps: Caps, max_bytes: int, excluded: tuple[str, ...] = ()) -> None:
         self._package = package
-        self._recorded = Recorded(shapes)
+        self._recorded = Recorded(caps)
         self._keeper = Keeper(package, self._recorded, max_bytes)
         self._is_excluded = functools.cache(lambda name: any(patterns.covers(pattern, name) for pattern in excluded))
         self._depth = _Depth()

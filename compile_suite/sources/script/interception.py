@@ -18,7 +18,7 @@ from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule, skip_code
 
 from compile_suite.isolation.stacks import is_harness
 from compile_suite.standalone.reach import is_installed
-from compile_suite.standalone.settings import innermost, own_settings
+from compile_suite.standalone.settings import own_settings
 
 MARK = "_compile_suite_compiled"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -60,10 +60,10 @@ def intercept(new_listener: Callable[[], Listener], home: str) -> None:
     the_listener = functools.cache(new_listener)
     wrap, initialize = OptimizeContext.__call__, OptimizedModule._initialize
 
-    def stand_in(real: Any, context: Any, plain: Any, subject: Any, called: Any) -> Any:
+    def stand_in(real: Any, plain: Any, subject: Any, called: Any) -> Any:
         if not (place := _place_that_compiles(home)):
             return real
-        compiled = Compiled(f"{_name_of(subject)} at {place}", plain, real, _settings_of(real, context), subject)
+        compiled = Compiled(f"{_name_of(subject)} at {place}", plain, real, own_settings(real), subject)
         (listener := the_listener()).note(compiled)
 
         @functools.wraps(real)
@@ -86,15 +86,15 @@ def intercept(new_listener: Callable[[], Listener], home: str) -> None:
         if not inspect.isfunction(real) or sys._getframe(1).f_code is initialize.__code__:
             return real
         if inspect.ismethod(function) and function.__name__ == "_call_impl":  # Module.compile
-            return stand_in(real, context, function, function.__self__, function.__self__)
-        return stand_in(real, context, function, function, None)
+            return stand_in(real, function, function.__self__, function.__self__)
+        return stand_in(real, function, function, None)
 
     @functools.wraps(initialize)  # so that a walk through a module's class does not come into this closure
     def wrap_module(module: Any) -> None:
         initialize(module)
         if isinstance(module.dynamo_ctx, OptimizeContext):
             real = vars(module).get("_forward", module.forward)  # a lazy module has a check in front
-            module.forward = stand_in(real, module.dynamo_ctx, module._orig_mod, module._orig_mod, module)
+            module.forward = stand_in(real, module._orig_mod, module._orig_mod, module)
 
     OptimizeContext.__call__ = wrap_function  # type: ignore[method-assign, assignment]
     OptimizedModule._initialize = wrap_module  # type: ignore[method-assign, assignment]
@@ -103,13 +103,6 @@ def intercept(new_listener: Callable[[], Listener], home: str) -> None:
 def compiled_behind(function: object) -> Compiled | None:
     marked, compiled = getattr(function, "__dict__", {}).get(MARK, (None, None))
     return compiled if marked is function else None
-
-
-def _settings_of(real: Any, context: Any) -> dict[str, Any]:
-    settings = own_settings(real)
-    if "backend" in settings and settings["backend"] not in torch.compiler.list_backends(exclude_tags=()):
-        settings["backend"] = getattr(backend := innermost(context.callback), "compiler_fn", backend)
-    return settings
 
 
 def _name_of(subject: Any) -> str:
