@@ -100,7 +100,7 @@ def test_the_calls_before_a_failure_of_its_own_are_checked(project, ending):
 def test_each_call_is_made_in_each_mode_and_a_fault_of_one_run_stays_red(project):
     text = """
         def branches(x):
-            return torch.tanh(x) if x.abs().max() > 50 else x * 2
+            return torch.tanh(x) if x.abs().max() > 2 else x * 2
 
         def once(x):
             return x * 2
@@ -108,7 +108,7 @@ def test_each_call_is_made_in_each_mode_and_a_fault_of_one_run_stays_red(project
         branches = torch.compile(branches, backend="eager")
         once = torch.compile(once, backend=planted.wrong_in_its_ninth_run)
         for step in range(40):
-            branches(torch.full((3,), 100.0 if step == 30 else 1.0)), once(torch.ones(2))
+            branches(torch.full((3,), 3.0 if step == 30 else 1.0)), once(torch.ones(2))
     """
     found = cells(script(project, text, "--mode=planted:compile"))
     assert found["branches", "own"]["ok"] and found["once", "planted:compile"]["calls"] == 40
@@ -123,14 +123,14 @@ def test_past_the_budget_the_last_call_and_a_new_graph_are_still_checked(project
             return x + wrong * torch.compiler.is_compiling()
 
         def branches(x):
-            return torch.tanh(x) if x.max() > 50 else x * 2
+            return torch.tanh(x) if x.max() > 2 else x * 2
 
         sound = torch.compile(step, backend="eager")
         wrong_at_last = torch.compile(lambda *args: step(*args), backend="eager")
         branches = torch.compile(branches, backend=planted.compile)
         for number in range(1, 51):
             sound(torch.ones(2), torch.tensor(0)), wrong_at_last(torch.ones(2), torch.tensor(number // 50))
-            branches(torch.full((2,), 100.0 if number == 21 else 1.0))
+            branches(torch.full((2,), 3.0 if number == 21 else 1.0))
     """
     ran = script(project, text, "--budget=10")
     assert [cells(ran)[name, "own"]["call"] for name in ("<lambda>", "branches")] == [50, 21], ran.output

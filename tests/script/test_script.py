@@ -209,7 +209,7 @@ def test_the_script_writes_once_and_cells_have_its_lines(ran, shared_project):
     written = [(shared_project.folder / f"{name}.log").read_text() for name in ("imported", "train", "steps")]
     assert written == ["once\n", "step\n" * 30, "step\n" * 30]
     assert (shared_project.folder / "out/losses.txt").read_text() == "kept"
-    line = SCRIPT.splitlines().index("    block.compile(backend="eager")") + 1
+    line = SCRIPT.splitlines().index('    block.compile(backend="eager")') + 1
     assert cell_of(ran, "Block")["scenario"] == f"Block at train.py:{line}" and ran.status == 1
     assert "not checked: sin at train.py" in ran.output and "compared 30 of 30 calls" in ran.output
     assert cell_of(ran, "whole")["rerun"] == "compile-suite script --mode=own train.py ..."
@@ -226,7 +226,8 @@ def test_a_gpt_passes_with_inductors_own_dropout_and_is_red_with_a_bug_in_one_bl
     shutil.copy(GPT, project.folder)
     ran = script(project, "--stop-after=13", "gpt.py", "--steps=1000000", "--layers=1")
     assert ran.status == 0 and "was stopped after 13 compiled calls" in ran.output, ran.output
-    assert [cell_of(ran, "GPT")[name] for name in ("mode", "calls", "backwards", "unchecked")] == ["inductor", 13, 11, []]
+    cell = cell_of(ran, "GPT")
+    assert (cell["mode"], cell["calls"], cell["backwards"], cell["unchecked"]) == ("inductor", 13, 11, [])
     assert len((project.folder / "train.log").read_text().splitlines()) == 1
     ran = script(project, "gpt.py", "--steps=10", "--layers=1", "--backend=aot_eager", SUBJECT_BUG="0")
     if tuple(map(int, cell_of(ran, "GPT")["torch"].split(".")[:2])) < (2, 14):  # which mends the bug

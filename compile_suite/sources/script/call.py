@@ -79,7 +79,9 @@ class LiveCall:
 
     def raised(self, error: BaseException) -> None:
         self.record.has_ended = self.record.raised = True
-        self._save_trace([Observation(self._point, raised=describe(error))])
+        self._observer.observe(self._point, global_state(torch.device(self.record.device)), {})
+        self._observer.trace.observations[-1].raised = describe(error)
+        self._save_trace(self._observer.trace.observations)
 
     def pack(self, cotangent: torch.Tensor) -> Packed:
         return self._packer.pack(cotangent)

@@ -20,7 +20,7 @@ from compile_suite.isolation.process import Lost
 from compile_suite.model import Mode, Outcome, Result
 from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
-from compile_suite.modes import EAGER
+from compile_suite.modes import AOT, EAGER, INDUCTOR
 from compile_suite.sources.script.budget import Budget
 from compile_suite.sources.script.column import Column
 from compile_suite.sources.script.program import ScriptCalls
@@ -42,6 +42,7 @@ class Checkers:
     """What all the sites of a script share."""
 
     engine: Engine
+    warm_engine: Callable[[Mode], Engine]  # for runs that compile. A sound script needs none, and starts sooner
     standing: Callable[[Mode], StandingRunner]
     timeout: float
     on_red: Callable[[Result], object]
@@ -151,7 +152,8 @@ class Site:
         if _is_suspect(compared) or eager.invalid or (eager.unexpected and not record.raised):
             with doing(f"looking closer at call {record.number}"):
                 cell = program.cell(column.mode, record.device)
-                result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
+                engine = self._checkers.warm_engine(INDUCTOR) if program.draws_as_inductor else self._checkers.engine
+                result, varying = engine.judge(cell, program, shown, column.left_out)
             if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
                 return self._fail(column, record, result, eager, comparison)
             column.leave_out(varying, "it differs between eager runs")
@@ -191,10 +193,12 @@ class Site:
     def _replayed(self, column: Column, record: Record) -> Result | None:
         """The first replay that does not agree: of the call alone, and then after those that compiled something."""
         earlier = [it for it in self.budget.kept() if it.number < record.number and it in self.budget.first]
+        builds_kernels = column.mode.builds_kernels or (column.mode.as_written and record.evidence.uses_inductor)
+        engine = self._checkers.warm_engine(INDUCTOR if builds_kernels else AOT)
         for calls in ([record], *[[*earlier, record]] * bool(earlier)):
             with doing(f"replaying call {record.number}"):
                 program = self.program.of(calls)
-                result = self._checkers.engine.run(program.cell(column.mode, record.device), program)
+                result = engine.run(program.cell(column.mode, record.device), program)
             if not result.outcome.agrees:
                 return result
         return None

@@ -68,7 +68,12 @@ class Watch:
         def standing(mode: Mode) -> StandingRunner:
             return self._standing.get(mode) or self._standing.setdefault(mode, StandingRunner(runner))
 
-        return Checkers(Engine(runner, self._timeout), standing, self._timeout, self._on_red)
+        @functools.cache
+        def warm_engine(mode: Mode) -> Engine:
+            self._launcher.prepare([("cpu", mode)])
+            return Engine(ForkingRunner(self._launcher), self._timeout)
+
+        return Checkers(Engine(runner, self._timeout), warm_engine, standing, self._timeout, self._on_red)
 
     def _check_all(self, ended: threading.Event, abandoned: threading.Event) -> None:
         try:
