@@ -18,6 +18,7 @@ parser.add_argument("--width", type=int, default=128)
 parser.add_argument("--layers", type=int, default=4)
 parser.add_argument("--batch", type=int, default=12)
 parser.add_argument("--dropout", type=float, default=0.1)
+parser.add_argument("--backend", default="inductor")
 parser.add_argument("--bf16", action="store_true")
 args = parser.parse_args()
 VOCABULARY, CONTEXT, HEADS = 65, 64, 4
@@ -68,9 +69,9 @@ def nudged(tensor: torch.Tensor) -> torch.Tensor:
     return tensor + change.view(tensor.shape)
 
 
-def faulty_inductor(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-    """Inductor, but wrong in one step. Nothing in the graph or its inputs tells which."""
-    compiled = torch._inductor.compile(graph, examples)
+def faulty(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    """The backend, but wrong in one step. Nothing in the graph or its inputs tells which."""
+    compiled = torch._dynamo.lookup_backend(args.backend)(graph, examples)
     kind, _, at = os.environ["FAULT"].partition(":")
 
     def run(*inputs: Any) -> Any:
@@ -89,7 +90,7 @@ torch.manual_seed(0)
 data = (torch.arange(100_000) ** 2 // 7 + torch.randint(3, (100_000,))) % VOCABULARY
 model = GPT(args.width)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-compiled = torch.compile(model, backend=faulty_inductor if os.environ.get("FAULT") else "inductor")
+compiled = torch.compile(model, backend=faulty if os.environ.get("FAULT") else args.backend)
 for step in range(1, args.steps + 1):  # noqa: B007  (the faults read it)
     starts = torch.randint(len(data) - CONTEXT - 1, (args.batch, 1)) + torch.arange(CONTEXT)
     with torch.autocast("cpu", enabled=args.bf16):

@@ -19,19 +19,30 @@ from compile_suite.standalone.compiler import compiler_settings
 
 
 @contextlib.contextmanager
-def drawing_as_inductor(cache: Path, device: str) -> Iterator[None]:
+def drawing_as_inductor(cache: Path, device: str, memo: Path, saves: bool) -> Iterator[None]:
     """Inductor takes one seed from torch's generator for each random operator, in the order of the program.
 
     An element is then a function of that seed and of its place in memory. So a compiled ``rand`` of as many elements,
     called in the same order, gives the same numbers. That fails where a graph also leaves a draw to ATen, or drops an
     unused one. Whoever uses this must take agreement as the proof that it worked.
+
+    Compiling takes seconds in a new process. So one run ``saves`` its numbers as ``memo``, and later runs read them.
     """
+    earlier, made_here = iter(torch.load(memo)) if memo.exists() else None, []
+
+    def numbers_like(like: torch.Tensor, function: Any, bounds: Any) -> torch.Tensor:
+        if earlier:
+            torch.ops.aten.randint.low_out(-(2**63), 2**63 - 1, [1], out=like.new_empty(1, dtype=torch.int64))
+            return next(earlier)
+        numbers = _kernel(function, bounds, like.device, cache)(like)
+        made_here.extend([numbers.clone()] if saves else [])
+        return numbers
 
     def drawn(function: Any, size: Any, strides: Any = None, bounds: Any = (), **made: Any) -> torch.Tensor:
         place, strides = torch.device(made.get("device") or "cpu"), strides or _strides_like(size)
         with unobserved():
             like = torch.empty(math.prod(size), dtype=torch.uint8, device=place)
-            numbers = _kernel(function, bounds, place, cache)(like) if len(like) else like
+            numbers = numbers_like(like, function, bounds) if len(like) else like
             return numbers.as_strided(size, strides).to(made.get("dtype") or numbers.dtype)
 
     def like(function: Any, tensor: torch.Tensor, memory_format: Any = None, **made: Any) -> torch.Tensor:
@@ -60,6 +71,8 @@ def drawing_as_inductor(cache: Path, device: str) -> Iterator[None]:
             for name, kernel in {"dropout": dropout, **kernels}.items():
                 library.impl(name, kernel, key)
         yield
+    if saves and not earlier:
+        torch.save(made_here, memo)
 
 
 def _strides_like(size: Any) -> list[int]:

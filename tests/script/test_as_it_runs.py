@@ -222,7 +222,7 @@ def test_rounding_is_judged_once_and_a_later_fault_is_still_red(project):
             x, y = torch.randn(2, 256, dtype=torch.bfloat16)
             sound(x, y), faulty(x, y, torch.tensor(float(step == 17)).bfloat16())
     """
-    sound, faulty = script(project, text).results["cells"]
+    sound, faulty = map(cells(script(project, text)).get, [("sums", "own"), ("<lambda>", "own")])
     assert sound["ok"] and sound["notes"][0].startswith("accepted as rounding: 1 of the calls"), sound["notes"]
     assert (faulty["outcome"], faulty["call"]) == ("mismatch", 17)
 

@@ -23,6 +23,8 @@ from compile_suite.standalone.copies import Packed
 from compile_suite.standalone.reach import global_state, state_of
 from compile_suite.standalone.script import Pass, as_observed, script_roots
 
+_LAZY = ("UninitializedParameter", "UninitializedBuffer")
+
 
 class Reached:
     """What a call was given. Only the recorder's frame holds it, so the script frees all as it always does."""
@@ -49,13 +51,13 @@ class LiveCall:
         self._packer = Packer(self._observer.file, spool.folder)
         self._point, self._passes = Point(call=record.number), list[tuple[Any, ...]]()
         self._gradients: list[Observation] = []  # of the passes that have not ended
-        self._problem_in_backward, self.is_lazy = "", False
+        self._problem_in_backward = ""
 
     def look(self, reached: Reached) -> dict[str, torch.Tensor]:
         """Before the call, to tell later where the copy is not the same as what it copies."""
         tensors = _by_path(self._observer.observe(self._point, reached.state(self.record.device), {"out": None}))
         Trace([before := self._observer.trace.observations.pop()]).save(self.record.before)
-        self.is_lazy = any(str(node.facts["type"]).startswith("Uninitialized") for node in before.nodes.values())
+        self.record.is_copied_late = any(node.facts["type"] in _LAZY for node in before.nodes.values())
         self._observer.forget_storages()
         if self.record.device == "cpu" and (device := _device_of(tensors)) != "cpu":  # which has switches of its own
             self.record.device = device

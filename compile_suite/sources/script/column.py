@@ -54,12 +54,10 @@ class Column:
         for path, gap in comparison.gaps.items():
             self.noise[path].append(gap)
 
-    def leave_out(self, paths: frozenset[str], why: str) -> bool:
-        """Says whether any is new."""
+    def leave_out(self, paths: frozenset[str], why: str) -> None:
         if new := paths - self.left_out:
             self.left_out |= new
             self._uncompared[why] |= new
-        return bool(new)
 
     def note(self, *notes: str) -> None:
         self._notes.update(dict.fromkeys(notes))

@@ -64,6 +64,7 @@ class ScriptCalls(Source[ScriptOrigin]):
     first_variables: tuple[tuple[str, str], ...] = ()  # that the script had set by its first call
     calls: tuple[Record, ...] = ()
     draws_as_inductor: bool = False
+    saves_draws: bool = False
     only_restores: bool = False
     flags: tuple[str, ...] = ()  # for the rerun command
     results: Mapping[str, Result] = field(default_factory=dict, compare=False)  # by mode, where all calls were checked
@@ -77,9 +78,14 @@ class ScriptCalls(Source[ScriptOrigin]):
 
     def body(self, driver: Driver) -> None:
         sys.path += [entry for call in self.calls[-1:] for entry in call.path if entry not in sys.path]
-        with _drawing_as_inductor(driver.device.type) if self.draws_as_inductor else contextlib.nullcontext():
+        with self._drawing(driver.device.type) if self.draws_as_inductor else contextlib.nullcontext():
             for call in self._copies():
                 _replayer().make(driver, *call, calls=not self.only_restores)
+
+    def _drawing(self, device: str) -> contextlib.AbstractContextManager[None]:
+        from compile_suite.inductor.draws import drawing_as_inductor
+
+        return drawing_as_inductor(cache_dir(), device, self.calls[0].folder / "draws.pt", self.saves_draws)
 
     def _copies(self) -> list[tuple[int, Any, dict[str, str]]]:
         return [(call.number, call.copy, call.variables) for call in self.calls]
@@ -202,9 +208,3 @@ def _replayer() -> ScriptReplayer:
     from compile_suite.standalone.script import ScriptReplayer
 
     return ScriptReplayer(restoring)
-
-
-def _drawing_as_inductor(device: str) -> contextlib.AbstractContextManager[None]:
-    from compile_suite.inductor.draws import drawing_as_inductor
-
-    return drawing_as_inductor(cache_dir(), device)

@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo import compiled_autograd
@@ -35,6 +35,13 @@ _LATER_PASSES = 4  # backward passes of the script, for which a call that has ha
 _UNDER_A_TRACER = "not compared: calls made under a tracer, torch.func or the capture of a CUDA graph"
 _LAZY = "Dynamo initialises a lazy module from other random numbers"
 _OUTWARD = "its backward runs hooks, or goes on into the history of its inputs"
+
+
+class _Before(NamedTuple):
+    followed: Followed | None
+    generators: list[torch.Tensor]
+    backwards: int  # that the script had begun
+    reaches_out: bool  # whether a backward inside the call would act on more than its copy has
 
 
 class Recorder:
@@ -62,26 +69,18 @@ class Recorder:
             stop_script()
         if not (live := self._begin(compiled)):
             return self._inside(compiled, args, kwargs)
-        reached, followed, after = Reached(called, compiled.subject, args, kwargs), None, None
+        reached, before, waits = Reached(called, compiled.subject, args, kwargs), None, False
         with _guarded(live):
-            followed, after = self._before(live, reached)
+            before = self._before(live, reached)
         try:
             result = self._inside(compiled, args, kwargs)
         except BaseException as error:
-            if isinstance(error, (Exception, SystemExit)) and not in_backward():
-                with _guarded(live):
-                    self._note_graphs(live.record)
-                    live.raised(error)
-                live.finish()
-            elif not isinstance(error, KeyboardInterrupt):
-                self._spool.say("note", compiled.site, "not compared: calls that were cut short, as by a checkpoint")
-                live.drop()
+            self._raised(live, error)
             raise
-        waits = False
         with _guarded(live):
             self._note_graphs(live.record)
-            waits = bool(after and after() and live.returned(reached, result, followed))
-        self._keep_open(live, followed) if waits else live.finish()
+            waits = bool(before and self._returned(live, reached, before, result))
+        self._keep_open(live, before.followed) if before and waits else live.finish()
         return result
 
     def _inside(self, compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -118,32 +117,43 @@ class Recorder:
         )
         return LiveCall(record, self._spool, lambda spent: self._spent.append((self._backwards, spent)))
 
-    def _before(self, live: LiveCall, reached: Reached) -> tuple[Followed | None, Any]:
-        """And what is left to do once the call has returned, which says whether the call is still recorded."""
+    def _before(self, live: LiveCall, reached: Reached) -> _Before | None:
         record, tensors = live.record, live.look(reached)
         self._devices[record.site] = record.device
         if any(map(is_traced, tensors.values())):
             self._spool.say("note", record.site, _UNDER_A_TRACER)
             live.drop()
-            return None, None
-        is_lazy = live.is_lazy
-        if not is_lazy:
+            return None
+        if not record.is_copied_late:
             live.copy(reached)
-        reaches_out = any(is_attached(it) or _has_hooks(it) for it in tensors.values())
-        backwards, generators = self._backwards, settings.generator_states(record.device)
-
-        def after() -> bool:
-            drew = not all(map(torch.equal, generators, settings.generator_states(record.device)))
-            record.draws_as_inductor = drew and self._adapter.draws_its_own(record.sequence)
-            record.stand_in = _LAZY if is_lazy else _OUTWARD * (reaches_out and self._backwards > backwards)
-            if is_lazy:
-                live.copy(reached)
-            return True
-
-        if compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd:
+        # It would trace our hooks.
+        if is_traced_later := compiled_autograd.compiled_autograd_enabled or torch._dynamo.config.compiled_autograd:
             self._spool.say("note", record.site, "not compared: a backward under compiled autograd, outside the call")
-            return None, after
-        return Followed(tensors, live), after
+        followed = None if is_traced_later else Followed(tensors, live)
+        reaches_out = any(is_attached(it) or _has_hooks(it) for it in tensors.values())
+        return _Before(followed, settings.generator_states(record.device), self._backwards, reaches_out)
+
+    def _returned(self, live: LiveCall, reached: Reached, before: _Before, result: Any) -> bool:
+        """It says whether a backward can come."""
+        record = live.record
+        drew = not all(map(torch.equal, before.generators, settings.generator_states(record.device)))
+        record.draws_as_inductor = drew and self._adapter.draws_its_own(record.sequence)
+        record.stand_in = _OUTWARD * (before.reaches_out and self._backwards > before.backwards)
+        if record.is_copied_late:
+            record.stand_in = _LAZY
+            live.copy(reached)
+        return live.returned(reached, result, before.followed)
+
+    def _raised(self, live: LiveCall, error: BaseException) -> None:
+        """After Ctrl-C the call stays unfinished."""
+        if isinstance(error, (Exception, SystemExit)) and live.record.copy and not in_backward():
+            with _guarded(live):
+                self._note_graphs(live.record)
+                live.raised(error)
+            live.finish()
+        elif not (isinstance(error, KeyboardInterrupt) or live.record.problem):
+            self._spool.say("note", live.record.site, "not compared: calls that were cut short, as by a checkpoint")
+            live.drop()
 
     def _note_graphs(self, record: Record) -> None:
         record.evidence, record.sequence = self._adapter.news()

@@ -119,8 +119,9 @@ class Site:
         if not self.own.red and (record.raised or record.sequence not in self._other_draws):
             as_it_ran = replace(plain, draws_as_inductor=record.draws_as_inductor)
             eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
-            if _is_suspect(eager) and not eager.invalid and self._learn_what_copies_lose(record, make):
-                eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
+            if _is_suspect(eager) and not eager.invalid:
+                self._learn_what_copies_lose(record, make)
+                eager, stem = make(EAGER, replace(as_it_ran, saves_draws=True), self.own, record.shown)
             self._weigh(self.own, record, as_it_ran, eager, eager, record.shown)
         stand_in = record.stand_in or _OTHER_DRAWS * (record.sequence in self._other_draws)
         columns = [column for column in self._others if not column.red] + [self._stand_in] * bool(stand_in)
@@ -152,8 +153,7 @@ class Site:
         if _is_suspect(compared) or eager.invalid or (eager.unexpected and not record.raised):
             with doing(f"looking closer at call {record.number}"):
                 cell = program.cell(column.mode, record.device)
-                engine = self._checkers.warm_engine(INDUCTOR) if program.draws_as_inductor else self._checkers.engine
-                result, varying = engine.judge(cell, program, shown, column.left_out)
+                result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
             if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
                 return self._fail(column, record, result, eager, comparison)
             column.leave_out(varying, "it differs between eager runs")
@@ -161,13 +161,13 @@ class Site:
         column.count(eager, comparison)
         self._agreed |= {record.sequence} if column is self.own else set()
 
-    def _learn_what_copies_lose(self, record: Record, make: Callable[..., tuple[Recording, Path]]) -> bool:
-        """Such as a socket, or a wrapper that is left out. Says whether there is anything new."""
+    def _learn_what_copies_lose(self, record: Record, make: Callable[..., tuple[Recording, Path]]) -> None:
+        """Such as a socket, or a wrapper that is left out."""
         restoring = replace(self.program.of([record]), only_restores=True)
         stem = make(EAGER, restoring, self.own, None)[1]
         with contextlib.closing(Runs(self._checkers.standing(EAGER), restoring, record.device, self._timeout)) as runs:
-            paths = runs.unequal_at_first(record.before, stem) if not record.stand_in else frozenset()
-        return self.own.leave_out(paths, "a copy does not preserve it")
+            paths = runs.unequal_at_first(record.before, stem) if not record.is_copied_late else frozenset()
+        self.own.leave_out(paths, "a copy does not preserve it")
 
     def _fail(
         self, column: Column, record: Record, seen: Result, eager: Recording | None = None, found: Any = None

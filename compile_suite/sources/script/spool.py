@@ -42,6 +42,7 @@ class Record:
     modules: tuple[str, ...] = ()  # that the copies name
     copy: Any = None  # a ``Copy`` of standalone/script.py
     problem: str = ""  # or why there is none
+    is_copied_late: bool = False  # after the call, since that initialised a lazy module
     size: int = 0  # of its arrays, in bytes
     has_ended: bool = False
     raised: bool = False  # it, or one of its backward passes
