@@ -57,10 +57,10 @@ FAULTS = {
         "cli/test_check.py",
     ),
     "script": Fault(
-        "the last recorded call is dropped",
-        "cli/script.py",
-        "calls=tuple(site.calls),",
-        "calls=tuple(site.calls[:-1] or site.calls),",
+        "the calls that are left when the script ends are dropped",
+        "sources/script/watching.py",
+        "for record in self.spool.under_way():",
+        "for record in self.spool.under_way()[:0]:",
         "script/test_script.py",
     ),
     "shrink": Fault(

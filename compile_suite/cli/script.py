@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import re
 import signal
@@ -18,7 +19,7 @@ from compile_suite.isolation.signals import Ended, run_in_foreground
 from compile_suite.model import Policy, Refusal, Result, options
 from compile_suite.model.variation import PLAIN
 from compile_suite.modes import EAGER, mode_order
-from compile_suite.reporting.text import headline, plural, printable
+from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.script.budget import DEFAULT_BUDGET
 from compile_suite.sources.script.ending import Rerun
 from compile_suite.sources.script.program import ScriptCalls
@@ -50,8 +51,8 @@ def script_command(arguments: argparse.Namespace) -> int:
     with checking.started() as launcher:
         if asked or arguments.device:  # so that what cannot work is refused before the script has done anything
             launcher.prepare((device, mode) for device in checking.devices for mode in (*asked, EAGER))
-        budget, follow = counts.get("budget", DEFAULT_BUDGET), checking.progress.following
-        watch = Watch(launcher, script, asked, budget, checking.timeout, lambda red: _say_red(checking, red), follow)
+        budget, on_red = counts.get("budget", DEFAULT_BUDGET), functools.partial(_keep_red, checking)
+        watch = Watch(launcher, script, asked, budget, checking.timeout, on_red, checking.progress)
         with watch.meanwhile():
             status = _run(watch, counts.get("stop-after", 0), arguments, command)
         for site in watch.sites.values():
@@ -98,13 +99,11 @@ def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: 
     return 0 if spool.events("stopped") else ended.status
 
 
-def _say_red(checking: Checking, result: Result) -> None:
-    """At once, since the job may go on for hours."""
-    if result.mode == EAGER.name:
-        return
-    checking.progress.say(f"{result.scenario} on {result.device}, {result.column}: {headline(result)}"[:200])
-    checking.results.cells.append(with_verdict(result, Policy.MUST_PASS))
-    checking.save()
+def _keep_red(checking: Checking, result: Result) -> None:
+    """At once, since the job may go on for hours, and be killed."""
+    if result.mode != EAGER.name:
+        checking.results.cells.append(with_verdict(result, Policy.MUST_PASS))
+        checking.save()
 
 
 def _blame(watch: Watch, launcher: Launcher, checking: Checking, status: int) -> Result | str:

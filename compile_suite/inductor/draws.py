@@ -53,8 +53,7 @@ def drawing_as_inductor(cache: Path, device: str, memo: Path, saves: bool) -> It
     def dropout(tensor: torch.Tensor, p: float, train: bool) -> torch.Tensor:
         if not train or p in (0, 1):
             return tensor * 0 if train and p else tensor
-        kept = like(torch.rand, tensor, dtype=torch.float32) > p
-        return kept * tensor * (1 / (1 - p))
+        return like(_kept, tensor, bounds=(p, tensor.dtype), dtype=torch.bool) * tensor * (1 / (1 - p))
 
     def randint(low: int, high: int, size: Any, **made: Any) -> torch.Tensor:
         return drawn(torch.randint, size, bounds=(low, high), **made)
@@ -75,12 +74,17 @@ def drawing_as_inductor(cache: Path, device: str, memo: Path, saves: bool) -> It
         torch.save(made_here, memo)
 
 
+def _kept(p: float, kind: torch.dtype, size: Any, device: torch.device, dtype: Any) -> torch.Tensor:
+    """Dropout's mask. Where 16 bits are rounded on the way to it is Inductor's affair."""
+    return torch.native_dropout(torch.ones(size, dtype=kind, device=device), p, True)[1]
+
+
 def _strides_like(size: Any) -> list[int]:
     return [math.prod(size[index + 1 :]) for index in range(len(size))]
 
 
 @functools.cache
-def _kernel(function: Any, bounds: tuple[int, ...], device: torch.device, cache: Path) -> Callable[..., torch.Tensor]:
+def _kernel(function: Any, bounds: tuple[Any, ...], device: torch.device, cache: Path) -> Callable[..., torch.Tensor]:
     """Without Dynamo, which is off in an eager run. It takes any tensor of the wanted length."""
 
     def draw(like: torch.Tensor) -> torch.Tensor:

@@ -134,7 +134,7 @@ class Shrinker:
     def _graphs(self, symptom: Symptom) -> list[Listing]:
         self._bench.progress("recording the graphs")
         backward = symptom.needs_backward and not self._variation.every_backward  # which makes its own
-        graphs = [replace(listing, backward=backward) for listing in self._whole.graphs()]
+        graphs = [replace(_without_shared_modules(it), backward=backward) for it in self._whole.graphs()]
         self.shrunk.operators_before = sum(len(graph.steps) for graph in self._of_failing_call(graphs))
         return graphs
 
@@ -253,3 +253,10 @@ class Shrinker:
         text = draft(result, "", self._script, remark, self._output, shrunk.culprit, source, shrunk.carries_data)
         write_generated(self._script.with_suffix(".md"), text)
         return script
+
+
+def _without_shared_modules(graph: Listing) -> Listing:
+    """A graph that runs several times in a call may serve several modules, and knows only the one that it traced."""
+    if len({call.number for call in graph.calls}) == len(graph.calls):
+        return graph
+    return replace(graph, steps=tuple(replace(step, modules=()) for step in graph.steps))

@@ -39,7 +39,7 @@ def test_it(monkeypatch):
 SCRIPT = """
 os.environ.update(WANDB_API_KEY="from-dotenv-1234", TAKEN="popped-" + "7890")
 keys = os.environ["WANDB_API_KEY"] + os.environ.pop("TAKEN")
-gate, refuses = torch.compile(lib.gate), torch.compile(lib.refuses)
+gate, refuses = torch.compile(lib.gate, backend="eager"), torch.compile(lib.refuses, backend="eager")
 gate(BATCH, sys.argv[2]), gate(BATCH, "other"), refuses(BATCH, sys.argv[2] + keys)
 """
 SECRETS = ("env-secret-5678", "hf_argument9012", "from-dotenv-1234", "patched-3456", "popped-7890")
@@ -91,7 +91,9 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
     command(0, "accept", results[0], "--baselines=out/baselines")
     for file in results:
         written = command(0, "repro", file, "--out=out/repro")
-        assert written.count("carries your program's own data") == 2 and "2 of 2 failing cells confirmed" in written
+        failing = 2 if "replay" in file else 3  # a script's own run has a cell too
+        assert written.count("carries your program's own data") == failing
+        assert f"{failing} of {failing} failing cells confirmed" in written
     assert "variables, which your program set: WANDB_API_KEY" in written
     by_hand = project.python(next(project.folder.glob("out/repro/gate*.py")), **variables)
     assert by_hand.status == 1 and "Tensor-likes are not close" in by_hand.output

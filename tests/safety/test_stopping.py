@@ -14,7 +14,7 @@ import itertools, os, signal, subprocess, sys, time, torch
 if "--saves-on-term" in sys.argv:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-compiled = torch.compile(torch.nn.Linear(4, 4))
+compiled = torch.compile(torch.nn.Linear(4, 4), backend="eager")
 try:
     for step in itertools.count():
         compiled(torch.randn(2, 4))
@@ -29,7 +29,7 @@ except KeyboardInterrupt:
 SERVING = """
 import queue, sys, threading, time, torch
 
-step, results = torch.compile(lambda x: x * 2 + 1), queue.Queue()
+step, results = torch.compile(lambda x: x * 2 + 1, backend="eager"), queue.Queue()
 
 def work():
     while True:
@@ -73,7 +73,7 @@ class Started:
 
 def training(project, *arguments):
     project.write("train.py", TRAINING)
-    started = Started(project, "-m", "compile_suite", "script", "--mode=dynamo", "train.py", *arguments)
+    started = Started(project, "-m", "compile_suite", "script", "train.py", *arguments)
     assert "step 3\n" in iter(started.process.stdout.readline, "")
     return started
 
@@ -109,7 +109,7 @@ def test_sigkill_leaves_no_script_and_no_copies(project):
 @pytest.mark.parametrize("arguments", [[], ["--with-a-thread-that-waits"]])
 def test_stop_after_ends_a_script_whose_calls_a_thread_makes(project, arguments):
     project.write("serve.py", SERVING)
-    ran = project.command("script", "--mode=dynamo", "--stop-after=3", "serve.py", *arguments)
+    ran = project.command("script", "--stop-after=3", "serve.py", *arguments)
     assert ran.status == 0 and "cleaned up" in ran.output and "compared 3 of 3 calls" in ran.output, ran.output
     assert parts_saved(project) == 10
 

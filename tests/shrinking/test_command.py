@@ -86,7 +86,7 @@ def test_the_results_of_replay(project):
 
 
 def test_the_results_of_a_script(project):
-    project.write("train.py", LIBRARY + "\nstep = torch.compile(gate)\nfor _ in range(3): step(torch.randn(4, 3))")
+    project.write("train.py", LIBRARY + "\nstep = torch.compile(gate, backend='eager')\nstep(torch.randn(4, 3))")
     project.command("script", "--mode=chip:backend", "--json=out.json", "train.py")
     assert_planted_line(project)
 

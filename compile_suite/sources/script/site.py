@@ -26,6 +26,7 @@ from compile_suite.sources.script.column import Column
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.spool import Record
 
+_MOST_SAID = 240  # characters
 _OTHER_DRAWS = "eager cannot be made to draw the random numbers that Inductor drew"
 _NOT_AGAIN = (
     "the call does not fail when it is replayed, so the fault needs the script's process or an earlier call, "
@@ -46,6 +47,7 @@ class Checkers:
     standing: Callable[[Mode], StandingRunner]
     timeout: float
     on_red: Callable[[Result], object]
+    say: Callable[[str], object]
 
 
 class Site:
@@ -173,6 +175,7 @@ class Site:
         self, column: Column, record: Record, seen: Result, eager: Recording | None = None, found: Any = None
     ) -> None:
         """A replay gives the layer and a repro script. What was seen stays red even if it does not happen again."""
+        self._checkers.say(f"{record.site}: replaying call {record.number}, for {seen.message}"[:_MOST_SAID])
         if again := self._replayed(column, record):
             return self._settle(column, again)
         is_first = column is self.own and record.sequence not in self._agreed and seen.outcome is Outcome.MISMATCH

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Protocol
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
@@ -21,7 +22,11 @@ from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.site import Checkers, Site
 from compile_suite.sources.script.spool import Record, Spool
 
-Following = Callable[[str], contextlib.AbstractContextManager[object]]
+
+class Progress(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def following(self, subject: str) -> contextlib.AbstractContextManager[None]: ...
 
 
 class Watch:
@@ -33,12 +38,12 @@ class Watch:
         budget: int,
         timeout: float,
         on_red: Callable[[Result], object],
-        following: Following,
+        progress: Progress,
     ) -> None:
-        """``script`` has no calls yet. ``following`` tells the user of work that takes long."""
+        """``script`` has no calls yet."""
         self.spool, self.sites = Spool(launcher.new_stem().parent), dict[str, Site]()
         self.unfinished: list[Record] = []
-        self.script, self._launcher, self._budget, self._following = script, launcher, budget, following
+        self.script, self._launcher, self._budget, self._progress = script, launcher, budget, progress
         self._modes = [mode for mode in modes if mode.compiler.owed.values and mode.compiler.owed.gradients]
         self._timeout, self._on_red, self._standing = timeout, on_red, dict[Mode, StandingRunner]()
         self.spool.open()
@@ -73,7 +78,9 @@ class Watch:
             self._launcher.prepare([("cpu", mode)])
             return Engine(ForkingRunner(self._launcher), self._timeout)
 
-        return Checkers(Engine(runner, self._timeout), warm_engine, standing, self._timeout, self._on_red)
+        return Checkers(
+            Engine(runner, self._timeout), warm_engine, standing, self._timeout, self._on_red, self._progress.say
+        )
 
     def _check_all(self, ended: threading.Event, abandoned: threading.Event) -> None:
         try:
@@ -107,7 +114,7 @@ class Watch:
             self.unfinished.append(record)
 
     def _check(self, site: Site, record: Record) -> None:
-        with self._following(record.site):
+        with self._progress.following(record.site):
             site.check(record)
 
     def _site_of(self, record: Record) -> Site:
