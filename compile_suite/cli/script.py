@@ -108,17 +108,17 @@ def _keep_red(checking: Checking, result: Result) -> None:
 
 def _blame(watch: Watch, launcher: Launcher, checking: Checking, status: int) -> Result | str:
     """Of a script that failed: a further red cell, or what to say of it. Nothing, where a call's cell explains it."""
-    if not (status and watch.sites):
-        return ""
     with checking.progress.following(watch.script.scenario):
-        for record in watch.unfinished:
+        for record in () if watch.spool.events("stopped") else watch.unfinished:
             watch.sites[record.site].check_unfinished(record)
-        if any(site.own.red and site.own.red.outcome.fails for site in watch.sites.values()):
+        if not (status and watch.sites) or any(
+            site.own.red and site.own.red.outcome.fails for site in watch.sites.values()
+        ):
             return ""
         checking.progress.say(f"the script {_how_it_ended(status)}; running it again, confined, to see if eager does")
         site = max(watch.sites.values(), key=lambda site: site.own.mode.as_written)
         rerun = Rerun(launcher, watch.checkers.engine, watch.script, watch.spool.calls(), checking.timeout)
-        return rerun.blame(site.own.mode, site.device, status)
+        return rerun.blame(site.own.mode, site.device, status, "".join(*watch.spool.events("error") or [()]))
 
 
 def _tasks(watch: Watch, checking: Checking, modes_were_given: bool) -> list[Task]:

@@ -3,6 +3,7 @@
 import pytest
 
 SCRIPT = """
+import weakref
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
@@ -145,6 +146,16 @@ def with_dropout(x):
 
 aot(with_dropout)(batch()).sum().backward()
 
+class Remembering(torch.nn.Linear):
+    def forward(self, x):
+        self.last = super().forward(x).sin()
+        return self.last
+
+compiled, freed = aot(Remembering(4, 4)), []
+for _ in range(5):
+    weakref.finalize(compiled(batch()).grad_fn, freed.append, 1)
+assert len(freed) >= 3, "the graphs of earlier calls are kept"
+
 def lost_gradient(x):
     return x @ (weight.detach() if torch.compiler.is_compiling() else weight)
 
@@ -189,6 +200,7 @@ def test_a_fault_that_only_the_scripts_backward_meets_is_red(ran, name, message)
         ("cell", 30, 30),
         ("with_cached_casts", 2, 2),
         ("with_dropout", 1, 1),
+        ("Remembering", 5, 0),
     ],
 )
 def test_a_sound_backward_is_compared_as_it_ran(ran, name, calls, backwards):

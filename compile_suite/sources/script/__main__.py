@@ -5,6 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from compile_suite.sources.script.spool import Spool
 from compile_suite.sources.script.starting import Recording, enter_as_python, run_as_main, shown_to_user
 
 
@@ -15,6 +16,7 @@ def main() -> None:
     try:
         run_as_main(command, modules.split())
     except Exception as error:
+        Spool(Path(folder)).say("error", type(error).__name__)
         sys.exit("".join(shown_to_user(traceback.TracebackException.from_exception(error)).format()).rstrip())
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +48,7 @@ class LiveCall:
         """``on_spent`` hears of a backward that frees the graph, after which another is unlikely."""
         self.record, self.is_open, self._spool, self._on_spent = record, True, spool, on_spent
         self._observer = Observer(record.shown, shelf=spool.shelf)
-        self._packer = Packer(self._observer.file, spool.folder)
+        self._packer = Packer(self._observer.file, record.folder, spool.shelf)
         self._point, self._passes = Point(call=record.number), list[tuple[Any, ...]]()
         self._gradients: list[Observation] = []  # of the passes that have not ended
         self._problem_in_backward = ""
@@ -121,6 +121,7 @@ class LiveCall:
         """An error of ours ends the recording of this call, and not the script."""
         self.record.problem = str(error) if isinstance(error, Uncopyable) else f"it cannot be recorded: {error!r:.200}"
         try:
+            self.record.shown.with_suffix(".trace").touch()  # it no longer counts as running
             self.record.save()
         except OSError:
             self._spool.say("lost", self.record.site, self.record.problem)
@@ -129,7 +130,8 @@ class LiveCall:
     def drop(self) -> None:
         self.is_open = False
         self._observer.file.flush()
-        shutil.rmtree(self.record.folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._spool.discard(self.record)
 
     def finish(self) -> None:
         if self.is_open:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-import xxhash
 from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule
 from torch._library.custom_ops import CustomOpDef
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -40,12 +39,12 @@ class Packer:
     """It makes the copies of one call: of all that it reaches, and of the cotangents that come to it later."""
 
     modules: ClassVar[set[str]] = set()  # those that copies have named
-    _datasets: ClassVar[weakref.WeakKeyDictionary[Any, Path | None]] = weakref.WeakKeyDictionary()
+    _datasets: ClassVar[weakref.WeakKeyDictionary[Any, str]] = weakref.WeakKeyDictionary()  # each with its file
 
-    def __init__(self, file: NumberFile, lasting: Path) -> None:
+    def __init__(self, file: NumberFile, folder: Path, shelf: Path) -> None:
         self.arrays: Arrays = {}
         self.notes: dict[str, None] = {}  # how the copies differ from what they copied
-        self._file, self._lasting = file, lasting
+        self._file, self._folder, self._shelf = file, folder, shelf
 
     def pack(self, value: Any) -> Packed:
         """Raises ``Uncopyable``."""
@@ -72,17 +71,21 @@ class Packer:
 
     def dataset(self, value: Any) -> Any:
         """It is copied once, since it is large and a compiled call hardly reads it."""
-        if value not in self._datasets:
-            file = self._datasets[value] = self._lasting / f"dataset-{os.urandom(8).hex()}"
+        if not (name := self._datasets.setdefault(value, f"dataset-{os.urandom(8).hex()}")):
+            return _absent(value)
+        own, shared = self._folder / name, self._shelf / name
+        with contextlib.suppress(OSError):
+            os.link(shared, own)
+        if not own.exists():
             try:
-                with file.open("wb") as stream:
+                with own.open("wb") as stream:
                     Copying(is_importable).save(value, stream)
             except Uncopyable:
-                self._datasets[value] = None
-                file.unlink()
-        if not (kept := self._datasets[value]):
-            return _absent(value)
-        self.arrays[digest := xxhash.xxh3_128_digest(kept.name.encode())] = (str(kept), 0, kept.stat().st_size)
+                self._datasets[value] = ""
+                return _absent(value)
+            with contextlib.suppress(OSError):
+                os.link(own, shared)
+        self.arrays[digest := name.encode()] = (str(own), 0, own.stat().st_size)
         return Restorer.unchanging, (digest,)
 
 

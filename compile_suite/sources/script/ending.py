@@ -10,7 +10,7 @@ import itertools
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
@@ -23,6 +23,7 @@ from compile_suite.model import Mode, Outcome, Result, Signature
 from compile_suite.modes import AOT, DYNAMO, EAGER
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.starting import enter_as_python, run_as_main, shown_to_user
+from compile_suite.standalone.kernel import has_seccomp, landlock_version
 
 
 class Ending(NamedTuple):
@@ -31,6 +32,10 @@ class Ending(NamedTuple):
     error_type: str = ""  # or the name of a signal
     traceback: str = ""
     secrets: Secrets | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.CRASH if self.status < 0 else Outcome.ERROR if self.status else Outcome.PASS
 
 
 class _CameFurther(BaseException):
@@ -45,26 +50,33 @@ class Rerun:
     calls: int  # that the first run made
     timeout: float
 
-    def blame(self, own: Mode, device: str, status: int) -> Result | str:
-        """A red cell, or else what to say of the failure."""
+    def blame(self, own: Mode, device: str, status: int, error_type: str) -> Result | str:
+        """A red cell, or else what to say of the failure. ``error_type`` is the class that ended it, if one did."""
+
+        def is_alike(ending: Ending) -> bool:
+            return (ending.status, ending.error_type * bool(error_type)) == (status, error_type)
+
+        if not (landlock_version() and has_seccomp()):
+            return "cannot tell whether it fails in eager too, since this system cannot confine a whole script"
         try:
             if (eager := self._ending(EAGER)).status:
-                return "it fails in eager too" if eager.status == status else _unclear(f"in eager {eager.words}")
-            beneath: dict[str, Outcome | None] = {}
+                return "it fails in eager too" if is_alike(eager) else _unclear(f"in eager {eager.words}")
+            beneath = {}
             for mode in (DYNAMO, AOT, own):
-                if (ending := self._ending(mode)).status == status:
-                    return self._cell(own, device, ending, beneath | ({} if mode is own else {mode.name: None}))
-                beneath[mode.name] = Outcome.PASS
+                ending = self._ending(mode)
+                if mode is not own and (not ending.status or is_alike(ending)):
+                    beneath[mode.name] = ending.outcome
+                if is_alike(ending):
+                    return self._cell(own, device, ending, beneath)
         except Lost as lost:
             return _unclear(str(lost))
-        return _unclear("it does not fail")
+        return _unclear("it does not fail in the same way")
 
-    def _cell(self, own: Mode, device: str, ending: Ending, beneath: dict[str, Any]) -> Result:
-        outcome = Outcome.CRASH if ending.status < 0 else Outcome.ERROR
+    def _cell(self, own: Mode, device: str, ending: Ending, beneath: dict[str, Outcome]) -> Result:
         message = f"the script goes on in eager, but when compiled {ending.words}"
-        result = self.engine.unrun(self.script.cell(own, device), outcome, message)
-        result.signature, result.traceback = Signature(outcome=outcome, error_type=ending.error_type), ending.traceback
-        result.beneath = {name: found or outcome for name, found in beneath.items()}
+        result = self.engine.unrun(self.script.cell(own, device), ending.outcome, message)
+        result.signature = Signature(outcome=ending.outcome, error_type=ending.error_type)
+        result.beneath, result.traceback = beneath, ending.traceback
         result.secrets = occurring(self.script.secrets() | (ending.secrets or {}), repr(result))
         return result
 

@@ -100,7 +100,7 @@ class Followed:
         inputs = {path: tensor for path, tensor in tensors.items() if can_backpropagate(tensor)}
         self._leaves = {id(tensor): path for path, tensor in inputs.items() if tensor.is_leaf}
         self._edges = {_edge(tensor): path for path, tensor in inputs.items() if not tensor.is_leaf}
-        self._inputs = {path: tensor if tensor.is_leaf else tensor.grad_fn for path, tensor in inputs.items()}
+        self._inputs: dict[str, Any] = {path: it if it.is_leaf else it.grad_fn for path, it in inputs.items()}
         self._bases = {id(tensor._base) for tensor in inputs.values()}
         self._caches_casts = torch._C._is_any_autocast_enabled()
         self._results: dict[Slot, str] = {}  # with no path, it gets the same cotangent as one that has
@@ -113,7 +113,10 @@ class Followed:
         results = {_edge(tensor): path for path, tensor in reversed(tensors.items()) if is_attached(tensor)}
         results = {edge: path for edge, path in results.items() if self._is_own(edge)}
         self._hooked = [path for path in results.values() if tensors[path]._backward_hooks]
-        self._cover(results, self._is_own)
+        used = self._cover(results, self._is_own)
+        # An input that the call only holds may be the last call's result. To keep its node would keep every graph.
+        self._inputs |= {path: None for path in self._edges.values() if path not in used}
+        self._edges = {edge: path for edge, path in self._edges.items() if path in used}
         return bool(results)
 
     def _is_own(self, edge: Edge) -> bool:
@@ -128,8 +131,10 @@ class Followed:
             node = node.next_functions[0][0]
         return getattr(node, "variable", None) if type(node).__name__ == "AccumulateGrad" else None
 
-    def _cover(self, results: dict[Edge, str], is_own: Callable[[Edge], bool]) -> None:
+    def _cover(self, results: dict[Edge, str], is_own: Callable[[Edge], bool]) -> set[object]:
+        """Hooks the nodes behind these results, and returns all that those send to."""
         new: list[Any] = []
+        used: set[object] = set()
 
         def slot(edge: Edge) -> Slot:
             if self._key not in edge[0].metadata:
@@ -144,6 +149,8 @@ class Followed:
             node.register_hook(functools.partial(self._hook, self._leave, targets))
             if node.name() == "CheckpointFunctionBackward":
                 self._recipient.needs_stand_in(_REENTRANT)
+            used.update(targets)
+        return used
 
     def _input_at(self, edge: Edge) -> str | None:
         if edge[0] is None or edge in self._edges:
@@ -176,7 +183,7 @@ class Followed:
             torch.autograd._is_checkpoint_valid(),
             torch._C._autograd._get_current_graph_task_keep_graph(),
         )
-        inputs = [path for path, place in self._inputs.items() if is_whole or _is_wanted(place)]
+        inputs = [path for path, place in self._inputs.items() if is_whole or (place is not None and _is_wanted(place))]
         seen = Pass({}, inputs, is_whole, retains, torch.is_grad_enabled(), self._hooked, [], [])
         _going.append(going := self._by_task.setdefault(task, _Going(self, seen)))
         torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self.end, going))

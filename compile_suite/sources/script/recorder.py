@@ -112,7 +112,7 @@ class Recorder:
             early_variables=self._early_variables,
             secrets=known_secrets(),
             names_backend="backend" in compiled.settings,
-            has_threads=threading.active_count() > 1,
+            has_threads=sum(thread.name != "tqdm_monitor" for thread in threading.enumerate()) > 1,
             device=self._devices.get(compiled.site, "cpu"),
         )
         return LiveCall(record, self._spool, lambda spent: self._spent.append((self._backwards, spent)))

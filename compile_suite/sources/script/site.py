@@ -6,18 +6,18 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from compile_suite.execution.activity import doing
 from compile_suite.execution.conclusion import conclude_lost
-from compile_suite.execution.effects import conclude_confined
+from compile_suite.execution.effects import Effect, conclude_confined
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runner import StandingRunner
 from compile_suite.execution.runs import Runs
 from compile_suite.files.secrets import occurring
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Mode, Outcome, Result
+from compile_suite.model import Cell, Mode, Outcome, Result
 from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
 from compile_suite.modes import AOT, EAGER, INDUCTOR
@@ -50,6 +50,12 @@ class Checkers:
     say: Callable[[str], object]
 
 
+class _Made(NamedTuple):
+    recording: Recording
+    stem: Path
+    runs: Runs
+
+
 class Site:
     """Each call is made again in a standing eager process, and held against what the script's own call did.
 
@@ -63,9 +69,10 @@ class Site:
         self.program, self.budget, self.own, self.device = program, budget, Column(own), ""
         self._others = [Column(mode) for mode in modes if mode not in (own, EAGER)]
         self._eager, self._stand_in = Column(EAGER), Column(own)
-        self._checkers, self._effects = checkers, dict[Any, None]()
+        self._checkers, self._effects = checkers, dict[Effect, None]()
         self._agreed: set[tuple[int, ...]] = set()  # the sequences of graphs with which some call has
         self._other_draws: set[tuple[int, ...]] = set()  # and those whose random numbers eager cannot draw
+        self._files = contextlib.ExitStack()  # those of the runs for one call
         self._suppressed = ""
 
     def note(self, record: Record) -> None:
@@ -85,9 +92,9 @@ class Site:
             for column in (self._eager, *columns):
                 self._settle(column, replace(gap, **vars(self._cell(column.mode)), uncheckable=True))
             return
-        with contextlib.ExitStack() as cleanup:
+        with self._files:
             try:
-                self._check(record, cleanup)
+                self._check(record)
             except Lost as lost:  # eager's process, since those of the modes are seen to
                 for column in (self._eager, *(column for column in columns if not column.red)):
                     self._settle(column, self._lost(column, lost, f"in the eager reference of call {record.number}, "))
@@ -109,44 +116,52 @@ class Site:
             result.leave_unchecked(*notes)
         return results
 
-    def _check(self, record: Record, cleanup: contextlib.ExitStack) -> None:
-        def make(mode: Mode, program: ScriptCalls, column: Column, against: Path | None) -> tuple[Recording, Path]:
-            runner = self._checkers.standing(mode)
-            runs = cleanup.enter_context(contextlib.closing(Runs(runner, program, record.device, self._timeout)))
-            rules = replace(runs.rules(column.mode), noise=column.noise, unrepeatable=column.left_out)
-            details = {"rules": rules, "home": runner.home, "judges_reference": mode is EAGER}
-            return runs.make(mode, stem := runs.new_stem(), against, **details), stem
-
-        plain, eager, stem = self.program.of([record]), None, None
+    def _check(self, record: Record) -> None:
+        program, eager = self.program.of([record]), None
         if not self.own.red and (record.raised or record.sequence not in self._other_draws):
-            as_it_ran = replace(plain, draws_as_inductor=record.draws_as_inductor)
-            eager, stem = make(EAGER, as_it_ran, self.own, record.shown)
-            if _is_suspect(eager) and not eager.invalid:
-                self._learn_what_copies_lose(record, make)
-                eager, stem = make(EAGER, replace(as_it_ran, saves_draws=True), self.own, record.shown)
-            self._weigh(self.own, record, as_it_ran, eager, eager, record.shown)
-        stand_in = record.stand_in or _OTHER_DRAWS * (record.sequence in self._other_draws)
+            eager = self._check_as_it_ran(record, replace(program, draws_as_inductor=record.draws_as_inductor))
+        has_other_draws = record.sequence in self._other_draws
+        stand_in = (record.stand_in or _OTHER_DRAWS * has_other_draws) * (not self.own.red)
         columns = [column for column in self._others if not column.red] + [self._stand_in] * bool(stand_in)
-        columns = [column for column in columns if column is not self._stand_in or not self.own.red]
-        if columns and not (eager and stem and not record.draws_as_inductor):
-            eager, stem = make(EAGER, plain, self._eager, None)
-        if eager:
-            self._eager.count(eager, Comparison())
-            self._effects.update(dict.fromkeys(effect._replace(call=0) for effect in eager.effects))
+        if not eager or (columns and record.draws_as_inductor):
+            eager = self._make(EAGER, program, self._eager, None)
+        self._eager.count(eager.recording, Comparison())
+        self._effects.update(dict.fromkeys(effect._replace(call=0) for effect in eager.recording.effects))
         for column in columns:
-            assert eager
-            try:
-                again, shown = make(column.mode, plain, column, stem)
-            except Lost as lost:
-                self._fail(column, record, self._lost(column, lost))
-            else:
-                column.add(again.evidence, again.sequence)
-                self._weigh(column, record, plain, eager, again, shown)
-        if stand_in and not self.own.red:
+            self._check_in(column, record, program, eager)
+        if stand_in:
             self.own.note(f"compiled again, in place of the script's own run: calls for which {stand_in}")
             self.own.red = self._stand_in.red
-            if record.sequence in self._other_draws and eager and not (record.raised or self.own.red):
-                self.own.count(eager, Comparison())
+            if has_other_draws and not (record.raised or self.own.red):
+                self.own.count(eager.recording, Comparison())
+
+    def _check_as_it_ran(self, record: Record, program: ScriptCalls) -> _Made:
+        eager = self._make(EAGER, program, self.own, record.shown)
+        if _is_suspect(eager.recording) and not eager.recording.invalid:
+            if not record.is_copied_late:  # a copy leaves out a socket, say, and then differs with no call made
+                restored = self._make(EAGER, replace(program, only_restores=True), self.own, None)
+                lost = restored.runs.unequal_at_first(record.before, restored.stem)
+                self.own.leave_out(lost, "a copy does not preserve it")
+            eager = self._make(EAGER, replace(program, saves_draws=True), self.own, record.shown)
+        self._weigh(self.own, record, program, eager.recording, eager.recording, record.shown)
+        return eager
+
+    def _check_in(self, column: Column, record: Record, program: ScriptCalls, eager: _Made) -> None:
+        try:
+            made = self._make(column.mode, program, column, eager.stem)
+        except Lost as lost:
+            return self._fail(column, record, self._lost(column, lost))
+        column.add(made.recording.evidence, made.recording.sequence)
+        self._weigh(column, record, program, eager.recording, made.recording, made.stem)
+
+    def _make(self, mode: Mode, program: ScriptCalls, column: Column, against: Path | None) -> _Made:
+        """In the mode's standing process, and under the column's rules."""
+        runner = self._checkers.standing(mode)
+        runs = Runs(runner, program, program.calls[0].device, self._checkers.timeout)
+        self._files.callback(runs.close)
+        rules = replace(runs.rules(column.mode), noise=column.noise, unrepeatable=column.left_out)
+        details = {"rules": rules, "home": runner.home, "judges_reference": mode is EAGER}
+        return _Made(runs.make(mode, stem := runs.new_stem(), against, **details), stem, runs)
 
     def _weigh(
         self, column: Column, record: Record, program: ScriptCalls, eager: Recording, compared: Recording, shown: Path
@@ -157,23 +172,13 @@ class Site:
                 cell = program.cell(column.mode, record.device)
                 result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
             if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
-                return self._fail(column, record, result, eager, comparison)
+                return self._fail(column, record, result, eager)
             column.leave_out(varying, "it differs between eager runs")
             column.accept_as_rounding(comparison)
         column.count(eager, comparison)
         self._agreed |= {record.sequence} if column is self.own else set()
 
-    def _learn_what_copies_lose(self, record: Record, make: Callable[..., tuple[Recording, Path]]) -> None:
-        """Such as a socket, or a wrapper that is left out."""
-        restoring = replace(self.program.of([record]), only_restores=True)
-        stem = make(EAGER, restoring, self.own, None)[1]
-        with contextlib.closing(Runs(self._checkers.standing(EAGER), restoring, record.device, self._timeout)) as runs:
-            paths = runs.unequal_at_first(record.before, stem) if not record.is_copied_late else frozenset()
-        self.own.leave_out(paths, "a copy does not preserve it")
-
-    def _fail(
-        self, column: Column, record: Record, seen: Result, eager: Recording | None = None, found: Any = None
-    ) -> None:
+    def _fail(self, column: Column, record: Record, seen: Result, eager: Recording | None = None) -> None:
         """A replay gives the layer and a repro script. What was seen stays red even if it does not happen again."""
         self._checkers.say(f"{record.site}: replaying call {record.number}, for {seen.message}"[:_MOST_SAID])
         if again := self._replayed(column, record):
@@ -185,7 +190,7 @@ class Site:
         is_only_state = red and all(it.path and it.root != "out" and not it.point.backward for it in red)
         if column is self.own and record.has_threads and is_only_state and eager and not any(it.elements for it in red):
             column.leave_out(frozenset(it.path for it in red), "another thread may have changed it")
-            return column.count(eager, found)
+            return column.count(eager, eager.comparison)
         if is_first:
             seen = replace(seen, outcome=Outcome.INVALID, message=f"{_UNLIKE}: {seen.message}", signature=None)
         elif seen.outcome.fails:
@@ -207,7 +212,7 @@ class Site:
         return None
 
     def _settle(self, column: Column, result: Result) -> None:
-        column.red = result
+        column.red = self._with_secrets(result)
         self._checkers.on_red(result)
 
     def _green(self, column: Column) -> Result:
@@ -217,7 +222,10 @@ class Site:
             result.outcome = Outcome.FALLBACK
             result.message = f"suppress_errors sent code back to eager, since the backend raised {self._suppressed}"
         conclude_confined(result, [*self._effects], None, [])
-        result.secrets = occurring(self.program.secrets(), repr(result))
+        return self._with_secrets(result)
+
+    def _with_secrets(self, result: Result) -> Result:
+        result.secrets = result.secrets | occurring(self.program.secrets(), repr(replace(result, origin={})))
         return result
 
     def _lost(self, column: Column, lost: Lost, place: str = "") -> Result:
@@ -226,15 +234,11 @@ class Site:
             result.outcome, result.signature = Outcome.INVALID, None
         return result
 
-    def _cell(self, mode: Mode) -> Any:
+    def _cell(self, mode: Mode) -> Cell:
         return self.program.cell(mode, self.device)
 
     def _unrun(self, mode: Mode, outcome: Outcome, message: str) -> Result:
         return self._checkers.engine.unrun(self._cell(mode), outcome, message)
-
-    @property
-    def _timeout(self) -> float:
-        return self._checkers.timeout
 
 
 def _is_suspect(recording: Recording) -> bool:
