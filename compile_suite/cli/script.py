@@ -19,6 +19,7 @@ from compile_suite.isolation.signals import Ended, run_in_foreground
 from compile_suite.model import Policy, Refusal, Result, options
 from compile_suite.model.variation import PLAIN
 from compile_suite.modes import EAGER, mode_order
+from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.script.budget import DEFAULT_BUDGET
 from compile_suite.sources.script.ending import Rerun
@@ -102,6 +103,10 @@ def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: 
 def _keep_red(checking: Checking, result: Result) -> None:
     """At once, since the job may go on for hours, and be killed."""
     if result.mode != EAGER.name:
+        layer = next(iter(first_failing_modes([result]).values()), "")
+        checking.progress.say(
+            f"{result.scenario}, {result.mode}: {result.outcome}" + f", first in {layer}" * bool(layer)
+        )
         checking.results.cells.append(with_verdict(result, Policy.MUST_PASS))
         checking.save()
 

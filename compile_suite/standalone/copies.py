@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import io
@@ -38,6 +39,7 @@ class Restorer:
         self._alive: dict[object, Any] = {}
         self.used: set[object] = set()  # the keys of the last copy
         self._filled: set[int] = set()
+        self._globals: dict[str, dict[str, Any]] = {}  # of the functions that were copied whole
         self._arrays: Arrays = {}
         self._storages: list[Any] = []
 
@@ -57,6 +59,12 @@ class Restorer:
     def keep_only(self, keys: set[object]) -> None:
         self._alive = {key: value for key, value in self._alive.items() if key in keys}
         self._filled &= {*map(id, self._alive.values())}
+
+    def clear_globals(self) -> None:
+        """An earlier call may have made a global that the next copy does not have. Dynamo's own begin with _."""
+        for names in self._globals.values():
+            for name in [name for name in names if not name.startswith("_")]:
+                del names[name]
 
     def _unpickler(self) -> type[pickle.Unpickler]:
         restorer, self.leaves, self.used = self, [], set()
@@ -81,6 +89,17 @@ class Restorer:
         """A copy of its own, which all calls share."""
         array = self._arrays[digest]
         return self.same(digest, Restorer().load, (array if isinstance(array, bytes) else array[0],))
+
+    def thread_local(self, key: int, kind: Any, attributes: dict[str, Any]) -> Any:
+        vars(local := self.same((key, kind), kind.__new__, (kind,))).clear()
+        vars(local).update(attributes)
+        return local
+
+    def context_variable(self, key: int, name: str, values: list[Any]) -> Any:
+        variable = self.same((key, name), contextvars.ContextVar, (name,))
+        for value in values:
+            variable.set(value)
+        return variable
 
     def absent(self, name: str) -> Any:
         return _Absent(name)
@@ -158,7 +177,7 @@ class Restorer:
             return vars(importlib.import_module(module))
         name = f"recorded_{module.replace('.', '_')}"
         sys.modules.setdefault(name, types.ModuleType(name)).__package__ = package
-        return vars(sys.modules[name])
+        return self._globals.setdefault(name, vars(sys.modules[name]))
 
 
 def _storage(array: Any, start: int, size: int, device: str) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import dis
+import enum
 import functools
 import inspect
 import itertools
 import os
 import re
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -87,7 +89,8 @@ class Reach:
         if inspect.isfunction(item):
             return self._capture(self._variables(item))
         if inspect.isclass(item):
-            methods = [member for member in vars(item).values() if inspect.isfunction(member)]
+            members = (it.__func__ if type(it) in (classmethod, staticmethod) else it for it in vars(item).values())
+            methods = [member for member in members if type(member) is types.FunctionType]
             return [*methods, *item.__bases__, *self._capture(self._class_attributes(item, methods))]
         if isinstance(item, functools.partial):
             return [item.func, *item.args, *item.keywords.values()]
@@ -125,7 +128,9 @@ class Reach:
         return variables | {name: function.__globals__[name] for name in names if name in function.__globals__}
 
     def _class_attributes(self, kind: type, methods: list[Any]) -> dict[str, Any]:
-        if all(is_installed(method.__code__.co_filename) for method in methods):
+        files = [method.__code__.co_filename for method in methods]
+        files += [getattr(sys.modules.get(kind.__module__), "__file__", None) or "<none>"]
+        if (all(map(is_installed, files)) and not kind.__module__.endswith("main__")) or issubclass(kind, enum.Enum):
             return {}
         members = {name: member for name, member in vars(kind).items() if not name.startswith("__")}
         stateful = (torch.Tensor, torch.nn.Module, list, dict, int, float)

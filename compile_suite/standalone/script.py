@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 import pickle
 import sys
@@ -48,6 +49,7 @@ class ScriptReplayer:
         os.environ.update(environment)
         is_old = isinstance(copy, bytes) and copy.startswith(b"PK")  # as release 708506a stored it, with no backward
         packed, passes, arrays = (copy, [], {}) if is_old else pickle.loads(copy) if isinstance(copy, bytes) else copy
+        self._restorer.clear_globals()
         with self._restoring(number):
             restored = self._restorer.load(packed) if is_old else self._restorer.unpack(packed, arrays)  # type: ignore[arg-type]
             function, args, kwargs, modes, variables, preparations, configs = restored
@@ -85,12 +87,12 @@ def replay_script(driver: Driver, calls: Iterable[tuple[int, Copy | bytes, Names
 
 
 def script_roots(function: Any, args: Any, kwargs: Names, variables: Iterable[tuple[str, str]]) -> Names:
-    """What a call reaches besides its arguments: its own variables, and the tensors among those of other modules."""
+    """What a call reaches besides its arguments: its own variables, and those of the user's other modules."""
     given = (*args, *kwargs.values())
     captured = Reach(function, given).captured
     for module, name in variables:
         value = vars(sys.modules[module]).get(name)
-        if isinstance(value, (torch.Tensor, torch.nn.Module)) and captured.get(name) is not value:
+        if "." not in name and not inspect.isroutine(value) and captured.get(name, captured) is not value:
             captured[f"{module}.{name}"] = value
     return {"captured": captured}
 

@@ -30,11 +30,13 @@ class Switched(torch.nn.Module):
     def forward(self, x):
         return KERNEL(x)
 
+LOSSES = []
+
 def amplify(x):
     return x * GAIN + (GAIN > 2) * torch.compiler.is_compiling()
 """
 SCRIPT = """
-import contextlib, copy, dataclasses, functools, os, socket, sys, threading
+import contextlib, contextvars, copy, dataclasses, functools, os, socket, sys, threading
 import torch
 import helpers
 
@@ -103,6 +105,30 @@ def patched(x):
 def lazy_user(x):
     return lazy(x)
 
+class Registry:
+    loss = None
+
+@compile
+def in_a_class(x):
+    Registry.loss = x * (1 + torch.compiler.is_compiling())
+
+@compile
+def in_another_module(x):
+    helpers.LOSSES.append(x * (1 + torch.compiler.is_compiling()))
+
+@compile
+def in_a_new_global(x):
+    global newest
+    newest = x * (1 + torch.compiler.is_compiling())
+
+@compile
+def of_its_thread(x):
+    return x * local.factor + context.get()
+
+local, context = threading.local(), contextvars.ContextVar("shift", default=1)
+local.factor = 3
+for function in (in_a_class, in_another_module, in_a_new_global, of_its_thread):
+    function(torch.ones(2))
 server, numbers, lazy = [socket.socket()], (number for number in range(9)), torch.nn.LazyLinear(2)
 torch.nn.functional.softsign = lambda x: x * 3
 for function in (holds_a_socket, uses_a_generator, patched, lazy_user):
@@ -197,6 +223,10 @@ def ran(shared_project):
         ("holds_a_socket", "pass", 0),
         ("uses_a_generator", "invalid", 0),
         ("patched", "pass", 0),
+        ("in_a_class", "mismatch", 1),
+        ("in_another_module", "mismatch", 1),
+        ("in_a_new_global", "mismatch", 1),
+        ("of_its_thread", "pass", 0),
         ("lazy_user", "pass", 0),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import io
 import operator
@@ -114,6 +115,12 @@ class _Pickler(Copier):
             return Restorer.undistributed, (id(value), value.module)
         if issubclass(kind, CustomOpDef):
             return _operator(value)
+        if issubclass(kind, threading.local):
+            return Restorer.thread_local, (id(value), kind, dict(vars(value)))
+        if kind is contextvars.ContextVar:
+            with contextlib.suppress(LookupError):
+                return Restorer.context_variable, (id(value), value.name, [value.get()])
+            return Restorer.context_variable, (id(value), value.name, [])
         if kind in _LOCKS:
             return operator.methodcaller(_LOCKS[kind]), (threading,)
         if issubclass(kind, (_BaseDataLoaderIter, threading.Thread)) or kind.__module__.startswith(_HANDLES):

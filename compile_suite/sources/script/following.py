@@ -20,7 +20,7 @@ from compile_suite.standalone.script import Pass, gradient_path
 Edge = tuple[Any, int]  # a node of autograd's graph, and which of its inputs
 Slot = tuple[int, int]  # the same, with the node by its number here
 
-_BYPASS = "a backward enters or leaves it by a tensor that is none of its results or inputs, such as a view's base"
+_BYPASS = "a gradient, which is not compared, goes by a tensor that is no result or input, such as a view's base"
 _REENTRANT = "a reentrant checkpoint keeps its gradients from the backward around it"
 _TANGLED = "a backward goes through gradients that cannot be told apart"
 

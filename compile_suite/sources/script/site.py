@@ -34,7 +34,7 @@ _NOT_AGAIN = (
 )
 _UNLIKE = (
     "cannot tell whether the compiler is at fault: the call differs from eager on its copy, but not when the copy is "
-    "compiled, so it reads something that is not copied, or it came from a stale cache"
+    "compiled, so it reads something that is not copied or that another thread changes, or it came from a stale cache"
 )
 
 
