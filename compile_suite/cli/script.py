@@ -13,15 +13,15 @@ from pathlib import Path
 
 from compile_suite.cli.checking import Checking, Task
 from compile_suite.dynamo.environment import switch_in_environment
-from compile_suite.execution.launcher import Launcher
 from compile_suite.expectations.verdict import with_verdict
-from compile_suite.isolation.signals import Ended, run_in_foreground
+from compile_suite.isolation.signals import run_in_foreground
 from compile_suite.model import Policy, Refusal, Result, options
 from compile_suite.model.variation import PLAIN
 from compile_suite.modes import EAGER, mode_order
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.script.budget import DEFAULT_BUDGET
+from compile_suite.sources.script.checkers import Checkers
 from compile_suite.sources.script.ending import Rerun
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.starting import own_arguments
@@ -52,8 +52,8 @@ def script_command(arguments: argparse.Namespace) -> int:
     with checking.started() as launcher:
         if asked or arguments.device:  # so that what cannot work is refused before the script has done anything
             launcher.prepare((device, mode) for device in checking.devices for mode in (*asked, EAGER))
-        budget, on_red = counts.get("budget", DEFAULT_BUDGET), functools.partial(_keep_red, checking)
-        watch = Watch(launcher, script, asked, budget, checking.timeout, on_red, checking.progress)
+        checkers = Checkers(launcher, checking.timeout, functools.partial(_keep_red, checking), checking.progress)
+        watch = Watch(script, asked, counts.get("budget", DEFAULT_BUDGET), checkers)
         with watch.meanwhile():
             status = _run(watch, counts.get("stop-after", 0), arguments, command)
         for site in watch.sites.values():
@@ -61,7 +61,7 @@ def script_command(arguments: argparse.Namespace) -> int:
                 raise Refusal(
                     f"{site.program.scenario} has its tensors on {site.device}, and --device cannot move them"
                 )
-        blame = _blame(watch, launcher, checking, status)
+        blame = _blame(watch, checking, status)
         tasks = _tasks(watch, checking, bool(asked)) + ([_task_of(watch, blame)] if isinstance(blame, Result) else [])
         failure = f"{name} {_how_it_ended(status)}" + f"; {blame}" * (isinstance(blame, str) and bool(blame))
         _say_what_was_seen(name, watch, tasks, status, failure)
@@ -92,7 +92,7 @@ def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: 
     spool, limit = watch.spool, options.parse_timeout(arguments.timeout)
     runner = ["-m", "compile_suite.sources.script", str(spool.folder), str(most_calls), " ".join(arguments.imports)]
     hangs = (lambda: spool.longest_call() > limit) if arguments.timeout else bool  # a real compile may take an hour
-    ended: Ended = run_in_foreground([sys.executable, *runner, *command], must_stop=hangs)
+    ended = run_in_foreground([sys.executable, *runner, *command], must_stop=hangs)
     if {*ended.signals} == {signal.SIGINT} and spool.calls():
         spool.say("stopped")  # Ctrl-C was meant for the script, and what it has done so far is checked
     else:
@@ -111,7 +111,7 @@ def _keep_red(checking: Checking, result: Result) -> None:
         checking.save()
 
 
-def _blame(watch: Watch, launcher: Launcher, checking: Checking, status: int) -> Result | str:
+def _blame(watch: Watch, checking: Checking, status: int) -> Result | str:
     """Of a script that failed: a further red cell, or what to say of it. Nothing, where a call's cell explains it."""
     with checking.progress.following(watch.script.scenario):
         for record in () if watch.spool.events("stopped") else watch.unfinished:
@@ -122,7 +122,7 @@ def _blame(watch: Watch, launcher: Launcher, checking: Checking, status: int) ->
             return ""
         checking.progress.say(f"the script {_how_it_ended(status)}; running it again, confined, to see if eager does")
         site = max(watch.sites.values(), key=lambda site: site.own.mode.as_written)
-        rerun = Rerun(launcher, watch.checkers.engine, watch.script, watch.spool.calls(), checking.timeout)
+        rerun = Rerun(watch.checkers, watch.script, watch.spool.calls())
         return rerun.blame(site.own.mode, site.device, status, "".join(*watch.spool.events("error") or [()]))
 
 

@@ -165,7 +165,7 @@ class ReplayPlugin:
             for pattern in self._settings.replay_excluded:
                 if not any(patterns.covers(pattern, name) for name in self._recorded.excluded):
                     terminalreporter.line(f"excluded nothing: {pattern!r}; a name begins with {coverage['package']}.")
-            terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}\n{self._cost}")
+            terminalreporter.line(f"the replayed calls were confined by {guard_in_force()}; {self._cost}")
 
 
 def _cpu_seconds() -> float:

@@ -9,7 +9,7 @@ from compile_suite.model import Result
 from compile_suite.reporting.library import GROUPS, Blocker, blockers, lost_calls, standings, unreached
 from compile_suite.reporting.text import plural, printable, unrecorded
 
-_SCREEN = 49
+_SCREEN = 50
 _MOST_ENTRIES = (20, 10, 5, 3, 2, 1)  # of each list; the first at which all fits is taken
 _MOST_CHARACTERS = 240
 

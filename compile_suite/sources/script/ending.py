@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compile_suite.execution.activity import doing
-from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Surroundings
-from compile_suite.execution.launcher import Launcher
 from compile_suite.files.secrets import Secrets, known_secrets, occurring
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Died, Lost
 from compile_suite.model import Mode, Outcome, Result, Signature
 from compile_suite.modes import AOT, DYNAMO, EAGER
+from compile_suite.sources.script.checkers import Checkers
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.starting import enter_as_python, run_as_main, shown_to_user
 from compile_suite.standalone.kernel import has_seccomp, landlock_version
@@ -44,11 +43,9 @@ class _CameFurther(BaseException):
 
 @dataclass(frozen=True)
 class Rerun:
-    launcher: Launcher
-    engine: Engine
+    checkers: Checkers
     script: ScriptCalls
     calls: int  # that the first run made
-    timeout: float
 
     def blame(self, own: Mode, device: str, status: int, error_type: str) -> Result | str:
         """A red cell, or else what to say of the failure. ``error_type`` is the class that ended it, if one did."""
@@ -74,20 +71,20 @@ class Rerun:
 
     def _cell(self, own: Mode, device: str, ending: Ending, beneath: dict[str, Outcome]) -> Result:
         message = f"the script goes on in eager, but when compiled {ending.words}"
-        result = self.engine.unrun(self.script.cell(own, device), ending.outcome, message)
+        result = self.checkers.engine.unrun(self.script.cell(own, device), ending.outcome, message)
         result.signature = Signature(outcome=ending.outcome, error_type=ending.error_type)
         result.beneath, result.traceback = beneath, ending.traceback
         result.secrets = occurring(self.script.secrets() | (ending.secrets or {}), repr(result))
         return result
 
     def _ending(self, mode: Mode) -> Ending:
-        launcher, stem = self.launcher, self.launcher.new_stem()
-        surroundings = launcher.surroundings(launcher.cache)
+        launcher = self.checkers.launcher
+        stem, surroundings = launcher.new_stem(), launcher.surroundings(launcher.cache)
         running = request(_run, self.script.command, mode, self.calls, surroundings, stem)
         try:
             with doing(f"running it again in {mode.name}, confined"):
                 server = launcher.server_with(self.script.early_variables)
-                return server.ask(launcher.confining(running), stem, self.timeout)
+                return server.ask(launcher.confining(running), stem, self.checkers.timeout)
         except Died as died:
             return Ending(died.status, str(died), died.signal, died.stack)
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from compile_suite.execution.activity import doing
 from compile_suite.execution.conclusion import conclude_lost
 from compile_suite.execution.effects import Effect, conclude_confined
-from compile_suite.execution.engine import Engine
 from compile_suite.execution.jobs import Recording
-from compile_suite.execution.runner import StandingRunner
 from compile_suite.execution.runs import Runs
 from compile_suite.files.secrets import occurring
 from compile_suite.isolation.process import Lost
@@ -22,6 +20,7 @@ from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
 from compile_suite.modes import AOT, EAGER, INDUCTOR
 from compile_suite.sources.script.budget import Budget
+from compile_suite.sources.script.checkers import Checkers
 from compile_suite.sources.script.column import Column
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.script.spool import Record
@@ -36,18 +35,6 @@ _UNLIKE = (
     "cannot tell whether the compiler is at fault: the call differs from eager on its copy, but not when the copy is "
     "compiled, so it reads something that is not copied or that another thread changes, or it came from a stale cache"
 )
-
-
-@dataclass
-class Checkers:
-    """What all the sites of a script share."""
-
-    engine: Engine
-    warm_engine: Callable[[Mode], Engine]  # for runs that compile. A sound script needs none, and starts sooner
-    standing: Callable[[Mode], StandingRunner]
-    timeout: float
-    on_red: Callable[[Result], object]
-    say: Callable[[str], object]
 
 
 class _Made(NamedTuple):
@@ -180,7 +167,7 @@ class Site:
 
     def _fail(self, column: Column, record: Record, seen: Result, eager: Recording | None = None) -> None:
         """A replay gives the layer and a repro script. What was seen stays red even if it does not happen again."""
-        self._checkers.say(f"{record.site}: replaying call {record.number}, for {seen.message}"[:_MOST_SAID])
+        self._checkers.progress.say(f"{record.site}: replaying call {record.number}, for {seen.message}"[:_MOST_SAID])
         if again := self._replayed(column, record):
             return self._settle(column, again)
         is_first = column is self.own and record.sequence not in self._agreed and seen.outcome is Outcome.MISMATCH
@@ -202,11 +189,11 @@ class Site:
         """The first replay that does not agree: of the call alone, and then after those that compiled something."""
         earlier = [it for it in self.budget.kept() if it.number < record.number and it in self.budget.first]
         builds_kernels = column.mode.builds_kernels or (column.mode.as_written and record.evidence.uses_inductor)
-        engine = self._checkers.warm_engine(INDUCTOR if builds_kernels else AOT)
+        self._checkers.warm_up(INDUCTOR if builds_kernels else AOT)
         for calls in ([record], *[[*earlier, record]] * bool(earlier)):
             with doing(f"replaying call {record.number}"):
                 program = self.program.of(calls)
-                result = engine.run(program.cell(column.mode, record.device), program)
+                result = self._checkers.engine.run(program.cell(column.mode, record.device), program)
             if not result.outcome.agrees:
                 return result
         return None

@@ -3,49 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Protocol
 
-from compile_suite.execution.engine import Engine
-from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.runner import ForkingRunner, StandingRunner
 from compile_suite.files.secrets import remember
 from compile_suite.isolation.patience import check_patience, until
-from compile_suite.model import Mode, Result
-from compile_suite.modes import EAGER, INDUCTOR, OWN
+from compile_suite.model import Mode
+from compile_suite.modes import INDUCTOR, OWN
 from compile_suite.sources.script.budget import Budget
+from compile_suite.sources.script.checkers import Checkers
 from compile_suite.sources.script.program import ScriptCalls
-from compile_suite.sources.script.site import Checkers, Site
+from compile_suite.sources.script.site import Site
 from compile_suite.sources.script.spool import Record, Spool
 
 
-class Progress(Protocol):
-    def say(self, text: str) -> None: ...
-
-    def following(self, subject: str) -> contextlib.AbstractContextManager[None]: ...
-
-
 class Watch:
-    def __init__(
-        self,
-        launcher: Launcher,
-        script: ScriptCalls,
-        modes: Sequence[Mode],
-        budget: int,
-        timeout: float,
-        on_red: Callable[[Result], object],
-        progress: Progress,
-    ) -> None:
+    def __init__(self, script: ScriptCalls, modes: Sequence[Mode], budget: int, checkers: Checkers) -> None:
         """``script`` has no calls yet."""
-        self.spool, self.sites = Spool(launcher.new_stem().parent), dict[str, Site]()
+        self.script, self.checkers, self._budget = script, checkers, budget
+        self.spool, self.sites = Spool(checkers.launcher.new_stem().parent), dict[str, Site]()
         self.unfinished: list[Record] = []
-        self.script, self._launcher, self._budget, self._progress = script, launcher, budget, progress
         self._modes = [mode for mode in modes if mode.compiler.owed.values and mode.compiler.owed.gradients]
-        self._timeout, self._on_red, self._standing = timeout, on_red, dict[Mode, StandingRunner]()
         self.spool.open()
 
     @contextlib.contextmanager
@@ -64,24 +44,6 @@ class Watch:
     def own_mode(self, names_backend: bool) -> Mode:
         return OWN if names_backend or OWN in self._modes else INDUCTOR
 
-    @functools.cached_property
-    def checkers(self) -> Checkers:
-        if not self._launcher.torch_version:
-            self._launcher.prepare([("cpu", EAGER)])
-        runner = ForkingRunner(self._launcher)
-
-        def standing(mode: Mode) -> StandingRunner:
-            return self._standing.get(mode) or self._standing.setdefault(mode, StandingRunner(runner))
-
-        @functools.cache
-        def warm_engine(mode: Mode) -> Engine:
-            self._launcher.prepare([("cpu", mode)])
-            return Engine(ForkingRunner(self._launcher), self._timeout)
-
-        return Checkers(
-            Engine(runner, self._timeout), warm_engine, standing, self._timeout, self._on_red, self._progress.say
-        )
-
     def _check_all(self, ended: threading.Event, abandoned: threading.Event) -> None:
         try:
             with until(abandoned.is_set):
@@ -96,8 +58,7 @@ class Watch:
                         self._check(site, record)
         finally:
             self.spool.close()  # or the script would wait for ever
-            for runner in self._standing.values():
-                runner.close()
+            self.checkers.close_standing()
 
     def _take(self, record: Record) -> None:
         remember(record.secrets)
@@ -114,7 +75,7 @@ class Watch:
             self.unfinished.append(record)
 
     def _check(self, site: Site, record: Record) -> None:
-        with self._progress.following(record.site):
+        with self.checkers.progress.following(record.site):
             site.check(record)
 
     def _site_of(self, record: Record) -> Site:
