@@ -15,9 +15,9 @@ from compile_suite.cli.checking import Checking, Task
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.isolation.signals import run_in_foreground
-from compile_suite.model import Policy, Refusal, Result, options
+from compile_suite.model import Outcome, Policy, Refusal, Result, options
 from compile_suite.model.variation import PLAIN
-from compile_suite.modes import EAGER, mode_order
+from compile_suite.modes import EAGER, mode_named, mode_order
 from compile_suite.modes.ordering import first_failing_modes
 from compile_suite.reporting.text import plural, printable
 from compile_suite.sources.script.budget import DEFAULT_BUDGET
@@ -43,12 +43,12 @@ def script_command(arguments: argparse.Namespace) -> int:
     _refuse_early(command)
     name, asked = own_arguments(command)[0], checking.modes if arguments.mode else ()
     script = ScriptCalls(
-        scenario=os.path.basename(name).replace("[", "("),
+        scenario="",
         family=os.path.basename(name),
         options=checking.options,
         command=tuple(command),
         flags=(*checking.flags, *(f"--{option}={count}" for option, count in counts.items())),
-    )
+    ).at(os.path.basename(name))
     with checking.started() as launcher:
         if asked or arguments.device:  # so that what cannot work is refused before the script has done anything
             launcher.prepare((device, mode) for device in checking.devices for mode in (*asked, EAGER))
@@ -129,18 +129,21 @@ def _blame(watch: Watch, checking: Checking, status: int) -> Result | str:
 def _tasks(watch: Watch, checking: Checking, modes_were_given: bool) -> list[Task]:
     tasks = []
     for (name,) in watch.spool.events("site"):
-        notes = [note for site, note in watch.spool.events("note") if site == name]
-        if (site := watch.sites.get(name)) and (results := site.results(watch.spool.seen(name), notes)):
+        notes, seen = [note for site, note in watch.spool.events("note") if site == name], watch.spool.seen(name)
+        if (site := watch.sites.get(name)) and (results := site.results(seen, notes)):
             modes = sorted({site.own.mode, *checking.modes * modes_were_given}, key=lambda it: mode_order(it.name))
             columns = [(PLAIN, mode) for mode in modes] + [it for it in checking.columns if it[0]]
-            program = replace(site.program.of(site.budget.kept()), results=results, seen=watch.spool.seen(name))
+            program = replace(site.program.of(site.budget.kept()), results=results, seen=seen)
             tasks.append(Task(program, site.device, columns))
+        elif notes:
+            cell = watch.script.at(name).cell(watch.own_mode(False), checking.devices[0])
+            tasks.append(_task_of(watch, watch.checkers.engine.unrun(cell, Outcome.INVALID, "; ".join(notes))))
     return tasks
 
 
 def _task_of(watch: Watch, result: Result) -> Task:
-    own = watch.own_mode(result.mode == "own")
-    return Task(replace(watch.script, results={own.name: result}), result.device, [(PLAIN, own)])
+    program = replace(watch.script.at(result.scenario), results={result.mode: result})
+    return Task(program, result.device, [(PLAIN, mode_named(result.mode))])
 
 
 def _how_it_ended(status: int) -> str:
@@ -152,13 +155,11 @@ def _say_what_was_seen(script: str, watch: Watch, tasks: list[Task], status: int
     spool, checked = watch.spool, {task.source.scenario for task in tasks}
     if lost := spool.events("lost"):
         raise Refusal(f"{lost[0][0]}: {lost[0][1]}; set TMPDIR to a place with room")
-    idle = []
-    for (name,) in spool.events("site"):
-        notes = [note for site, note in spool.events("note") if site == name] or ["none returned"]
-        if name.replace("[", "(") not in checked and (spool.seen(name) or (name,) not in spool.events("inner")):
-            idle.append(
-                f"{name} " + (f"has no call to check ({'; '.join(notes)})" if spool.seen(name) else _NOT_CALLED)
-            )
+    idle = [
+        f"{name} {'has no call that returned' if spool.seen(name) else _NOT_CALLED}"
+        for (name,) in spool.events("site")
+        if watch.script.at(name).scenario not in checked and (spool.seen(name) or (name,) not in spool.events("inner"))
+    ]
     if status and not tasks:
         raise Refusal(f"{failure}, and no compiled call of it could be checked")
     if not tasks:

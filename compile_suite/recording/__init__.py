@@ -1,1 +1,1 @@
-"""What replay and ``script`` both need to record a call: its copy, its fingerprint, and a hook on imports."""
+"""What replay and ``script`` need to record a call: its copy, its fingerprint, and a hook on imports."""

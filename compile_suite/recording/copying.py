@@ -104,11 +104,10 @@ class Later:
 
 
 class Copying:
-    def __init__(self, is_importable: Callable[[str], bool], copier: type[Copier] = Copier) -> None:
+    def __init__(self, is_importable: Callable[[str], bool]) -> None:
         settings = [{"is_importable": is_importable, "asks_objects": asks} for asks in (False, True)]
         self._writers = [
-            types.SimpleNamespace(__name__="pickle", Pickler=type(copier.__name__, (copier,), setting))
-            for setting in settings
+            types.SimpleNamespace(__name__="pickle", Pickler=type("Copier", (Copier,), setting)) for setting in settings
         ]
 
     def save(self, value: Any, file: IO[bytes]) -> None:

@@ -20,6 +20,7 @@ _NAMED = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType, types.
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}  # left out where empty
 _FEW_TENSORS, _FEW_BYTES = 4, 1 << 18
 _LOCAL = re.compile(r"<|(^|\.)(test|conftest)|_test ")  # in the module and name of a function that is copied by value
+_DEPTH, _ITEMS = 8, 64  # how far it looks into containers and objects
 _LONGEST_OPTION = 32
 _LARGE_STORAGE = 1 << 22
 
@@ -31,8 +32,6 @@ class Fingerprint:
     """
 
     __slots__ = (
-        "_depth",
-        "_items",
         "_kinds",
         "_shapes",
         "_storages",
@@ -46,8 +45,7 @@ class Fingerprint:
         "writes",
     )
 
-    def __init__(self, slots: dict[Any, Any], depth: int = 8, items: int = 64) -> None:
-        self._depth, self._items = depth, items
+    def __init__(self, slots: dict[Any, Any]) -> None:
         self._kinds: list[tuple[Any, Any]] = []  # types, names, dtypes and ranks
         self._values: list[tuple[Any, Any]] = []
         self._shapes: list[Any] = []
@@ -109,14 +107,14 @@ class Fingerprint:
         else:
             self.has_identities |= issubclass(kind, torch.optim.Optimizer)
             self._kinds.append((slot, kind.__name__))
-            if depth <= self._depth and id(value) not in self._visited and not issubclass(kind, logging.Logger):
+            if depth <= _DEPTH and id(value) not in self._visited and not issubclass(kind, logging.Logger):
                 self._visited.update({} if kind is tuple else {id(value): value})
                 self._add_parts(slot, value, kind, depth)
 
     def _add_parts(self, slot: Any, value: Any, kind: type, depth: int) -> None:
         if issubclass(kind, (list, tuple)):
             self._values.append((slot, len(value)))
-            for item in value[: self._items]:
+            for item in value[:_ITEMS]:
                 self._add(slot, item, depth + 1)
         elif issubclass(kind, dict):
             self._add_items(value, depth + 1)
@@ -135,7 +133,7 @@ class Fingerprint:
 
     def _add_items(self, items: dict[Any, Any], depth: int) -> None:
         for count, (key, item) in enumerate(items.items()):
-            if count > self._items:
+            if count > _ITEMS:
                 return
             self._add(key if type(key) is str else None, item, depth)
 
@@ -170,11 +168,11 @@ class Fingerprint:
             self._shapes.append(tensor.numel())
 
 
-def fingerprint_of(slots: dict[Any, Any], depth: int = 8, items: int = 64) -> Fingerprint | None:
+def fingerprint_of(slots: dict[Any, Any]) -> Fingerprint | None:
     """None where reading a value raises."""
     try:
         with torch._C.DisableTorchFunction():
-            return Fingerprint(slots, depth, items)
+            return Fingerprint(slots)
     except Exception:
         return None
 

@@ -156,8 +156,11 @@ def _settings() -> Iterator[str]:
             if name not in _OURS and _is_literal(value) and value != repr(module._config[name].default):
                 yield line
     for setter, (getter, default) in _SWITCHES.items():
-        if getter() != default:
-            yield f"{setter}({getter()!r})"
+        try:
+            yield from [f"{setter}({getter()!r})"] * (getter() != default)
+        except RuntimeError:  # the program has used the newer switches of TF32
+            for switch in ("torch.backends.cuda.matmul.fp32_precision", "torch.backends.mkldnn.matmul.fp32_precision"):
+                yield f"{switch} = {eval(switch)!r}"
 
 
 def _defining_backend(backend: Any) -> list[str]:

@@ -125,6 +125,11 @@ def in_a_new_global(x):
 def of_its_thread(x):
     return x * local.factor + context.get()
 
+@compile
+def under_vmap(x):
+    return x.sin()
+
+torch.vmap(under_vmap)(torch.ones(2, 2))
 local, context = threading.local(), contextvars.ContextVar("shift", default=1)
 local.factor = 3
 for function in (in_a_class, in_another_module, in_a_new_global, of_its_thread):
@@ -223,6 +228,7 @@ def ran(shared_project):
         ("holds_a_socket", "pass", 0),
         ("uses_a_generator", "invalid", 0),
         ("patched", "pass", 0),
+        ("under_vmap", "invalid", 0),
         ("in_a_class", "mismatch", 1),
         ("in_another_module", "mismatch", 1),
         ("in_a_new_global", "mismatch", 1),

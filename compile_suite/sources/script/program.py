@@ -70,6 +70,9 @@ class ScriptCalls(Source[ScriptOrigin]):
     results: Mapping[str, Result] = field(default_factory=dict, compare=False)  # by mode, where all calls were checked
     seen: int = 0
 
+    def at(self, site: str) -> ScriptCalls:
+        return replace(self, scenario=site.replace("[", "("))  # a bracket would begin a variant
+
     def of(self, calls: Sequence[Record]) -> ScriptCalls:
         return replace(self, calls=tuple(calls))
 

@@ -83,7 +83,7 @@ class Watch:
             first = {name: getattr(record, name) for name in ("path", "modules", "early_variables")}
             self.script = replace(self.script, first_variables=(*record.variables.items(),), **first)
         if record.site not in self.sites:
-            program = replace(self.script, scenario=record.site.replace("[", "("))  # a bracket would begin a variant
+            program = self.script.at(record.site)
             own, budget = self.own_mode(record.names_backend), Budget(self._budget)
             self.sites[record.site] = Site(program, own, self._modes, budget, self.checkers)
         return self.sites[record.site]
