@@ -137,7 +137,8 @@ def test_global_state_after_a_call_that_raised(cell):
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("device-side assert triggered")])
 def test_a_result_that_cannot_be_copied_is_never_green(cell, monkeypatch, error):
     def break_copies():
-        monkeypatch.setattr(torch.Tensor, "cpu", lambda _: faulty.fail(error))
+        for reading in ("cpu", "data_ptr"):
+            monkeypatch.setattr(torch.Tensor, reading, lambda _: faulty.fail(error))
 
     body = calling(torch.sin, lambda: torch.ones(2))
     assert found(cell(body, lambda out, _: (break_copies(), out)[1])) == (Kind.UNREADABLE, "out")

@@ -108,7 +108,7 @@ def test_no_command_changes_a_file_sends_or_shares_a_secret(project, listener):
     command(0, "run", "out/tests", "--mode=eager", "--baselines=out/baselines", "--json=out/run.json")
     assert re.search(r"confined by +the kernel", command(0, "doctor"))
 
-    compared = {"compile-suite-old.json", "compile-suite-new.json"}
+    compared = {f"compile-suite-{side}.json{suffix}" for side in ("old", "new") for suffix in ("", ".private")}
     outputs = changes(before, project.folder)
     assert {name for name in outputs if not name.startswith("out")} == compared
     assert listener.heard() == [0, 0, 0]

@@ -152,6 +152,7 @@ def test_a_budget_keeps_few_calls_and_spreads_its_checks():
     assert [call.number for call in budget.put_off] == [9999, 10_000]
 
 
+@pytest.mark.cold
 def test_a_module_with_relative_imports_and_the_settings_of_a_script(project):
     project.write("pkg/__init__.py", "")
     project.write("pkg/net.py", "def scaled(x, count):\n    return x @ x * count.item()")

@@ -35,7 +35,10 @@ class Recording:
         if self.most_calls:
             prepare_to_stop()
         atexit.register(_flush_files)  # the first to be registered is the last to run
-        sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, self._record))
+        if "torch._dynamo" in sys.modules:  # as in a worker of a fork server
+            self._record(sys.modules["torch._dynamo"])
+        else:
+            sys.meta_path.insert(0, Watcher("torch._dynamo".__eq__, self._record))
         preparation = multiprocessing.spawn.get_preparation_data
         for_worker = {"compile-suite": _Beginning(replace(self, most_calls=0))}
         multiprocessing.spawn.get_preparation_data = lambda name: preparation(name) | for_worker
