@@ -89,7 +89,7 @@ def _refuse_early(command: list[str]) -> None:
 
 def _run(watch: Watch, most_calls: int, arguments: argparse.Namespace, command: list[str]) -> int:
     """Its exit status, or 0 if it was stopped on purpose."""
-    spool, limit = watch.spool, options.parse_timeout(arguments.timeout)
+    spool, limit = watch.spool, watch.checkers.timeout
     runner = ["-m", "compile_suite.sources.script", str(spool.folder), str(most_calls), " ".join(arguments.imports)]
     hangs = (lambda: spool.longest_call() > limit) if arguments.timeout else bool  # a real compile may take an hour
     ended = run_in_foreground([sys.executable, *runner, *command], must_stop=hangs)

@@ -20,11 +20,9 @@ from compile_suite.model.variation import Variation
 from compile_suite.modes import EAGER
 from compile_suite.sources.replay.calls import Call, Caps, Loop, Recorded
 from compile_suite.sources.replay.choice import choose
-from compile_suite.sources.replay.program import RecordedCalls
+from compile_suite.sources.replay.program import FEW_SPARES, RecordedCalls
 
 Gap = tuple[Call, str]  # a call that is not replayed, and why
-
-_FEW_SPARES = 4
 
 
 @dataclass
@@ -167,7 +165,7 @@ class Replay:
 def _briefly(engine: Engine, program: RecordedCalls, mode: Mode, device: str) -> tuple[Result, RecordedCalls]:
     """A failure is told with no spare call but its own, so that its script is short and it shrinks quickly."""
     result = _run(engine, program, mode, device)
-    if result.outcome.fails and sum(call.is_spare for call in program.calls) > _FEW_SPARES:
+    if result.outcome.fails and sum(call.is_spare for call in program.calls) > FEW_SPARES:
         calls = [call for number, call in enumerate(program.calls, 1) if not call.is_spare or number == result.call]
         brief = replace(program, calls=tuple(calls))
         if (again := _run(engine, brief, mode, device)).outcome is result.outcome:

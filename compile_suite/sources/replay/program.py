@@ -21,7 +21,7 @@ from compile_suite.sources.source import CARRIES_DATA, Source
 if TYPE_CHECKING:
     from compile_suite.standalone.run import Driver
 
-_MOST_SPARE_TESTS = 4  # in a rerun command; a failure has no more
+FEW_SPARES = 4  # a failure is told with no more, so its rerun command can name all their tests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class RecordedCalls(Source[ReplayOrigin]):
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = (f"replay={self.package}", *self.choosing(mode), f"scenario={self.scenario}", *self.flags)
         made = [call for call, _ in self.numbered().values()]
-        spare = [call for call in made if call.is_spare][:_MOST_SPARE_TESTS]
+        spare = [call for call in made if call.is_spare][:FEW_SPARES]
         tests = dict.fromkeys(call.test for call in (*(call for call in made if not call.is_spare), *spare))
         return ["pytest", *tests, *(f"--compile-{flag}" for flag in flags)]
 

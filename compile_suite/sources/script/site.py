@@ -15,7 +15,7 @@ from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runs import Runs
 from compile_suite.files.secrets import occurring
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Cell, Mode, Outcome, Result
+from compile_suite.model import Mode, Outcome, Result
 from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
 from compile_suite.modes import AOT, EAGER, INDUCTOR
@@ -75,9 +75,9 @@ class Site:
         if not (columns := [column for column in (self.own, *self._others) if not column.red]):
             return
         if record.problem:
-            gap = self._unrun(EAGER, Outcome.INVALID, f"call {record.number}: {record.problem}")
             for column in (self._eager, *columns):
-                self._settle(column, replace(gap, **vars(self._cell(column.mode)), uncheckable=True))
+                gap = self._unrun(column.mode, Outcome.INVALID, f"call {record.number}: {record.problem}")
+                self._settle(column, replace(gap, uncheckable=True))
             return
         with self._files:
             try:
@@ -221,11 +221,8 @@ class Site:
             result.outcome, result.signature = Outcome.INVALID, None
         return result
 
-    def _cell(self, mode: Mode) -> Cell:
-        return self.program.cell(mode, self.device)
-
     def _unrun(self, mode: Mode, outcome: Outcome, message: str) -> Result:
-        return self._checkers.engine.unrun(self._cell(mode), outcome, message)
+        return self._checkers.engine.unrun(self.program.cell(mode, self.device), outcome, message)
 
 
 def _is_suspect(recording: Recording) -> bool:
