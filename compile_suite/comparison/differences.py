@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,30 +14,43 @@ import torch
 from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.integers import is_flip
 from compile_suite.comparison.noise import NO_GAP, gap_between
-from compile_suite.comparison.numbers import Findings, compare_finiteness, compare_numbers
+from compile_suite.comparison.numbers import MEANT, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
-from compile_suite.comparison.rounding import Float64Runs
-from compile_suite.comparison.trace import Node, Numbers, Observation, Trace
+from compile_suite.comparison.trace import Float64Runs, Node, Numbers, Observation, Trace
+from compile_suite.eager.marks import Mark
 from compile_suite.model import Difference, Kind, Place
-from compile_suite.model.comparison import MOST_DIFFERENCES, Comparison, Rules, first_of
+from compile_suite.model.comparison import (
+    MOST_DIFFERENCES,
+    Comparison,
+    Excuse,
+    Findings,
+    Rules,
+    Want,
+    Witnesses,
+    first_of,
+)
 from compile_suite.model.limit import BETWEEN_OUTPUTS
 from compile_suite.model.outcome import ONLY_IF_STRICT
 from compile_suite.model.point import END
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
+_AFTER_A_FAILURE = 1 << 22  # the elements that the float64 rule still judges then, since it is slow on what is wrong
 
 
 @dataclass
 class _Comparer:
     rules: Rules
     references: Sequence[Trace]
+    with_casts: Sequence[Trace]
     probes: Sequence[Trace]
     draws: Trace | None
     found: Comparison = field(default_factory=Comparison)
     _said: set[tuple[Kind, str, str]] = field(default_factory=set)
     _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
     _answers: dict[object, Findings] = field(default_factory=dict)
+    _budget: int = _AFTER_A_FAILURE
+    _unjudged: dict[str, None] = field(default_factory=dict)
 
     def traces(self, expected: Trace, actual: Trace) -> Comparison:
         for index, (eager, mode) in enumerate(itertools.zip_longest(expected.observations, actual.observations)):
@@ -47,6 +62,8 @@ class _Comparer:
                 break
         for why, paths in self.found.uncompared.items():
             self.found.unchecked.append(f"not compared: {first_of([*paths], 5)}, since {why}")
+        if self._unjudged:
+            self.found.notes.append(f"not judged, since an earlier value is wrong: {first_of([*self._unjudged], 1)}")
         self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
         if not self.draws:  # otherwise some may yet be put down to chance
             del self.found.differences[MOST_DIFFERENCES:]
@@ -136,6 +153,8 @@ class _Comparer:
                 if fact == "value" and self._is_flip(index, step, path, expected, actual):
                     break
                 detail = (f"{fact}: " if fact in _STRUCTURE else "") + _contrast(value, other, self.rules.name)
+                is_whole = fact == "value" and expected.whole is not None
+                detail += MEANT * bool(is_whole and self._marks(index, step, path) & (Mark.CAST | Mark.OVERFLOW))
                 by_design = expected.incidental or (fact == "device" and is_moved_by_dynamo(path))
                 related = [node.related for node in (expected, actual) if node.related]
                 limit = (
@@ -158,19 +177,28 @@ class _Comparer:
         """Whether a Python integer or boolean differs only since rounding met a step."""
         if expected.whole is None or actual.whole is None or not self.rules.owed.values:
             return False
-        self.found.rounded.add(place := Place.at(step.point, path))
-        runs = [run for run in (*self.references, *self.probes) if run.flips is not None]
+        runs = [run for run in (*self.references, *self.probes) if run.flips is not None and self.references[1:]]
         nodes = filter(None, (_node_in(run, index, step.label, path) for run in runs))
-        if is_flip(expected.whole, actual.whole, runs, {node.whole for node in nodes}, self.rules.narrow):
-            self.found.accepted.append(f"{step.label}, {path} (at the edge of a step)")
+        if is_flip(expected.whole, actual.whole, runs, {node.whole for node in nodes}, self._marks(index, step, path)):
+            self.found.accepted.setdefault(Excuse.STEP, []).append(f"{step.label}, {path}")
             return True
-        self.found.unexplained.add(place)
-        self.found.may_be_steps |= bool(runs) and self._is_worth_probes(expected)
+        self._want(Want.RUNS | Want.PROBES if runs else Want.RUNS, Place.at(step.point, path), expected)
         return False
 
-    def _is_worth_probes(self, node: Node) -> bool:
-        """Only the first failure decides the outcome, unless it may yet be put down to chance."""
-        return (node.data or not node.incidental) and (bool(self.draws) or not self.found.red)
+    def _marks(self, index: int, step: Observation, path: str) -> Mark:
+        node = _node_in(self.references[0], index, step.label, path) if self.references else None
+        return node.marks if node else Mark.NONE
+
+    def _want(self, wants: Want, place: Place, node: Node) -> None:
+        """Probes are many, so they are made only for the first failure, which decides the outcome."""
+        decides = (node.data or not node.incidental) and not self._has_failed
+        self.found.wants |= wants if decides else wants & ~Want.PROBES
+        self.found.unsettled.add(place)
+
+    @property
+    def _has_failed(self) -> bool:
+        """With other draws, a failure may yet be put down to chance."""
+        return not self.draws and bool(self.found.red)
 
     def _memory(self, step: Observation, path: str, expected: Node, actual: Node) -> None:
         if expected.incidental:
@@ -208,17 +236,29 @@ class _Comparer:
             if (pair := (path, first.digest, second.digest)) in self._met:  # neither has changed since
                 return
             self._met.add(pair)
+        # A Python float may have come out of a float32 tensor.
+        precision = first.dtype if "dtype" in node.facts else torch.float32
         if is_drawn:
             self._report(step, place, node, compare_finiteness(first, second, self.rules.name))
-        else:
-            # A Python float may have come out of a float32 tensor.
-            precision = first.dtype if "dtype" in node.facts else torch.float32
-            if self._is_known_noise(path, first, second, precision):
-                return
+        elif place in self.rules.settled:
+            self._report(step, place, node, self.rules.settled[place])
+        elif not self._is_known_noise(path, first, second, precision):
             runs = self._float64_runs(index, step.label, path, first)
+            if runs and runs.is_sampled and self._has_failed and not self._affords(path, first):
+                return self._want(Want.RUNS, place, node)
             if (asked := (first, second, precision, runs)) not in self._answers:  # as for tied weights
                 self._answers[asked] = compare_numbers(first, second, precision, self.rules, runs)
             self._report(step, place, node, self._answers[asked])
+
+    def _affords(self, path: str, array: Numbers) -> bool:
+        """Only the first difference of a path is ever reported."""
+        if any(found.path == path and found.elements for found in self.found.red):
+            return False
+        if (count := math.prod(array.shape)) > self._budget:
+            self._unjudged[path] = None
+            return False
+        self._budget -= count
+        return True
 
     def _is_known_noise(self, path: str, first: Numbers, second: Numbers, precision: torch.dtype) -> bool:
         if self.rules.noise is None or not (gap := gap_between(first, second, precision, self.rules)):
@@ -228,15 +268,15 @@ class _Comparer:
         return any(map(gap.is_like, (NO_GAP, *self.rules.noise.get(path, ()))))
 
     def _report(self, step: Observation, place: Place, node: Node, findings: Findings) -> None:
-        if findings.wants_float64:
-            self.found.rounded.add(place)
+        if findings.wants:
+            self._want(findings.wants, place, node)
+        else:
+            self.found.settled[place] = findings
         for finding in findings.found:
             if finding.kind is None:
-                self.found.accepted.append(f"{step.label}, {place.path} ({finding.detail})")
+                for excuse in finding.excuses:
+                    self.found.accepted.setdefault(excuse, []).append(f"{step.label}, {place.path} ({finding.detail})")
                 continue
-            if finding.wants_probes:
-                self.found.unexplained.add(place)
-                self.found.may_be_steps |= self._is_worth_probes(node)
             self.found.poisoned |= finding.actual == POISON
             kind = Kind(node.role) if finding.kind is Kind.VALUE and node.role != "output" else finding.kind
             facts = {"root": node.root, "elements": finding.elements, "gap": finding.gap}
@@ -252,8 +292,10 @@ class _Comparer:
         pairs = [(up, down) for up, down in zip(probes[::2], probes[1::2], strict=True) if up and down]
         if exact is None:
             return None
-        candidates = getattr(_node_in(self.references[0], index, where, path), "candidates", None)
-        return Float64Runs(exact, (*filter(None, samples),), (*itertools.chain(*pairs),), candidates)
+        node = self.references[0].observations[index].nodes[path]
+        with_casts = next((numbers(run) or exact for run in self.with_casts), None)
+        found = (*filter(None, samples),), (*itertools.chain(*pairs),), with_casts
+        return Float64Runs(exact, node.marks, bool(samples), *found, node.candidates)
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:
@@ -283,13 +325,11 @@ def _contrast(value: object, other: object, name: str) -> str:
     return f"eager {str(value)[:200]}, {name} {str(other)[:200]}"
 
 
-def compare(
-    expected: Trace, actual: Trace, rules: Rules, references: Sequence[Trace] = (), probes: Sequence[Trace] = ()
-) -> Comparison:
-    """``references`` is empty, or the float64 run and then its samples. ``probes`` holds pairs of edge probes."""
-    with torch.device("cpu"):
+def compare(expected: Trace, actual: Trace, rules: Rules, witnesses: Witnesses | None = None) -> Comparison:
+    samples, with_casts, probes = ([*map(Trace.load, stems)] for stems in witnesses or Witnesses())
+    with torch.device("cpu") if torch.get_default_device().type != "cpu" else contextlib.nullcontext():
         draws = Trace.load(rules.draws) if rules.draws else None
-        return _Comparer(rules, references, probes, draws).traces(expected, actual)
+        return _Comparer(rules, samples, with_casts, probes, draws).traces(expected, actual)
 
 
 def unequal_paths(first: Observation, second: Observation) -> frozenset[str]:

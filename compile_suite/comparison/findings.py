@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy
 import torch
 
 from compile_suite.comparison.trace import CHUNK, Numbers
 from compile_suite.model import Kind
+from compile_suite.model.comparison import Finding
 
-
-@dataclass
-class Finding:
-    kind: Kind | None  # None where the float64 rule accepted a difference
-    detail: str
-    actual: complex = 0
-    elements: int = 0
-    gap: float | None = None
-    wants_probes: bool = False  # whether edge probes, or more of them, might excuse it
+Array = torch.Tensor | numpy.ndarray
 
 
 class Worst:
@@ -30,12 +22,13 @@ class Worst:
         self.count = 0
         self._worst: tuple[float, int, list[complex]] = (-1.0, 0, [])
 
-    def add(self, chunk: int, offending: torch.Tensor, size: torch.Tensor, *columns: torch.Tensor) -> None:
-        if count := int(offending.sum()):
-            self.count += count
-            sizes = size.double().nan_to_num(math.inf, math.inf).masked_fill(~offending, -1)
+    def add(self, chunk: int, offending: Array, size: Array, *columns: Array) -> None:
+        offending, size = numpy.asarray(offending), numpy.asarray(size)
+        self.count += (count := int(numpy.count_nonzero(offending)))
+        if count and not float(size.max()) <= self._worst[0]:
+            sizes = numpy.where(offending, numpy.where(numpy.isnan(size), math.inf, size), -1)
             index = int(sizes.argmax())
-            if sizes[index] > self._worst[0]:
+            if float(sizes[index]) > self._worst[0]:
                 self._worst = (float(sizes[index]), chunk * CHUNK + index, [c[index].item() for c in columns])
 
     def finding(self, kind: Kind, shape: tuple[int, ...], names: tuple[str, ...], remark: str = "") -> Finding:
@@ -56,6 +49,18 @@ def side_by_side(*arrays: Numbers) -> Iterator[tuple[int, list[torch.Tensor]]]:
         dtype = chunks[0].dtype
         wide = torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else torch.int64
         yield number, [chunk.to(wide) for chunk in chunks]
+
+
+def in_numpy(*arrays: Numbers) -> Iterator[tuple[int, list[numpy.ndarray]]]:
+    """For the tests that every element meets: in 32 bits where that is enough, and with numpy's quicker masks."""
+    for number, chunks in enumerate(zip(*(array.tensors() for array in arrays), strict=True)):
+        yield number, [_at_least_single(chunk).numpy() for chunk in chunks]
+
+
+def _at_least_single(chunk: torch.Tensor) -> torch.Tensor:
+    if chunk.dtype == torch.complex32:
+        return chunk.to(torch.complex64)
+    return chunk.float() if chunk.itemsize < 4 else chunk
 
 
 def same(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

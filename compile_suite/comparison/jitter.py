@@ -6,8 +6,9 @@ import math
 
 import torch
 
-_CHUNK = 1 << 20
+_CHUNKS = {"cpu": 1 << 15, "cuda": 1 << 22}  # elements; on a CPU the temporaries then stay in its cache
 _FLOAT32_EPS = torch.finfo(torch.float32).eps
+_MANY_TERMS = 64
 _MIXERS = (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
 
 
@@ -19,12 +20,17 @@ def amplitude(dtype: torch.dtype, terms: float, generous: bool = False) -> float
     return rounding + min(eps, _FLOAT32_EPS) * math.sqrt(terms) / 2
 
 
+def accumulated(dtype: torch.dtype, terms: float) -> float:
+    """The relative error of a running sum. Errors in its terms average out, and this does not."""
+    return min(torch.finfo(dtype).eps, _FLOAT32_EPS) * math.sqrt(terms) / 5 if terms >= _MANY_TERMS else 0.0
+
+
 def jitter_(values: torch.Tensor, dtype: torch.dtype, size: float, seed: int) -> None:
     """Move each element of a contiguous float64 tensor by up to ``size``, relatively.
 
     The move is a function of the value, so ties stay ties.
     """
-    for chunk in values.view(-1).split(_CHUNK):
+    for chunk in values.view(-1).split(_CHUNKS[values.device.type]):
         chunk.mul_(_uniform(chunk, seed).mul_(_is_inexact(chunk, dtype)).mul_(size).add_(1))
 
 
@@ -34,7 +40,8 @@ def push_(values: torch.Tensor, real: torch.Tensor, size: float, floor: float, s
     Which way and how far is a function of the real run's value, which is the same in every run. So a run with
     ``-size`` makes the opposite move in every element of every operator.
     """
-    for chunk, key in zip(values.view(-1).split(_CHUNK), real.reshape(-1).split(_CHUNK), strict=True):
+    most = _CHUNKS[values.device.type]
+    for chunk, key in zip(values.view(-1).split(most), real.reshape(-1).split(most), strict=True):
         uniform = _uniform(key.to(chunk.device).double(), seed)
         move = (uniform + uniform.sign()) * (size / 2) * (chunk.abs() + floor)
         chunk.add_(move.where(_is_inexact(chunk, real.dtype) & chunk.isfinite(), -0.0))  # adding 0 loses a sign

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
-from compile_suite.comparison.findings import same
-from compile_suite.comparison.numbers import bounds_for
-from compile_suite.comparison.rounding import lacks_digits
+from compile_suite.comparison.findings import distance, same
+from compile_suite.comparison.tolerance import bounds_for, lacks_digits
 from compile_suite.comparison.trace import Numbers
 from compile_suite.model.comparison import Gap, Rules
 
@@ -17,11 +16,11 @@ NO_GAP = Gap(0, 0, 0)
 
 
 def gap_between(expected: Numbers, actual: Numbers, precision: torch.dtype, rules: Rules) -> Gap | None:
-    """``NO_GAP`` within the tolerance that the float64 rule grants in any case. None if no size describes it."""
+    """``NO_GAP`` within the tolerance. None if no size describes it."""
     if not (expected.dtype.is_floating_point or expected.dtype.is_complex):
         return None
     part = precision.to_real()
-    rtol, total, excess = bounds_for(1, part, rules)[1].rtol, 0.0, 0.0
+    rtol, total, excess = bounds_for(1, part, rules).rtol, 0.0, 0.0
     for eager, compiled in _chunks(expected, actual):
         size = eager.abs()
         over = float((eager - compiled).abs().sub_(size, alpha=rtol).max())
@@ -33,9 +32,9 @@ def gap_between(expected: Numbers, actual: Numbers, precision: torch.dtype, rule
         if rules.strict:
             if not eager.is_complex() and ((eager == compiled) & (eager.signbit() != compiled.signbit())).any():
                 return None
-            over = math.inf if lacks_digits(eager, compiled, part).any() else over
+            over = math.inf if lacks_digits(size, distance(eager, compiled), part).any() else over
         total, excess = total + float(size.sum()), max(excess, over)
-    if excess <= bounds_for(total / math.prod(expected.shape), part, rules)[1].atol:
+    if excess <= bounds_for(total / math.prod(expected.shape), part, rules).atol:
         return NO_GAP
     return _measured(expected, actual)
 

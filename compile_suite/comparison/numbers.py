@@ -1,35 +1,26 @@
-"""Whether two arrays of numbers agree: the tolerance of docs/reference/comparison.md, then the float64 rule."""
+"""Whether two arrays of numbers agree. Each test is dearer than the one before, and gets only what that one left."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import torch
 
-from compile_suite.comparison.findings import Finding, Worst, same, side_by_side
+from compile_suite.comparison.casts import KEEPS_CASTS, judge_casts
+from compile_suite.comparison.findings import side_by_side
 from compile_suite.comparison.integers import judge_integers
-from compile_suite.comparison.rounding import (
-    Bounds,
-    Float64Runs,
-    judge_floats,
-    judge_small_elements,
-    lacks_digits,
-)
-from compile_suite.comparison.trace import Numbers
+from compile_suite.comparison.like_eager import errors_if_like_eagers
+from compile_suite.comparison.rounding import accepted_as, judge_floats, judge_small_elements
+from compile_suite.comparison.tolerance import Bounds, bounds_for, mean_size, offenders
+from compile_suite.comparison.trace import Float64Runs, Numbers
+from compile_suite.eager.marks import Mark
 from compile_suite.model import Kind
-from compile_suite.model.comparison import Rules
+from compile_suite.model.comparison import Excuse, Finding, Findings, Rules, Want
 
-_RTOL = {torch.float16: 1e-3, torch.bfloat16: 1.6e-2, torch.float32: 1.3e-6, torch.float64: 1e-7}
-# Compiling moves arithmetic on Python floats, such as Adam's 1 - beta**step, from float64 to float32.
-# No eager run shows that error, so the float64 rule allows for it.
-_SCALAR_RTOL = 1e-4
-
-
-@dataclass
-class Findings:
-    found: list[Finding] = field(default_factory=list)
-    wants_float64: bool = False
+_NUMPYS_RTOL = 1e-4  # no run shows the noise of its float32 arithmetic
+_SMALL_BY_CHANCE = 1000  # cancellation leaves one element in so many without a correct digit
+MEANT = f" (the program means a cast or an overflow here; {KEEPS_CASTS} those)"
 
 
 def compare_numbers(
@@ -37,31 +28,66 @@ def compare_numbers(
 ) -> Findings:
     names = ("eager", rules.name, "float64")
     if not (expected.dtype.is_floating_point or expected.dtype.is_complex):
-        return Findings([judge_integers(expected, actual, runs, rules.narrow, names)], wants_float64=True)
-    total = sum(float(chunk.abs().nan_to_num(0, 0, 0).sum()) for _, (chunk,) in side_by_side(expected))
-    bounds, lenient = bounds_for(total / math.prod(expected.shape), precision.to_real(), rules)
-    values, nonfinite, zeros, small = Worst(), Worst(), Worst(), False
-    for number, (eager, compiled) in side_by_side(expected, actual):
-        finite, gap = eager.isfinite() & compiled.isfinite(), (eager - compiled).abs()
-        beyond = finite & (gap > bounds.atol + bounds.rtol * eager.abs())
-        nonfinite.add(number, ~finite & ~same(eager, compiled), gap, eager, compiled)
-        values.add(number, beyond, gap, eager, compiled)
-        small |= rules.atol is None and bool((lacks_digits(eager, compiled, precision) & ~beyond).any())
-        if not eager.is_complex():
-            flipped = (eager == 0) & (compiled == 0) & (eager.signbit() != compiled.signbit())
-            zeros.add(number, flipped, gap, eager, compiled)
-    findings = Findings(wants_float64=bool(values.count or nonfinite.count or small))
-    if runs and (values.count or nonfinite.count):
-        findings.found.append(judge_floats(expected, actual, runs, lenient, names))
-    elif nonfinite.count:
-        findings.found.append(nonfinite.finding(Kind.NONFINITE, expected.shape, names))
-    elif values.count:
+        if runs and runs.is_sampled:
+            return _if_casts_are_lost(expected, actual, runs, names) or _with_hint(
+                judge_integers(expected, actual, runs, names), runs
+            )
+        return judge_integers(expected, actual, None, names)
+    bounds = bounds_for(mean_size(expected) if rules.atol is None else 1, precision.to_real(), rules)
+    found = offenders(expected, actual, bounds)
+    zeros = [found.zeros.finding(Kind.SIGNED_ZERO, expected.shape, names)] if found.zeros.count else []
+    small = rules.atol is None and found.small > (0 if rules.strict else math.prod(expected.shape) // _SMALL_BY_CHANCE)
+    plain = []
+    if found.nonfinite.count:
+        plain = [found.nonfinite.finding(Kind.NONFINITE, expected.shape, names)]
+    elif found.values.count:
         remark = f" (rtol {bounds.rtol:.2g}, atol {bounds.atol:.2g})"
-        findings.found.append(values.finding(Kind.VALUE, expected.shape, names, remark))
-    if runs and small and not any(finding.kind for finding in findings.found):
-        findings.found += judge_small_elements(expected, actual, runs, lenient, names)
-    if zeros.count:
-        findings.found.append(zeros.finding(Kind.SIGNED_ZERO, expected.shape, names))
+        plain = [found.values.finding(Kind.VALUE, expected.shape, names, remark)]
+    if not (plain or small):
+        return Findings(zeros)
+    if runs and Mark.NUMPY in runs.marks and bounds.dtype == torch.float32 and rules.rtol is None:
+        bounds = bounds._replace(rtol=_NUMPYS_RTOL, atol=min(bounds.unscaled_atol, 10 * bounds.atol))
+    judged = runs and _arbitrate(expected, actual, runs, bounds, names, bool(plain), small)
+    return replace(judged, found=[*judged.found, *zeros]) if judged else Findings([*plain, *zeros], Want.RUNS)
+
+
+def _arbitrate(
+    expected: Numbers,
+    actual: Numbers,
+    runs: Float64Runs,
+    bounds: Bounds,
+    names: tuple[str, ...],
+    is_beyond: bool,
+    small: bool,
+) -> Findings | None:
+    """None if it takes runs with simulated rounding, and there are none yet."""
+    errors = None if Mark.NUMPY in runs.marks else errors_if_like_eagers(expected, actual, runs.exact, bounds, small)
+    if errors and not (errors.is_all_noise and Mark.CAST in runs.marks and judge_casts(expected, actual, runs, names)):
+        return Findings([accepted_as([Excuse.NOISE], errors.of_eager, errors.of_mode, names)] * is_beyond)
+    if not runs.is_sampled:
+        return None
+    findings = Findings()
+    if is_beyond:
+        findings = _if_casts_are_lost(expected, actual, runs, names) or _with_hint(
+            judge_floats(expected, actual, runs, bounds, names), runs
+        )
+    if small and not findings.wants and (lost := judge_small_elements(expected, actual, runs, bounds, names)):
+        return Findings([*findings.found, lost], Want.RUNS)
+    return findings
+
+
+def _if_casts_are_lost(
+    expected: Numbers, actual: Numbers, runs: Float64Runs, names: tuple[str, ...]
+) -> Findings | None:
+    if Mark.CAST not in runs.marks or runs.candidates or not (lost := judge_casts(expected, actual, runs, names)):
+        return None
+    wants = Want.RUNS if runs.with_casts else Want.RUNS | Want.CASTS
+    return Findings([lost], wants if runs.probes else wants | Want.PROBES)
+
+
+def _with_hint(findings: Findings, runs: Float64Runs) -> Findings:
+    if findings.wants and Mark.OVERFLOW in runs.marks:
+        findings.found[0].detail += MEANT
     return findings
 
 
@@ -74,18 +100,3 @@ def compare_finiteness(expected: Numbers, actual: Numbers, name: str) -> Finding
         return Findings()
     detail = f"eager has {counts[0]} elements that are NaN or infinite, {name} {counts[1]}"
     return Findings([Finding(Kind.NONFINITE, detail, elements=max(counts))])
-
-
-def bounds_for(mean: float, part: torch.dtype, rules: Rules) -> tuple[Bounds, Bounds]:
-    """For an array whose elements have this mean size: the tolerance, and the one that the float64 rule uses."""
-    is_float8 = part.itemsize == 1  # one step is 6% or more, so only an edge excuses it
-    rtol = _RTOL.get(part, 0.0) if rules.rtol is None else rules.rtol
-    atol, size = rules.atol, math.inf
-    if atol is None:
-        atol = 0.0 if is_float8 else 1e-7 if part == torch.float64 else 1e-5
-        size = mean
-    narrow = rules.narrow or part.itemsize == 2
-    plain = Bounds(rtol, atol * min(1.0, size), atol, part, narrow)
-    if part == torch.float32 and rules.rtol is None:
-        return plain, plain._replace(rtol=_SCALAR_RTOL, atol=min(atol, _SCALAR_RTOL * size))
-    return plain, plain

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compile_suite.comparison.widening import home
+from compile_suite.eager.passive import in_backward
 
 # These move, select or truncate values, and add no rounding error of their own.
 _EXACT = set(
@@ -39,6 +40,22 @@ def rounding_dtype(
     if dtype is None or name_of(func) in _EXACT or kwargs.get("rounding_mode"):
         return None
     return None if name_of(func) in _CASTS and _eps(dtype) <= _eps(inputs[-1].dtype) else dtype
+
+
+def is_written_cast(func: Any, result: torch.Tensor) -> bool:
+    """Of an operator that rounds: whether it is a cast, and neither autocast's nor the backward of another."""
+    if name_of(func) not in _CASTS or in_backward():
+        return False
+    torch.autocast_increment_nesting()  # a dispatch mode sees autocast as off, and this count has no getter
+    is_in_autocast = torch.autocast_decrement_nesting() and torch.amp.is_autocast_available(result.device.type)
+    return not (is_in_autocast and result.dtype == torch.get_autocast_dtype(result.device.type))
+
+
+def checks_finiteness(func: Any, args: Any) -> bool:
+    """``isfinite`` comes as ``x == x`` and ``abs(x) != inf``."""
+    if (name := name_of(func)) in ("eq", "ne"):
+        return args[0] is args[1] or (isinstance(args[1], float) and math.isinf(args[1]))
+    return name in ("isinf", "isnan", "isneginf", "isposinf")
 
 
 def cancelled_size(func: Any, inputs: list[torch.Tensor], shadow: torch.Tensor, terms: float) -> float:

@@ -9,30 +9,17 @@ from typing import NamedTuple
 
 import torch
 
-from compile_suite.comparison.findings import Finding, Worst, distance, same, side_by_side
-from compile_suite.comparison.trace import Candidates, Numbers
+from compile_suite.comparison.findings import Worst, distance, same, side_by_side
+from compile_suite.comparison.tolerance import Bounds, lacks_digits
+from compile_suite.comparison.trace import Float64Runs, Numbers
+from compile_suite.eager.marks import Mark
 from compile_suite.model import Kind
-from compile_suite.model.comparison import MARGIN
+from compile_suite.model.comparison import MARGIN, Excuse, Finding, Findings, Want
 
 _LUCK = 16  # a few samples may understate noise by this much
 _LOST = 100  # this many times eager's error is lost accuracy; ten times more among a handful of elements
 _HANDFUL = 16
 _MOST_KEPT = 1 << 20  # elements that are read only once
-
-
-class Bounds(NamedTuple):
-    rtol: float
-    atol: float  # scaled down for a tensor of small values
-    unscaled_atol: float
-    dtype: torch.dtype
-    narrow: bool  # whether the program rounds to 16 bits anywhere
-
-
-class Float64Runs(NamedTuple):
-    exact: Numbers
-    samples: tuple[Numbers, ...]  # with simulated rounding
-    probes: tuple[Numbers, ...]  # in pairs, pushed in opposite ways
-    candidates: Candidates | None = None
 
 
 def _largest(like: torch.Tensor, sizes: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -111,7 +98,7 @@ def _is_few(elements: int, count: int) -> bool:
 
 def judge_floats(
     expected: Numbers, actual: Numbers, runs: Float64Runs, bounds: Bounds, names: tuple[str, ...]
-) -> Finding:
+) -> Findings:
     """Accept the mode's numbers if another order of rounding could have given them.
 
     Eager is one rounding of the mathematics and the mode is another, so each is held against the float64 run. The
@@ -133,11 +120,14 @@ def judge_floats(
     A step is no noise to be multiplied: an element that takes two values in all runs may not lie outside them.
 
     All of this trusts the float64 run. Where eager is further from it than the samples and probes can explain, one of
-    the two is wrong, and the element is held against eager. Only a program that rounds to 16 bits may then still
-    side with float64, since a long 16-bit sum stalls in a way that no sample imitates.
+    the two is wrong, and the element is held against eager. Only a value that was rounded to 16 bits may then
+    still side with float64, since a long 16-bit sum stalls in a way that no sample imitates.
+
+    A NaN or an infinity that only one side has is rounding only if the float64 runs say so. Eager's is an overflow
+    that a fused kernel may avoid, unless the program means it, or the true value is itself too large to store.
     """
     chunks = _Chunks(expected, actual, runs)
-    rule = _Rule(chunks, bounds)
+    rule = _Rule(chunks, bounds, runs.marks)
     values, nonfinite, jumps = Worst(), Worst(), False
     for chunk in chunks:
         wrong, gap = rule.wrong(chunk)
@@ -146,22 +136,45 @@ def judge_floats(
         values.add(chunk.number, wrong & finite, gap, chunk.eager, chunk.compiled, chunk.exact)
         if wrong.any():
             jumps |= bool(MARGIN * chunk.jump.max() >= gap[wrong].min()) or bool(chunk.meets_infinity.any())
-    errors = f"RMS error against float64: eager {rule.eager_error:.2g}, {names[1]} {rule.mode_error:.2g}"
     if nonfinite.count:
         finding = nonfinite.finding(Kind.NONFINITE, expected.shape, names)
     elif values.count:
-        finding = values.finding(Kind.VALUE, expected.shape, names, f" ({'; '.join([*rule.remarks, errors])})")
+        remarks = [*rule.remarks, _in_words(rule.eager_error, rule.mode_error, names)]
+        finding = values.finding(Kind.VALUE, expected.shape, names, f" ({'; '.join(remarks)})")
     else:
-        return Finding(None, errors + (f"; {rule.flips} at the edge of a step" if rule.flips else ""))
-    finding.wants_probes = not runs.probes or (jumps and _is_few(values.count + nonfinite.count, 20 * chunks.count))
-    return finding
+        by_mark = {Mark.SCALAR: Excuse.SCALAR, Mark.NUMPY: Excuse.NUMPY}
+        excuses = rule.excuses or [excuse for mark, excuse in by_mark.items() if mark in runs.marks] or [Excuse.NOISE]
+        return Findings([accepted_as(excuses, rule.eager_error, rule.mode_error, names)])
+    may_be_steps = not runs.probes or (jumps and _is_few(values.count + nonfinite.count, 20 * chunks.count))
+    return Findings([finding], Want.RUNS | Want.PROBES if may_be_steps else Want.RUNS)
+
+
+def accepted_as(excuses: Iterable[Excuse], of_eager: float, of_mode: float, names: tuple[str, ...]) -> Finding:
+    return Finding(None, _in_words(of_eager, of_mode, names), excuses=tuple(excuses))
+
+
+def _in_words(of_eager: float, of_mode: float, names: tuple[str, ...]) -> str:
+    return f"RMS error against float64: eager {of_eager:.2g}, {names[1]} {of_mode:.2g}"
+
+
+def _pattern(factor: float, rest: float) -> list[str]:
+    """What a wrong factor looks like, if the ``rest`` of the error is too little to be the real story."""
+    if rest > abs(factor) / 10:
+        return []
+    if abs(1 + factor) < 1e-3:
+        return ["the whole tensor is about zero"]
+    if factor < -1:
+        return [f"the whole tensor is {1 + factor:.3g} times the right one"]
+    share = f"{abs(factor):.2%}" if abs(factor) >= 1e-3 else f"{abs(factor) * 100:.2g}%"
+    return [f"the whole tensor is {share} too {'large' if factor > 0 else 'small'}"]
 
 
 class _Rule:
     """What the whole tensor says, and from that, which elements are wrong. ``judge_floats`` has the reasoning."""
 
-    def __init__(self, chunks: _Chunks, bounds: Bounds) -> None:
-        self._bounds = bounds
+    def __init__(self, chunks: _Chunks, bounds: Bounds, marks: Mark) -> None:
+        self._bounds, self._marks = bounds, marks
+        self.excuses: set[Excuse] = set()  # besides noise, those that ``wrong`` has used
         self._held_against = functools.lru_cache(maxsize=1)(self._truth_and_noise)
         eager, mode, self._spread, reach, size = chunks.measure(
             lambda c: (c.eager_error, distance(c.compiled, c.exact), c.spread, c.reach, _finite_size(c.exact))
@@ -175,20 +188,23 @@ class _Rule:
 
         self._margin = MARGIN
         error, unflipped, flipped = chunks.measure(self._errors)
-        self.flips = round(flipped.rms**2 * chunks.count)
+        flips = round(flipped.rms**2 * chunks.count)
         allowed = MARGIN * self._noise.rms + tolerance
-        self._any_flip_will_do = _is_few(self.flips, chunks.count) or error.rms <= allowed
+        self._any_flip_will_do = _is_few(flips, chunks.count) or error.rms <= allowed
 
         self.remarks = [] if self._credible else ["float64 is too far from eager to excuse anything"]
         factor = self._wrong_factor(chunks, size.rms) if self._credible else 0.0
         if factor:
-            self.remarks.append(f"the whole tensor is {abs(factor):.2%} too {'large' if factor > 0 else 'small'}")
+            rest = math.sqrt(max(0.0, (mode.rms / size.rms) ** 2 - factor**2))
+            self.remarks += _pattern(factor, rest - MARGIN * self._noise.rms / size.rms)
         lost = (
             _LOST
             * (10 if chunks.count < _HANDFUL else 1)
             * max(eager.rms, torch.finfo(bounds.dtype).eps / 2 * size.rms)
         )
-        if unflipped.rms > allowed or factor or unflipped.rms > max(lost, MARGIN * reach.rms):
+        # The probes do not move a Python scalar, since both of a pair must see the same real values.
+        reached = max(reach.rms, self._spread.rms * (Mark.SCALAR in marks))
+        if unflipped.rms > allowed or factor or unflipped.rms > max(lost, MARGIN * reached):
             self._margin = 0
 
     def wrong(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
@@ -198,8 +214,24 @@ class _Rule:
             misses = [(probe - chunk.compiled).abs() for probe in chunk.probes]
             excused &= functools.reduce(torch.minimum, misses, gap) <= gap / 8
         overflows_too = ~chunk.compiled.isfinite() & same(chunk.compiled, self._as_stored(chunk.exact))
-        wrong = ~(self._is_accepted(chunk, gap, self._margin) | excused | overflows_too | self._crosses(chunk))
+        excused |= self._crosses(chunk)
+        accepted = self._is_accepted(chunk, gap, self._margin)
+        one_sided = ~same(chunk.eager, chunk.compiled) & ~(chunk.eager.isfinite() & chunk.compiled.isfinite())
+        apart = (chunk.compiled - chunk.eager).abs() > self._tolerance(chunk.eager)
+        uses = {
+            Excuse.STEP: excused & ~accepted,
+            Excuse.OVERFLOW: one_sided & ~excused,
+            Excuse.STALL: apart & accepted & ~self._is_explained(chunk) & self._sides_with_float64(chunk),
+        }
+        self.excuses.update(excuse for excuse, elements in uses.items() if elements.any())
+        wrong = ~(accepted | excused | overflows_too) | self._misses_an_overflow(chunk, one_sided)
         return wrong | (chunk.overshoot > self._tolerance(chunk.compiled) + chunk.spread / 10), gap
+
+    def _misses_an_overflow(self, chunk: _Chunk, one_sided: torch.Tensor) -> torch.Tensor:
+        """The largest finite number is near a true value just beyond it, and yet no rounding of that."""
+        for run in chunk.shadowed if one_sided.any() else ():
+            one_sided = one_sided & chunk.eager.isinf() & (self._as_stored(run) == chunk.eager)
+        return one_sided
 
     def _crosses(self, chunk: _Chunk) -> torch.Tensor:
         """A step to infinity, as in a mask of logits, has no height. The mode must land where some run does."""
@@ -218,13 +250,22 @@ class _Rule:
 
     def _truth_and_noise(self, chunk: _Chunk) -> tuple[torch.Tensor, torch.Tensor]:
         """Each element's true value, as far as it is known, and its noise."""
-        explained = self._tolerance(chunk.eager) + _LUCK * self._spread.most + 2 * chunk.reach
-        trusted = chunk.eager_error <= (explained if self._credible else self._tolerance(chunk.eager))
-        trusted &= chunk.exact.isfinite() | ~chunk.eager.isfinite()
-        if self._bounds.narrow:
-            near = self._tolerance(chunk.exact) + _LUCK * self._spread.most
-            trusted |= (chunk.exact != 0) & ((chunk.compiled - chunk.exact).abs() <= near)
+        trusted = self._is_explained(chunk) | self._sides_with_float64(chunk)
         return chunk.exact.where(trusted, chunk.eager), torch.maximum(chunk.spread, chunk.eager_error * trusted)
+
+    def _is_explained(self, chunk: _Chunk) -> torch.Tensor:
+        """Whether rounding or an overflow accounts for eager's distance from float64."""
+        explained = self._tolerance(chunk.eager) + _LUCK * self._spread.most + 2 * chunk.reach
+        near = chunk.eager_error <= (explained if self._credible else self._tolerance(chunk.eager))
+        if Mark.OVERFLOW in self._marks:
+            return near & chunk.eager.isfinite() & chunk.exact.isfinite()
+        return near & (chunk.exact.isfinite() | ~chunk.eager.isfinite())
+
+    def _sides_with_float64(self, chunk: _Chunk) -> torch.Tensor:
+        if not self._marks.may_side_with_float64:
+            return torch.zeros(chunk.exact.shape, dtype=torch.bool)
+        near = self._tolerance(chunk.exact) + _LUCK * self._spread.most
+        return (chunk.exact != 0) & ((chunk.compiled - chunk.exact).abs() <= near)
 
     def _allowance(self, chunk: _Chunk, margin: float) -> torch.Tensor:
         truth, noise = self._held_against(chunk)
@@ -265,19 +306,14 @@ class _Rule:
         return mode if own > max(by_rounding, self._bounds.rtol) else 0.0
 
 
-def lacks_digits(right: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Whether not even the first digit agrees. Subnormal numbers have few digits, and may be flushed."""
-    return (distance(right, other) > right.abs() / 10) & (right.abs() >= torch.finfo(dtype).tiny)
-
-
 def judge_small_elements(
     expected: Numbers, actual: Numbers, runs: Float64Runs, bounds: Bounds, names: tuple[str, ...]
-) -> list[Finding]:
+) -> Finding | None:
     """Elements that only the absolute tolerance lets pass, though eager and every sample have two digits of them."""
     worst = Worst()
     for chunk in _Chunks(expected, actual, runs):
         gap, size = distance(chunk.compiled, chunk.eager), chunk.exact.abs()
         known = torch.maximum(chunk.eager_error, MARGIN * chunk.spread) <= size / 100
-        lost = known & lacks_digits(chunk.eager, chunk.compiled, bounds.dtype) & (gap <= bounds.unscaled_atol)
+        lost = known & lacks_digits(chunk.eager.abs(), gap, bounds.dtype) & (gap <= bounds.unscaled_atol)
         worst.add(chunk.number, lost, gap / size, chunk.eager, chunk.compiled, chunk.exact)
-    return [worst.finding(Kind.SMALL_VALUE, expected.shape, names, " (no correct digit)")] if worst.count else []
+    return worst.finding(Kind.SMALL_VALUE, expected.shape, names, " (no correct digit)") if worst.count else None

@@ -7,18 +7,27 @@ runs on the shadows too. So random numbers, autocast, explicit casts and closure
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from compile_suite.comparison.jitter import amplitude, jitter_, push_
-from compile_suite.comparison.operators import cancelled_size, is_inexact, name_of, rounding_dtype
+from compile_suite.comparison.escapes import marking_escapes
+from compile_suite.comparison.jitter import accumulated, amplitude, jitter_, push_
+from compile_suite.comparison.operators import (
+    cancelled_size,
+    checks_finiteness,
+    is_inexact,
+    is_written_cast,
+    name_of,
+    rounding_dtype,
+)
 from compile_suite.comparison.tf32 import COARSE, operand_rounding
 from compile_suite.comparison.widening import Shadows, home, widened
 from compile_suite.eager.adapter import Eager
+from compile_suite.eager.marks import Mark
 from compile_suite.eager.passive import (
     PassiveMode,
     Rewind,
@@ -38,11 +47,11 @@ _WITH_EFFECTS = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_
 
 
 class _ShadowMode(PassiveMode):
-    def __init__(self, seed: int, sign: int, traits: Traits) -> None:
+    def __init__(self, seed: int, sign: int, keeps_casts: bool, traits: Traits) -> None:
         super().__init__()
         self.shadows, self.steps = Shadows(), Steps()
         self.in_region = False
-        self._seed, self._sign, self._traits = seed, sign, traits
+        self._seed, self._sign, self._keeps_casts, self._traits = seed, sign, keeps_casts, traits
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, is_plain = kwargs or {}, isinstance(func, torch._ops.OpOverload)
@@ -50,6 +59,8 @@ class _ShadowMode(PassiveMode):
             return NotImplemented
         inputs = tensors_in((args, kwargs))
         is_view = is_plain and (func.is_view or torch.Tag.inplace_view in func.tags)
+        if self.in_region and func is torch.ops.aten.lift_fresh.default and _is_numpys(args[0]):
+            self.steps.marks.meet(Mark.NUMPY)
         # The backward of a linear region reads only its cotangents, which have no shadows.
         if is_view or not (self.in_region or in_backward() or any(map(self.shadows.has, inputs))):
             return func(*args, **kwargs)
@@ -62,6 +73,7 @@ class _ShadowMode(PassiveMode):
         may_draw = not is_plain or is_custom or torch.Tag.nondeterministic_seeded in func.tags
         rewind = Rewind((args, kwargs), inputs[0].device) if may_draw and inputs and has_values(inputs[0]) else None
         result = func(*args, **kwargs)
+        self.steps.marks.pass_on(inputs, tensors_in(result) + written)
         drew = always_draws(func) or bool(rewind and rewind.drew)
         with contextlib.suppress(Exception):  # such as for want of a float64 kernel
             if func is torch.ops.aten.native_dropout.default and drew:
@@ -104,7 +116,8 @@ class _ShadowMode(PassiveMode):
             return result  # a comparison or an index of given values has one right answer
         dtype = rounding_dtype(func, kwargs, inputs, inexact)
         terms = max((tensor.numel() for tensor in inputs), default=1) / max(1, inexact[0].numel()) if dtype else 1
-        self._traits.narrow |= dtype is not None and dtype.itemsize == 2
+        is_cast = dtype is not None and is_written_cast(func, inexact[0])
+        mark = Mark.CAST if is_cast else Mark.NARROW if dtype and dtype.itemsize == 2 else Mark.NONE
         if coarse := operand_rounding(name_of(func), inexact[0].device) if dtype == torch.float32 else None:
             dtype = coarse[1]
             self._traits.coarse.add(f"float32 {coarse[0]} round their operands to {COARSE[dtype]}")
@@ -127,20 +140,38 @@ class _ShadowMode(PassiveMode):
 
         wide = func(*tree_map(widen, args), **tree_map(widen, kwargs))
         if isinstance(result, (float, int)):
-            self.steps.note_escape(result, wide)
+            self._note_escape(inputs, [(result, wide)])
             self.steps.note_escaping_indices(inputs[0])
             return wide if isinstance(result, float) else result
+        if (is_cast and _overflows(inputs[-1], inexact[0])) or (
+            checks_finiteness(func, args) and result.layout == torch.strided and not wide.to(result).equal(result)
+        ):
+            mark |= Mark.OVERFLOW
+        self.steps.marks.pass_on(inputs, outputs + written, mark)
         if inputs and outputs and not (self._seed or written):
             self._note_choice(func, args, kwargs, inputs[0], outputs[-1])
         for tensor, shadow in zip(outputs, tensors_in(wide), strict=True):
             if tensor.layout != torch.strided or not any(storage_of(tensor) is storage_of(given) for given in inputs):
                 self.shadows.assign(tensor, shadow)
         for tensor in inexact:
-            if tensor.itemsize == 1:
+            if tensor.itemsize == 1 or (is_cast and self._keeps_casts):
                 self.shadows.of(tensor).copy_(self.shadows.of(tensor).to(tensor.dtype))
-            elif dtype and self._sign and tensor.layout == torch.strided and tensor.numel():
+            elif not (dtype and self._seed and tensor.layout == torch.strided and tensor.numel()):
+                continue
+            elif self._sign:
                 self._push(func, inputs, tensor, terms, dtype if coarse else tensor.dtype.to_real())
+            elif size := accumulated(dtype, terms):
+                moved = self.shadows.of(tensor).resolve_conj().contiguous()
+                jitter_(_as_real(moved), dtype, size, self._seed)
+                self.shadows.of(tensor).copy_(moved)
         return result
+
+    def _note_escape(self, inputs: list[torch.Tensor], pairs: Iterable[tuple[Any, Any]]) -> None:
+        """What the program means is no flip: an overflow, or a cast that only the exact run does without."""
+        meant = Mark.OVERFLOW if self._seed else Mark.OVERFLOW | Mark.CAST
+        is_meant = any(self.shadows.differs(tensor) and self.steps.marks.of(tensor) & meant for tensor in inputs)
+        for real, wide in pairs:
+            self.steps.note_escape(real, real if is_meant else wide)
 
     def _note_choice(self, func: Any, args: Any, kwargs: Any, first: torch.Tensor, last: torch.Tensor) -> None:
         if chooses(name_of(func), first, last):
@@ -159,8 +190,7 @@ class _ShadowMode(PassiveMode):
                     return real
                 self.steps.note_escaping_indices(tensor)
                 wide = tolist(self.shadows.of(tensor))
-            for numbers in zip(tree_leaves(real), tree_leaves(wide), strict=True):
-                self.steps.note_escape(*numbers)
+                self._note_escape([tensor], zip(tree_leaves(real), tree_leaves(wide), strict=True))
             return wide if is_inexact(tensor) else real
 
         return mock.patch.object(torch.Tensor, "tolist", shadowed)
@@ -185,6 +215,15 @@ class _ShadowMode(PassiveMode):
         return bool(torch.isclose(shadow, tensor.to(shadow), rtol=0, atol=0, equal_nan=True).all())
 
 
+def _is_numpys(tensor: torch.Tensor) -> bool:
+    storage = storage_of(tensor)
+    return storage is not None and is_inexact(tensor) and not storage.resizable()
+
+
+def _overflows(before: torch.Tensor, after: torch.Tensor) -> bool:
+    return after.layout == torch.strided and bool((after.isinf() & before.isfinite().to(after.device)).any())
+
+
 def _as_real(values: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(values) if values.is_complex() else values
 
@@ -194,20 +233,27 @@ class Float64(Eager):
 
     Any other seed gives a sample of rounding noise, by moving each operator's inputs. With a ``sign`` of 1 or -1 it
     gives one of a pair of edge probes instead, which move each operator's results, further and in opposite ways.
+    With ``keeps_casts``, the shadows are rounded wherever the program itself casts to fewer bits.
     """
 
-    def __init__(self, setup: Setup, seed: int, sign: int = 0) -> None:
+    def __init__(self, setup: Setup, seed: int, sign: int = 0, keeps_casts: bool = False) -> None:
         super().__init__(setup)
-        self._mode = _ShadowMode(seed, sign, self.traits)
+        self._mode = _ShadowMode(seed, sign, keeps_casts, self.traits)
+        self._escapes = marking_escapes(self._mode.steps.marks, lambda: self._mode.in_region, 0 if sign else seed)
         self.steps = self._mode.steps
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with super().watching(), self._mode.watching(), self._mode.listing():
+        with super().watching(), self._mode.watching(), self._mode.listing(), self._escapes:
             yield
 
-    def calling(self) -> contextlib.AbstractContextManager[Any]:
-        return mock.patch.object(self._mode, "in_region", True)
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        with (
+            mock.patch.object(self._mode, "in_region", True),
+            mock.patch.object(self._mode.steps.marks, "in_this_call", Mark.NONE),
+        ):
+            yield
 
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
         shadows = self._mode.shadows

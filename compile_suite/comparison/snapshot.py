@@ -18,6 +18,7 @@ from compile_suite.comparison.storage import NumberFile
 from compile_suite.comparison.trace import Candidates, Node, Observation, Placement, Trace
 from compile_suite.eager import tensors
 from compile_suite.eager.draws import Draws
+from compile_suite.eager.marks import Mark
 from compile_suite.eager.steps import Steps
 from compile_suite.model import Place
 from compile_suite.model.comparison import Keeping
@@ -108,6 +109,9 @@ class Observer:
         walk.observation.nodes[path] = node
         kind = tensors.type_of(value) if isinstance(value, torch.Tensor) else type(value)
         node.facts["type"] = kind.__name__
+        if self._steps:
+            node.marks = self._steps.marks.of(value) if isinstance(value, torch.Tensor) else self._steps.marks.anywhere
+            node.marks |= Mark.NUMPY if isinstance(value, (numpy.ndarray, numpy.floating)) else Mark.NONE
         try:
             contents = self._describe(walk, path, value, node)
         except OSError:  # a full disk is not a property of the value

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+from compile_suite.eager.marks import Mark
 from compile_suite.model import Place
 from compile_suite.model.point import Point
 
@@ -30,15 +31,13 @@ class Numbers:
     def size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def chunks(self) -> Iterator[bytes]:
+    def tensors(self) -> Iterator[torch.Tensor]:
         count, size = math.prod(self.shape), self.dtype.itemsize
         with io.FileIO(self.file) if count else io.BytesIO() as stream:  # confined, ``open`` is slow
             stream.seek(self.offset)
             for start in range(0, count, CHUNK):
-                yield stream.read(min(CHUNK, count - start) * size)
-
-    def tensors(self) -> Iterator[torch.Tensor]:
-        return (torch.frombuffer(bytearray(chunk), dtype=self.dtype) for chunk in self.chunks())
+                stream.readinto(chunk := bytearray(min(CHUNK, count - start) * size))
+                yield torch.frombuffer(chunk, dtype=self.dtype)
 
 
 class Placement(NamedTuple):
@@ -54,6 +53,18 @@ class Candidates(NamedTuple):
     keys: Numbers
     rows: Numbers
     margins: Numbers
+
+
+class Float64Runs(NamedTuple):
+    """One array, as the float64 runs have it."""
+
+    exact: Numbers
+    marks: Mark
+    is_sampled: bool  # whether runs with simulated rounding were made; one that took another path has no array
+    samples: tuple[Numbers, ...]
+    probes: tuple[Numbers, ...]  # in pairs, pushed in opposite ways
+    with_casts: Numbers | None
+    candidates: Candidates | None
 
 
 @dataclass
@@ -75,6 +86,7 @@ class Node:
     drawn: bool = False  # whether it depends on a region's random numbers, in a run that follows them
     whole: int | None = None  # of a Python integer or boolean
     candidates: Candidates | None = None  # of indices, in the float64 run
+    marks: Mark = Mark.NONE  # likewise
     data: bool = False  # though incidental, its numbers are the program's, and must agree if both runs have them
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compile_suite.eager.marks import Marks
 from compile_suite.eager.passive import arguments_of
 from compile_suite.eager.tensors import storage_of
 
@@ -27,6 +28,7 @@ class Steps:
         # For the repr of each whole number that left a tensor, what float64 gave instead. None if no rounded one did.
         self.flips: dict[str, set[int]] | None = None
         self.ties: dict[int, set[int]] = {}  # for each index that left a tensor, those in a near tie with it
+        self.marks = Marks()
         self._choices: weakref.WeakKeyDictionary[Any, tuple[torch.dtype, Choice]] = weakref.WeakKeyDictionary()
 
     def note_escape(self, real: Any, wide: Any) -> None:

@@ -24,7 +24,7 @@ from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_cac
 from compile_suite.files.room import no_room, refusing_full_disk
 from compile_suite.files.secrets import known_secrets
 from compile_suite.model import Mode, Refusal
-from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.comparison import Comparison, Rules, Witnesses
 from compile_suite.model.point import END, Point
 from compile_suite.standalone.compiler import caching_in
 from compile_suite.standalone.run import Invalid
@@ -121,10 +121,8 @@ def _note_errors(recording: Recording, trace: Trace, extra_points: set[Point], e
     recording.traceback = next((step.raised.traceback for step in shown if step.raised), "")
 
 
-def judge(reference: Path, actual: Path, rules: Rules, float64_runs: list[Path], probes: list[Path]) -> Comparison:
-    return compare(
-        Trace.load(reference), Trace.load(actual), rules, [*map(Trace.load, float64_runs)], [*map(Trace.load, probes)]
-    )
+def judge(reference: Path, actual: Path, rules: Rules, witnesses: Witnesses | None) -> Comparison:
+    return compare(Trace.load(reference), Trace.load(actual), rules, witnesses)
 
 
 def unequal_at_first(first: Path, second: Path) -> frozenset[str]:

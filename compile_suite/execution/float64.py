@@ -10,15 +10,17 @@ from compile_suite.execution.activity import doing
 from compile_suite.execution.runs import Runs
 from compile_suite.isolation.process import Broken, Lost
 from compile_suite.model import Mode, Place
-from compile_suite.model.comparison import Comparison, Keeping
+from compile_suite.model.comparison import Comparison, Keeping, Want, Witnesses
 
-_SAMPLES = 4  # one exact, and three with simulated rounding
-_PROBE_PAIRS = (2, 4, 8)  # how many there are after each round
+# How many runs there are after each round.
+_SAMPLES = (0, 1, 3)
+_PROBE_PAIRS = (2, 4, 8)
 _SPARE = 2 << 20  # bytes that a run keeps unasked, for the other modes
 
 
-def float64(seed: int, sign: int = 0) -> Mode:
-    return Mode("float64", "compile_suite.comparison.shadows:Float64", arguments=(seed, sign), compiles=False)
+def float64(seed: int, sign: int = 0, keeps_casts: bool = False) -> Mode:
+    arguments = (seed, sign, keeps_casts)
+    return Mode("float64", "compile_suite.comparison.shadows:Float64", arguments=arguments, compiles=False)
 
 
 @dataclass
@@ -42,20 +44,31 @@ class Float64Rule:
         self._runs = runs
         self._coarse: set[str] = set()
         pairs = range(1, _PROBE_PAIRS[-1] + 1)
-        self._samples = _Row("float64 run {} of {}", [float64(seed) for seed in range(_SAMPLES)])
+        self._exact = _Row("the float64 run", [float64(0)])
+        self._samples = _Row("noisy run {} of at most {}", [float64(seed + 1) for seed in range(_SAMPLES[-1])])
+        self._with_casts = _Row("the float64 run that keeps casts", [float64(0, keeps_casts=True)])
         self._probes = _Row("edge probe {} of at most {}", [float64(seed, sign) for seed in pairs for sign in (1, -1)])
 
     def judge(self, mode: Mode, stem: Path, against: Path, first: Comparison, depth: int | None = None) -> Comparison:
         """The comparison once rounding has had its say. For a run that stopped after ``depth`` observations, so far."""
         comparison = first
+
+        def runs(count: int, row: _Row) -> list[Path]:
+            return self._first(count, row, comparison.unsettled, depth, _SPARE) if count else []
+
+        def judged(witnesses: Witnesses) -> Comparison:
+            return self._runs.compare(mode, stem, against, witnesses, after=comparison)
+
         try:
-            samples = self._first(_SAMPLES, self._samples, first.rounded, depth, _SPARE)
-            comparison = self._runs.compare(mode, stem, against, samples)
-            probed = comparison.unexplained
-            for pairs in _PROBE_PAIRS:
-                if comparison.may_be_steps:
-                    probes = self._first(2 * pairs, self._probes, probed, depth, _SPARE)
-                    comparison = self._runs.compare(mode, stem, against, samples, probes)
+            witnesses = Witnesses(exact := runs(1, self._exact))
+            for count in _SAMPLES:
+                if comparison.wants:
+                    comparison = judged(witnesses := Witnesses([*exact, *runs(count, self._samples)]))
+            for pairs in (*_PROBE_PAIRS, 0):  # a value that probes bring to light may want the casts too
+                if Want.CASTS in comparison.wants:
+                    comparison = judged(witnesses := witnesses._replace(with_casts=runs(1, self._with_casts)))
+                if pairs and Want.PROBES in comparison.wants:
+                    comparison = judged(witnesses := witnesses._replace(probes=runs(2 * pairs, self._probes)))
         except Lost as lost:
             return replace(comparison, notes=[*comparison.notes, f"the float64 rule could not be applied: {lost}"])
         comparison.notes += [f"{fact} here, and the float64 rule allows for that" for fact in sorted(self._coarse)]
@@ -63,8 +76,8 @@ class Float64Rule:
 
     def exact_twice(self, places: Iterable[Place]) -> tuple[Path, Path]:
         """Two separate runs without simulated rounding."""
-        again = _Row(self._samples.phrase, self._samples.modes)
-        return self._first(1, self._samples, places)[0], self._first(1, again, places)[0]
+        again = _Row(self._exact.phrase, self._exact.modes)
+        return self._first(1, self._exact, places)[0], self._first(1, again, places)[0]
 
     def _first(
         self, count: int, row: _Row, places: Iterable[Place], depth: int | None = None, spare: int = 0
@@ -79,7 +92,6 @@ class Float64Rule:
                 recording = self._runs.make(mode, stem, depth=row.depth, keeping=Keeping(row.places, spare))
             if recording.invalid:
                 raise Broken(recording.invalid)
-            self._runs.narrow |= recording.traits.narrow
             self._coarse |= recording.traits.coarse
             row.stems.append(stem)
             row.are_whole &= recording.is_whole

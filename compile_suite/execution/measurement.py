@@ -52,7 +52,7 @@ class Measurement:
 
     def _judge(self, mode: Mode, reference: Reference, shown: Path) -> None:
         comparison = reference.runs.compare(mode, shown, reference.stem)
-        if comparison.rounded:
+        if comparison.unsettled:
             comparison = reference.float64.judge(mode, shown, reference.stem, comparison)
         conclude(self.result, mode, replace(reference.recording, comparison=comparison), ())
 
@@ -67,7 +67,7 @@ class Measurement:
                     stops = self._stops_early and may_stop and not runs.draws
                     recording = runs.make(mode, stem, reference.stem, stops_early=stops)
             self.exception, self._effects = recording.exception, recording.effects
-            if (first := recording.comparison).rounded:
+            if (first := recording.comparison).unsettled:
                 recording.comparison = reference.float64.judge(mode, stem, reference.stem, first, recording.stopped)
             if runs.draws:
                 _drop_chance_differences(reference, recording.comparison)

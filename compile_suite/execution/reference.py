@@ -87,10 +87,10 @@ class Reference:
 
     def _beyond_rounding(self, stem: Path, comparison: Comparison) -> Difference | None:
         """The first difference between two eager runs that the order of additions does not explain."""
-        rounds = bool(comparison.rounded and comparison.red)
+        rounds = bool(comparison.unsettled and comparison.red)
         if rounds:
             # In float64 the order hardly matters, and an unseeded input still does. The rule would take it for noise.
-            once, again = self.float64.exact_twice(comparison.rounded)
+            once, again = self.float64.exact_twice(comparison.unsettled)
             while self._leave_out_captured(exact := self.runs.compare(REPEAT, again, once)):
                 pass
             self.runs.discard(again)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from compile_suite.execution.runner import Runner
 from compile_suite.files.room import check_room, refusing_full_disk
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.model import Mode
-from compile_suite.model.comparison import Comparison, Rules
+from compile_suite.model.comparison import Comparison, Rules, Witnesses
 
 
 class Runs:
@@ -28,7 +27,6 @@ class Runs:
         self.dropped: dict[str, str] = {}  # the extra steps that eager cannot make, and why
         self.incidental: frozenset[str] = frozenset()  # captured variables that differ from run to run
         self.draws: Path | None = None  # the trace that says what is left out for depending on random numbers
-        self.narrow = False  # whether the program rounds to 16 bits anywhere
         self._stems: list[Path] = []
 
     def make(self, mode: Mode, stem: Path, against: Path | None = None, **details: Any) -> Recording:
@@ -48,10 +46,12 @@ class Runs:
         return self._ask(request(_record, replace(job, **details)), stem)
 
     def compare(
-        self, mode: Mode, stem: Path, against: Path, float64: Sequence[Path] = (), probes: Sequence[Path] = ()
+        self, mode: Mode, stem: Path, against: Path, witnesses: Witnesses | None = None, after: Comparison | None = None
     ) -> Comparison:
+        """What the comparison ``after`` which this is made has settled is not looked at again."""
+        rules = replace(self.rules(mode), settled=after.settled if after else {})
         with doing("comparing"):
-            return self._ask(request(_judge, against, stem, self.rules(mode), [*float64], [*probes]), self.new_stem())
+            return self._ask(request(_judge, against, stem, rules, witnesses), self.new_stem())
 
     def unequal_at_first(self, first: Path, second: Path) -> frozenset[str]:
         """The paths at which the first observations of two runs are not exactly the same."""
@@ -80,7 +80,6 @@ class Runs:
             exact_strides=self.program.exact_strides() if mode.compiles else (),
             owed=owed,
             unrepeatable=self.incidental,
-            narrow=self.narrow,
             draws=self.draws,
         )
 
@@ -98,10 +97,10 @@ def _record(job: Job) -> Recording:
     return child.record(job)
 
 
-def _judge(reference: Path, actual: Path, rules: Rules, float64: list[Path], probes: list[Path]) -> Comparison:
+def _judge(reference: Path, actual: Path, rules: Rules, witnesses: Witnesses | None) -> Comparison:
     from compile_suite.execution import child
 
-    return child.judge(reference, actual, rules, float64, probes)
+    return child.judge(reference, actual, rules, witnesses)
 
 
 def _unequal_at_first(first: Path, second: Path) -> frozenset[str]:

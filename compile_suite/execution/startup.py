@@ -151,6 +151,8 @@ def can_warm_up() -> bool:
 
 def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
     """Take the compiler through its lazy start-up once, so that no cell has to. A process that fails is dropped."""
+    from unittest import mock
+
     import torch
 
     from compile_suite.inductor.binaries import assuming_vector_headers_build
@@ -159,10 +161,14 @@ def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
         layer for _, mode in needs for layer in (mode.layers if mode.built_in else AOT.layers)
     }  # most backends use AOT
     # Tracing a backward starts autograd's engine, after which a build for an accelerator cannot fork.
-    training = not torch.accelerator.current_accelerator()
+    training, nothing = not torch.accelerator.current_accelerator(), contextlib.nullcontext()
     for mode in MODES.values():
         if mode.compiles and mode in wanted:
-            with assuming_vector_headers_build() if assuming else contextlib.nullcontext():
+            with (
+                assuming_vector_headers_build() if assuming else nothing,
+                # Even a hidden progress bar starts a thread, after which this process could not fork.
+                mock.patch("torch._inductor.async_compile.tqdm", create=True) if mode.builds_kernels else nothing,
+            ):
                 if problem := mode_problem("cpu", mode, cache, training):
                     raise Refusal(problem)
             _warmed.add(("cpu", mode))

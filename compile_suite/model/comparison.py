@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from compile_suite.model.compiler import Owed
+from compile_suite.model.outcome import Kind
 from compile_suite.model.result import Difference, Place
 
 MOST_DIFFERENCES = 20
@@ -25,6 +27,53 @@ class Gap(NamedTuple):
         return all(own <= MARGIN * other for own, other in zip(self, rounding, strict=True))
 
 
+class Excuse(enum.Enum):
+    """Why a difference beyond the tolerance is no fault. docs/explanation/float64.md defines each."""
+
+    NOISE = "rounding noise"
+    STEP = "rounding at a step"
+    TIE = "a near tie"
+    OVERFLOW = "an overflow that float64 confirms"
+    STALL = "16-bit precision that eager loses"
+    SCALAR = "a power of a step count in float32"
+    NUMPY = "rounding inside numpy"
+
+
+class Want(enum.Flag):
+    """The further runs that might yet excuse a difference."""
+
+    NOTHING = 0
+    RUNS = enum.auto()  # the exact run, and then those with simulated rounding
+    CASTS = enum.auto()  # one that keeps the program's casts
+    PROBES = enum.auto()
+
+
+@dataclass
+class Finding:
+    kind: Kind | None  # None where the float64 rule accepted a difference
+    detail: str
+    actual: complex = 0
+    elements: int = 0
+    gap: float | None = None
+    excuses: Sequence[Excuse] = ()
+
+
+@dataclass
+class Findings:
+    """All that there is to say about two arrays."""
+
+    found: list[Finding] = field(default_factory=list)
+    wants: Want = Want.NOTHING
+
+
+class Witnesses(NamedTuple):
+    """The float64 runs of a program."""
+
+    samples: Sequence[Path] = ()  # the exact run, and then those with simulated rounding
+    with_casts: Sequence[Path] = ()
+    probes: Sequence[Path] = ()  # in pairs
+
+
 @dataclass(frozen=True)
 class Rules:
     name: str = "compiled"  # what to call the second run
@@ -34,7 +83,7 @@ class Rules:
     exact_strides: tuple[str, ...] = ()  # the beginnings of the paths whose strides must agree, even if not strict
     owed: Owed = field(default_factory=Owed)
     unrepeatable: frozenset[str] = frozenset()
-    narrow: bool = False  # whether the program rounds to 16 bits anywhere
+    settled: Mapping[Place, Findings] = field(default_factory=dict)  # by an earlier comparison of the same runs
     draws: Path | None = None  # if the runs draw other random numbers: a trace that says what those reach
     noise: Mapping[str, Sequence[Gap]] | None = None  # by path, the gaps that the float64 rule accepted in other calls
 
@@ -56,11 +105,11 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     uncompared: dict[str, dict[str, None]] = field(default_factory=dict)  # behind some of those: by reason, the paths
-    accepted: list[str] = field(default_factory=list)  # by the float64 rule
-    rounded: set[Place] = field(default_factory=set)  # the arrays that the float64 rule is to judge
-    unexplained: set[Place] = field(default_factory=set)  # those that it finds wrong, as far as it has been probed
+    accepted: dict[Excuse, list[str]] = field(default_factory=dict)  # by the float64 rule
+    settled: dict[Place, Findings] = field(default_factory=dict)  # the arrays on which no further run has a say
+    unsettled: set[Place] = field(default_factory=set)
+    wants: Want = Want.NOTHING
     gaps: dict[str, Gap] = field(default_factory=dict)  # under ``Rules.noise``, of the arrays beyond the tolerance
-    may_be_steps: bool = False  # the float64 rule left a difference that its edge probes might explain
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
 
     @property
@@ -70,7 +119,8 @@ class Comparison:
 
     @property
     def all_notes(self) -> list[str]:
-        accepted = [f"accepted by the float64 rule: {first_of(self.accepted, 1)}"] if self.accepted else []
+        used = ((excuse, self.accepted[excuse]) for excuse in Excuse if excuse in self.accepted)
+        accepted = (f"accepted by the float64 rule, as {excuse.value}: {first_of(it, 1)}" for excuse, it in used)
         return [*self.unchecked, *accepted, *self.notes]
 
 

@@ -13,4 +13,3 @@ class Traits:
     draws: bool = False  # whether a graph draws random numbers
     cache_hits: int = 0  # the graphs that came from torch's caches
     coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
-    narrow: bool = False  # whether an operator rounds to 16 bits

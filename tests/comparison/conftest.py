@@ -1,42 +1,56 @@
-import functools
+import itertools
 
 import pytest
 import torch
 
 from compile_suite.comparison.differences import compare
-from compile_suite.comparison.shadows import Float64
 from compile_suite.comparison.snapshot import Observer
-from compile_suite.eager.adapter import Eager
+from compile_suite.comparison.trace import Trace
+from compile_suite.execution.float64 import Float64Rule
+from compile_suite.execution.jobs import Recording
 from compile_suite.model.comparison import Rules
-from compile_suite.model.mode import Setup
 from compile_suite.model.point import Point
+from compile_suite.modes import EAGER
+
+
+class Runs:
+    """What the float64 rule asks for, on a bare function and with no compiler."""
+
+    def __init__(self, folder, function, inputs, seed, then):
+        self.function, self.made = function, []
+        self._inputs, self._seed, self._then = inputs, seed, then
+        self.new_stem = map(lambda number: folder / str(number), itertools.count()).__next__  # noqa: C417
+
+    def make(self, mode, stem, function=None, **_):
+        adapter = mode.start(stem.parent)
+        observer = Observer(stem, adapter.readable, steps=adapter.steps)
+        self.made.append(mode.arguments)
+        torch.manual_seed(self._seed)
+        with adapter.watching():
+            args = self._inputs()
+            with adapter.calling():
+                out = (function or self.function)(*args)
+            observer.observe(Point(call=1), {}, {"out": self._then(out, *args) if self._then else out})
+        observer.finish()
+        return Recording(traits=adapter.traits)
+
+    def compare(self, mode, stem, against, witnesses=None, after=None):
+        return compare(Trace.load(against), Trace.load(stem), Rules(settled=after.settled if after else {}), witnesses)
+
+    def discard(self, *_):
+        pass
 
 
 @pytest.fixture
-def judge(tmp_path):
-    def record(name, adapter, function, inputs, seed, then):
-        observer = Observer(tmp_path / name, adapter.readable, steps=adapter.steps)
-        torch.manual_seed(seed)
-        with adapter.watching():
-            args = inputs()
-            with adapter.calling():
-                out = function(*args)
-            observer.observe(Point(call=1), {}, {"out": then(out, *args) if then else out})
-        return observer.finish()
-
+def judge(tmp_path_factory):
     def judge(eager, other, inputs, seed=0, then=None):
         """``then`` makes what is observed from the result and the inputs, outside the region."""
-        run = functools.partial(record, inputs=inputs, seed=seed, then=then)
-        adapters = [Float64(Setup(), number) for number in range(4)]
-        references = [run(f"wide{number}", adapter, eager) for number, adapter in enumerate(adapters)]
-        rules = Rules(narrow=adapters[0].traits.narrow)
-        traces = run("eager", Eager(Setup()), eager), run("other", Eager(Setup()), other)
-        found, probes = compare(*traces, rules, references), []
-        for pairs in (2, 4, 8):
-            while found.may_be_steps and len(probes) < 2 * pairs:
-                number = len(probes) // 2 + 1
-                probes += [run(f"probe{number}{sign}", Float64(Setup(), number, sign), eager) for sign in (1, -1)]
-            found = compare(*traces, rules, references, probes)
+        runs = Runs(tmp_path_factory.mktemp("runs"), eager, inputs, seed, then)
+        runs.make(EAGER, expected := runs.new_stem())
+        runs.make(EAGER, actual := runs.new_stem(), other)
+        found = runs.compare(EAGER, actual, expected)
+        found = Float64Rule(runs).judge(EAGER, actual, expected, found) if found.unsettled else found
+        judge.float64_runs = len(runs.made) - 2
         return found
 
     return judge

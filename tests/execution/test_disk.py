@@ -53,7 +53,7 @@ def frozen():
 def test_every_gradient_is_judged_by_one_set_of_float64_runs(runner):
     result = runner.check(learning, "subtle:multiplies_in_float64")
     assert str(result.outcome) == "pass" and any("float64 rule" in note for note in result.notes)
-    assert runner.runs == ["eager", "eager again", "subtle:multiplies_in_float64", *["float64"] * 4]
+    assert runner.runs == ["eager", "eager again", "subtle:multiplies_in_float64", "float64"]
 
 
 def test_one_wrong_element_of_the_last_gradient_is_found(runner):

@@ -227,4 +227,4 @@ class Site:
 
 def _is_suspect(recording: Recording) -> bool:
     comparison = recording.comparison
-    return bool(recording.invalid or comparison.rounded or any(found.red for found in comparison.differences))
+    return bool(recording.invalid or comparison.unsettled or any(found.red for found in comparison.differences))
