@@ -66,6 +66,9 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--atol", metavar="X", help="the absolute tolerance, likewise")
         sub.add_argument("-n", "--workers", metavar="N", help="programs to check at once (default: as many as fit)")
 
+    def serving(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--forward-only", action="store_true", help="make every call under no_grad, and no backward")
+
     def importing(sub: argparse.ArgumentParser) -> None:
         text = "import this first, as an out-of-tree device may need"
         sub.add_argument("--import", dest="imports", metavar="MODULE", action="append", default=[], help=text)
@@ -76,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     paths = "[PATH ...] [options] [pytest's arguments]"
     run = command("run", "scenarios", "run the built-in catalog, or the scenarios under PATH", paths)
     running(run)
+    serving(run)
     baselines(run)
     run.add_argument("--tier", help="comma-separated: default, full (with default), large, ops, ops-full, modules")
     run.add_argument("--op", metavar="PATTERNS", help="comma-separated: only these operators and modules")
@@ -95,6 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for sub in (check, shrink):
         checking(sub)
+        serving(sub)
         sub.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
         sub.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
 

@@ -46,7 +46,7 @@ class Checking:
     def __init__(self, arguments: argparse.Namespace, inputs: Sequence[Path] = ()) -> None:
         self.progress = Progress()
         self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
-        self.variations = parse_variations(arguments.vary, self.modes)
+        self.variations = parse_variations(arguments.vary, self.modes, getattr(arguments, "forward_only", False))
         self.columns = columns(self.modes, self.variations)
         self.timeout = options.parse_timeout(arguments.timeout)
         self._workers = options.parse_count(arguments.workers, "--workers") if arguments.workers else 0
@@ -125,7 +125,7 @@ class Checking:
     def _work(self, engine: Engine, numbered: tuple[int, Task]) -> Iterator[tuple[int, Result | str]]:
         """Each cell as it finishes, and last why the program was refused, or an empty string."""
         number, (source, device, chosen) = numbered
-        modes = [mode for variation, mode in chosen if not variation]
+        modes = [mode for variation, mode in chosen if not variation.is_added]
         waiting = [(replace(source, variation=variation), mode) for variation, mode in chosen]
         results: list[Result] = []
         try:
@@ -140,7 +140,7 @@ class Checking:
                     yield number, result
                     is_replaced = OWN not in modes and any(it.replaced_settings for it in results)
                     if len(results) == len(modes) and is_replaced:
-                        waiting.insert(len(results), (source, OWN))
+                        waiting.insert(len(results), (program, OWN))
         except Refusal as refusal:  # the other programs still run
             for program, mode in waiting[len(results) :]:
                 yield number, engine.unrun(program.cell(mode, device), Outcome.INVALID, str(refusal))

@@ -38,6 +38,7 @@ def run_command(arguments: argparse.Namespace) -> int:
     options += [f"--compile-scenario={pattern}" for pattern in arguments.scenario]
     options += [f"--compile-import={module}" for module in arguments.imports]
     options += [f"--compile-backend-option={option}" for option in arguments.backend_options]
+    options += ["--compile-forward-only"] * arguments.forward_only
     status = _pytest([*options, *["--compile-cold"] * arguments.cold, *arguments.rest])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise Refusal("no scenario was selected")

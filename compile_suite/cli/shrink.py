@@ -28,7 +28,7 @@ from compile_suite.isolation.process import Lost
 from compile_suite.model import Mode, Outcome, Policy, Refusal, Result, options
 from compile_suite.model.outcome import ONLY_IF_STRICT
 from compile_suite.model.patterns import matches
-from compile_suite.model.variation import PLAIN, columns, variation_named
+from compile_suite.model.variation import columns, variation_named
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.merge import merge
@@ -69,7 +69,7 @@ def shrink_command(arguments: argparse.Namespace) -> int:
     tasks = command.stored_tasks() if files else []
     for target in check_targets(arguments, checking, [it for it in arguments.targets if Path(it) not in files]):
         for device in checking.devices:
-            for variation in (PLAIN, *checking.variations):
+            for variation in checking.variations:
                 modes = [mode for varied, mode in columns(checking.modes, checking.variations) if varied == variation]
                 tasks.append(Task(target.scenario, replace(target, variation=variation), device, modes))
     try:
@@ -216,7 +216,8 @@ class _Command:
         if limited := next((result for result in results if result.outcome.fails), None):
             return limited
         worst = next((result for result in results if result.outcome is not Outcome.PASS), None)
-        varied = f" with --vary {task.program.variation}" * bool(task.program.variation)
+        variation = task.program.variation
+        varied = ", forward only" * variation.forward_only + f" with --vary {variation.vary}" * variation.is_added
         state = f"{worst.outcome} in {worst.mode} ({worst.message})" if worst else f"passes in {_names(task.modes)}"
         state += f" with torch {results[0].torch} here, though the results file has it fail" * bool(task.stored)
         self._say(

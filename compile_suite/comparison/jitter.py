@@ -8,7 +8,8 @@ import torch
 
 _CHUNKS = {"cpu": 1 << 15, "cuda": 1 << 22}  # elements; on a CPU the temporaries then stay in its cache
 _FLOAT32_EPS = torch.finfo(torch.float32).eps
-_MANY_TERMS = 64
+MANY_TERMS = 64
+_MOST_DRIFT = 256  # rounding errors; a kernel adds a long sum in blocks
 _MIXERS = (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
 
 
@@ -20,9 +21,25 @@ def amplitude(dtype: torch.dtype, terms: float, generous: bool = False) -> float
     return rounding + min(eps, _FLOAT32_EPS) * math.sqrt(terms) / 2
 
 
-def accumulated(dtype: torch.dtype, terms: float) -> float:
-    """The relative error of a running sum. Errors in its terms average out, and this does not."""
-    return min(torch.finfo(dtype).eps, _FLOAT32_EPS) * math.sqrt(terms) / 5 if terms >= _MANY_TERMS else 0.0
+def drift(dtype: torch.dtype, terms: float, summed: torch.Tensor) -> float:
+    """The relative error of a running sum whose terms repeat, as in the backward of a mean; otherwise 0.
+
+    Adding the same number again and again rounds the same way each time, so the errors add up and do not average out.
+    """
+    if terms < MANY_TERMS or summed.layout != torch.strided or not summed.is_floating_point():
+        return 0.0
+    for dim in range(summed.dim()):
+        row = summed.movedim(dim, -1)[(0,) * (summed.dim() - 1)][:256].cpu().double()
+        rounded = row[_is_inexact(row, dtype)].view(torch.int64) >> 40  # a sum has no room for the other bits
+        if len(rounded) >= max(16, len(row) / 4) and len(rounded.unique()) <= len(rounded) / 8:
+            return min(torch.finfo(dtype).eps, _FLOAT32_EPS) * min(terms / 8, _MOST_DRIFT)
+    return 0.0
+
+
+def accumulate_(sums: torch.Tensor, dtype: torch.dtype, terms: float, drifts: float, seed: int) -> None:
+    """Give contiguous float64 results the error of their accumulator, which no error in the terms imitates."""
+    jitter_(sums, dtype, min(torch.finfo(dtype).eps, _FLOAT32_EPS) * math.sqrt(terms) / 5, seed)
+    sums.mul_(1 + drifts * (-1) ** seed)
 
 
 def jitter_(values: torch.Tensor, dtype: torch.dtype, size: float, seed: int) -> None:

@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from compile_suite.comparison.escapes import marking_escapes
-from compile_suite.comparison.jitter import accumulated, amplitude, jitter_, push_
+from compile_suite.comparison.jitter import MANY_TERMS, accumulate_, amplitude, drift, jitter_, push_
 from compile_suite.comparison.operators import (
     cancelled_size,
     checks_finiteness,
@@ -160,9 +160,11 @@ class _ShadowMode(PassiveMode):
                 continue
             elif self._sign:
                 self._push(func, inputs, tensor, terms, dtype if coarse else tensor.dtype.to_real())
-            elif size := accumulated(dtype, terms):
+            elif terms >= MANY_TERMS:
                 moved = self.shadows.of(tensor).resolve_conj().contiguous()
-                jitter_(_as_real(moved), dtype, size, self._seed)
+                accumulate_(
+                    _as_real(moved), dtype, terms, drift(dtype, terms, max(inputs, key=torch.numel)), self._seed
+                )
                 self.shadows.of(tensor).copy_(moved)
         return result
 
@@ -200,7 +202,8 @@ class _ShadowMode(PassiveMode):
     ) -> None:
         shadow = self.shadows.of(real)
         moved = shadow.resolve_conj().contiguous()
-        size = self._sign * amplitude(dtype, terms, generous=True)
+        drifts = drift(dtype, terms, max(inputs, key=torch.numel, default=real))
+        size = self._sign * (amplitude(dtype, terms, generous=True) + drifts)
         floor = cancelled_size(func, inputs, _as_real(moved), terms)
         push_(_as_real(moved), _as_real(real.resolve_conj()), size, floor, self._seed)
         shadow.copy_(moved)

@@ -89,7 +89,8 @@ def _why_not_varied(mode: Mode, reference: Reference) -> str:
     eager, variation = reference.recording, reference.runs.program.variation
     if not variation.changes_eager or eager.invalid:
         return ""
-    subject = f"the variation {variation}" if variation else f"{mode.name}, which has no gradients,"
+    base = "forward-only" if variation.forward_only else f"{mode.name}, which has no gradients,"
+    subject = f"the variation {variation.vary}" if variation.is_added else base
     if eager.unexpected and eager.uncheckable:
         return f"{subject} does not apply: eager raises at {eager.unexpected}"
     if variation.every_backward and not eager.backwards:

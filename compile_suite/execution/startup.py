@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -151,8 +152,6 @@ def can_warm_up() -> bool:
 
 def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
     """Take the compiler through its lazy start-up once, so that no cell has to. A process that fails is dropped."""
-    from unittest import mock
-
     import torch
 
     from compile_suite.inductor.binaries import assuming_vector_headers_build
@@ -161,17 +160,24 @@ def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
         layer for _, mode in needs for layer in (mode.layers if mode.built_in else AOT.layers)
     }  # most backends use AOT
     # Tracing a backward starts autograd's engine, after which a build for an accelerator cannot fork.
-    training, nothing = not torch.accelerator.current_accelerator(), contextlib.nullcontext()
+    training = not torch.accelerator.current_accelerator()
     for mode in MODES.values():
         if mode.compiles and mode in wanted:
-            with (
-                assuming_vector_headers_build() if assuming else nothing,
-                # Even a hidden progress bar starts a thread, after which this process could not fork.
-                mock.patch("torch._inductor.async_compile.tqdm", create=True) if mode.builds_kernels else nothing,
-            ):
+            with assuming_vector_headers_build() if assuming else contextlib.nullcontext(), _without_progress_bars():
                 if problem := mode_problem("cpu", mode, cache, training):
                     raise Refusal(problem)
             _warmed.add(("cpu", mode))
+
+
+@contextlib.contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Where tqdm is installed, even torch's hidden bars start a thread and make a lock that all forks would share."""
+    from unittest import mock
+
+    bars = getattr(sys.modules.get("tqdm"), "tqdm", None)
+    alone: dict[str, Any] = {"monitor_interval": 0, "_lock": threading.RLock()}
+    with mock.patch.multiple(bars, create=True, **alone) if bars else contextlib.nullcontext():
+        yield
 
 
 @_uncollected()

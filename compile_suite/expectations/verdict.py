@@ -13,6 +13,7 @@ from compile_suite.expectations.gaps import gaps_in, recorded_gaps
 from compile_suite.expectations.ratchet import a_recorded_test_ran, facts_of, tests_explain
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import Outcome, Policy, Result
+from compile_suite.model.variation import is_added
 from compile_suite.modes import mode_named
 
 _HOW = "if this is right, run again with EXPECTTEST_ACCEPT=1"
@@ -28,13 +29,15 @@ class Verdict:
 
 def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | None, accepting: bool) -> Verdict:
     if policy is Policy.MUST_PASS:
-        return Verdict(result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and bool(result.variation)))
+        return Verdict(
+            result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and is_added(result.variation))
+        )
     if policy is Policy.NO_NEW_FAILURE:  # its entry is found by the cause that it was shrunk to
         return Verdict(result.outcome.agrees or result.outcome is Outcome.SKIP or result.uncheckable or bool(xfail))
     if result.outcome is Outcome.SKIP and policy is not Policy.RATCHET:
         return (
             _against_gaps(result, records, accepting)
-            if policy is Policy.GAPS and not result.variation
+            if policy is Policy.GAPS and not is_added(result.variation)
             else Verdict(True)
         )
     if xfail and xfail.explains(result):

@@ -48,6 +48,7 @@ _LISTS = {
     "import": ("MODULE", "import this first, as an out-of-tree device may need"),
 }
 _FLAGS = {
+    "forward-only": "make every call under no_grad, and no backward, in place of the usual cells",
     "cold": "neither read nor write the kernel cache",
     "in-process": "run cells in the pytest process, without isolation or a deadline (--pdb implies it)",
     "only": "run scenarios and no other tests; without paths, the built-in catalog",
@@ -104,7 +105,7 @@ class Settings:
         dtypes = () if given.compile_dtype is None else split_list(given.compile_dtype, "dtype")
         return cls(
             modes=modes,
-            variations=parse_variations(given.compile_vary, modes),
+            variations=parse_variations(given.compile_vary, modes, given.compile_forward_only),
             devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
             json=directory / given.compile_json if given.compile_json and not hasattr(config, "workerinput") else None,
             timeout=options.parse_timeout(given.compile_timeout),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from compile_suite.model import GraphBreak, Outcome, Result
+from compile_suite.model.variation import is_added
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.text import family_of, plural
@@ -52,7 +53,7 @@ def standings(results: Sequence[Result]) -> list[Standing]:
             by_callable[result.scenario].append(result)
     found = []
     for name, cells in by_callable.items():
-        plain = [cell for cell in cells if not cell.variation] or cells
+        plain = [cell for cell in cells if not is_added(cell.variation)] or cells
         group, details = _classify(plain, cells)
         backward = any(cell.backwards for cell in plain)
         found.append(Standing(name, family_of(cells[0]), group, calls_checked(plain[0]), backward, details))
@@ -81,7 +82,7 @@ def _classify(plain: list[Result], cells: list[Result]) -> tuple[str, list[str]]
 def blockers(results: Sequence[Result]) -> list[Blocker]:
     """The break that blocks the most callables comes first."""
     by_place: dict[tuple[str, int, str], Blocker] = {}
-    for result in in_order(result for result in results if result.sample and not result.variation):
+    for result in in_order(result for result in results if result.sample and not is_added(result.variation)):
         for found in result.breaks:
             blocker = by_place.setdefault((found.file, found.line, found.id or found.reason), Blocker(found, []))
             if result.scenario not in blocker.callables[-1:]:

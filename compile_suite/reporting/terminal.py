@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from compile_suite.model import Outcome, Result
+from compile_suite.model.variation import FORWARD, variation_named
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
 from compile_suite.reporting.facts import compilation, differences, distinct_failures, facts_of, reach, remarks_on
@@ -98,13 +99,15 @@ def check_report(results: Sequence[Result]) -> str:
     by_variation: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_variation[result.variation].append(result)
-    plain = by_variation.pop("")
-    lines = [f"{plain[0].scenario} on {plain[0].device}: {_state(plain)}", *_indented(_cells(plain))]
+    plain = by_variation.pop(results[0].variation)
+    how = ", forward only" * (plain[0].variation == FORWARD.name)
+    lines = [f"{plain[0].scenario} on {plain[0].device}{how}: {_state(plain)}", *_indented(_cells(plain))]
     details = _details(plain)
     lines += _indented(details)
     for variation, cells in by_variation.items():
         news = [line for line in _details(cells) if line not in details or line.startswith(" ")]
-        lines += _indented([f"with --vary {variation}: {_state(cells)}", *_indented([*_cells(cells), *news])])
+        vary = variation_named(variation).vary
+        lines += _indented([f"with --vary {vary}: {_state(cells)}", *_indented([*_cells(cells), *news])])
     return printable("\n".join(lines))
 
 

@@ -75,7 +75,7 @@ class CheckTarget(Source[CheckOrigin]):
             _check_form(built, address.function)
             return built
 
-        check_target(driver, build, dict.fromkeys(self.keywords, True))
+        check_target(driver, build, dict.fromkeys(self.keywords, True), not self.variation.without_gradients)
         if driver.devices_seen and driver.device.type not in driver.devices_seen:
             raise Invalid(
                 f"no tensor is on {driver.device}: {address.function}() puts them on {driver.devices_seen[0]}"

@@ -65,9 +65,12 @@ class Source(Program, Generic[ItsOrigin]):
         return shlex.join(["compile-suite", "shrink", results, "--out", "shrunk"])
 
     def choosing(self, mode: Mode) -> list[str]:
-        """The options of a rerun command that choose the column, as NAME=VALUE."""
+        """The options of a rerun command that choose the column, without their dashes."""
         options = [f"backend-option={option}" for option in mode.compiler.options]
-        return [f"mode={mode.name}", *options, *[f"vary={self.variation}"] * bool(self.variation)]
+        varied = ["forward-only"] * self.variation.forward_only + [
+            f"vary={self.variation.vary}"
+        ] * self.variation.is_added
+        return [f"mode={mode.name}", *options, *varied]
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
         """Raises ``Refusal`` if the program cannot be loaded."""

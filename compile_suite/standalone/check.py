@@ -15,7 +15,7 @@ from compile_suite.standalone.run import Driver, Names
 Arguments = tuple[tuple[Any, ...], Names]
 
 
-def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, Any]) -> None:
+def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, Any], has_gradients: bool = True) -> None:
     """The given calls; each again, to show what tracing froze; and for a module in eval mode, each under no_grad."""
     with driver.device if driver.device.type != "cpu" else contextlib.nullcontext():
         function, *given = build()
@@ -39,7 +39,7 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         limits = {name: getattr(config, name) * 3 for name in ("recompile_limit", "accumulated_recompile_limit")}
         with config.patch(limits):
             again(contextlib.nullcontext)
-            if torch.is_grad_enabled() and _serves(function, calls):
+            if has_gradients and torch.is_grad_enabled() and _serves(function, calls):
                 again(torch.no_grad)
 
 

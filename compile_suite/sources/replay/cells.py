@@ -66,7 +66,7 @@ class Replay:
         name, device = task
         for variation, columns in itertools.groupby(self.columns, key=lambda column: column[0]):
             program, gaps = self._replayable(engine, name, device, variation)
-            if not variation:
+            if not variation.is_added:
                 self.kept.append(len({call.name for call, _ in (*program.numbered().values(), *gaps)}))
                 self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
             for _, mode in columns:
@@ -74,7 +74,7 @@ class Replay:
                 if program.calls:
                     result, shown = _briefly(engine, program, mode, device)
                 else:
-                    outcome = Outcome.SKIP if variation else Outcome.INVALID
+                    outcome = Outcome.SKIP if variation.is_added else Outcome.INVALID
                     result = replace(engine.unrun(program.cell(mode, device), outcome, gaps[0][1]), uncheckable=True)
                 self._annotate(result, program, gaps, shown)
                 yield result
