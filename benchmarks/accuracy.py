@@ -29,7 +29,7 @@ Answer = TypeVar("Answer")
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 FAULTS = ("result", "gradient", "element")
-SIZES = (1, 10, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000)  # in a million
+SIZES = tuple(step * 10**power for power in range(6) for step in (1, 2, 5))  # in a million
 
 
 def _load() -> None:
@@ -109,7 +109,7 @@ def planted_faults(launcher: Launcher, samples: Sequence[Sample]) -> bool:
             marks = (statistics.median_high(sizes), sizes[-1 - len(sizes) // 10], sizes[-1])
             table[-1].append(f"{', '.join(_percent(size) for size, _ in marks)} ({sizes[-1][1]})")
     print("\n".join(["the smallest error that is caught:", *aligned(table)]), flush=True)
-    return all(row[0] <= 1e-3 for sample, row in zip(samples, found, strict=True) if sample.dtype == "float32")
+    return all(row[0] <= 1e-4 for sample, row in zip(samples, found, strict=True) if sample.dtype == "float32")
 
 
 def training(launcher: Launcher, seeds: int) -> bool:

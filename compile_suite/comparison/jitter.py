@@ -31,7 +31,7 @@ def drift(dtype: torch.dtype, terms: float, summed: torch.Tensor) -> float:
     for dim in range(summed.dim()):
         row = summed.movedim(dim, -1)[(0,) * (summed.dim() - 1)][:256].cpu().double()
         rounded = row[_is_inexact(row, dtype)].view(torch.int64) >> 40  # a sum has no room for the other bits
-        if len(rounded) >= max(16, len(row) / 4) and len(rounded.unique()) <= len(rounded) / 8:
+        if len(rounded) >= max(16, len(row) / 4) and len(rounded.unique()) <= len(rounded) * 3 / 4:
             return min(torch.finfo(dtype).eps, _FLOAT32_EPS) * min(terms / 8, _MOST_DRIFT)
     return 0.0
 

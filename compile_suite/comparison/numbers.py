@@ -16,9 +16,10 @@ from compile_suite.comparison.tolerance import Bounds, bounds_for, mean_size, of
 from compile_suite.comparison.trace import Float64Runs, Numbers
 from compile_suite.eager.marks import Mark
 from compile_suite.model import Kind
-from compile_suite.model.comparison import Excuse, Finding, Findings, Rules, Want
+from compile_suite.model.comparison import Finding, Findings, Rules, Want
 
-_NUMPYS_RTOL = 1e-4  # no run shows the noise of its float32 arithmetic
+_UNSEEN = Mark.NUMPY | Mark.APPROXIMATE  # no run shows their errors, so in float32 they get a wider tolerance
+_UNSEEN_RTOL = 1e-4
 _SMALL_BY_CHANCE = 1000  # cancellation leaves one element in so many without a correct digit
 MEANT = f" (the program means a cast or an overflow here; {KEEPS_CASTS} those)"
 
@@ -45,8 +46,8 @@ def compare_numbers(
         plain = [found.values.finding(Kind.VALUE, expected.shape, names, remark)]
     if not (plain or small):
         return Findings(zeros)
-    if runs and Mark.NUMPY in runs.marks and bounds.dtype == torch.float32 and rules.rtol is None:
-        bounds = bounds._replace(rtol=_NUMPYS_RTOL, atol=min(bounds.unscaled_atol, 10 * bounds.atol))
+    if runs and runs.marks & _UNSEEN and bounds.dtype == torch.float32 and rules.rtol is None:
+        bounds = bounds._replace(rtol=_UNSEEN_RTOL, atol=min(bounds.unscaled_atol, 10 * bounds.atol))
     judged = runs and _arbitrate(expected, actual, runs, bounds, names, bool(plain), small)
     return replace(judged, found=[*judged.found, *zeros]) if judged else Findings([*plain, *zeros], Want.RUNS)
 
@@ -61,9 +62,9 @@ def _arbitrate(
     small: bool,
 ) -> Findings | None:
     """None if it takes runs with simulated rounding, and there are none yet."""
-    errors = None if Mark.NUMPY in runs.marks else errors_if_like_eagers(expected, actual, runs.exact, bounds, small)
+    errors = errors_if_like_eagers(expected, actual, runs.exact, bounds, small)
     if errors and not (errors.is_all_noise and Mark.CAST in runs.marks and judge_casts(expected, actual, runs, names)):
-        return Findings([accepted_as([Excuse.NOISE], errors.of_eager, errors.of_mode, names)] * is_beyond)
+        return Findings([accepted_as((), runs.marks, errors.of_eager, errors.of_mode, names)] * is_beyond)
     if not runs.is_sampled:
         return None
     findings = Findings()

@@ -18,6 +18,8 @@ _EXACT = set(
     "stack threshold_backward topk tril triu trunc where _unsafe_view".split()
 )
 _CASTS = ("_to_copy", "copy")
+# Inductor computes these as a difference from 1, such as exp(x) - 1, which leaves few digits in a small result.
+_APPROXIMATED = ("atanh", "celu", "elu", "erf", "expm1", "_foreach_erf", "_foreach_expm1")
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:
@@ -49,6 +51,10 @@ def is_written_cast(func: Any, result: torch.Tensor) -> bool:
     torch.autocast_increment_nesting()  # a dispatch mode sees autocast as off, and this count has no getter
     is_in_autocast = torch.autocast_decrement_nesting() and torch.amp.is_autocast_available(result.device.type)
     return not (is_in_autocast and result.dtype == torch.get_autocast_dtype(result.device.type))
+
+
+def is_approximated(func: Any, results: list[torch.Tensor]) -> bool:
+    return name_of(func) in _APPROXIMATED and any(it.layout == torch.strided and _rms(it) < 0.2 for it in results)
 
 
 def checks_finiteness(func: Any, args: Any) -> bool:

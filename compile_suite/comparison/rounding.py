@@ -19,6 +19,7 @@ from compile_suite.model.comparison import MARGIN, Excuse, Finding, Findings, Wa
 _LUCK = 16  # a few samples may understate noise by this much
 _LOST = 100  # this many times eager's error is lost accuracy; ten times more among a handful of elements
 _HANDFUL = 16
+_EXCUSE_FOR = {Mark.SCALAR: Excuse.SCALAR, Mark.NUMPY: Excuse.NUMPY, Mark.APPROXIMATE: Excuse.APPROXIMATE}
 _MOST_KEPT = 1 << 20  # elements that are read only once
 
 
@@ -142,15 +143,18 @@ def judge_floats(
         remarks = [*rule.remarks, _in_words(rule.eager_error, rule.mode_error, names)]
         finding = values.finding(Kind.VALUE, expected.shape, names, f" ({'; '.join(remarks)})")
     else:
-        by_mark = {Mark.SCALAR: Excuse.SCALAR, Mark.NUMPY: Excuse.NUMPY}
-        excuses = rule.excuses or [excuse for mark, excuse in by_mark.items() if mark in runs.marks] or [Excuse.NOISE]
-        return Findings([accepted_as(excuses, rule.eager_error, rule.mode_error, names)])
+        return Findings([accepted_as(rule.excuses, runs.marks, rule.eager_error, rule.mode_error, names)])
     may_be_steps = not runs.probes or (jumps and _is_few(values.count + nonfinite.count, 20 * chunks.count))
     return Findings([finding], Want.RUNS | Want.PROBES if may_be_steps else Want.RUNS)
 
 
-def accepted_as(excuses: Iterable[Excuse], of_eager: float, of_mode: float, names: tuple[str, ...]) -> Finding:
-    return Finding(None, _in_words(of_eager, of_mode, names), excuses=tuple(excuses))
+def accepted_as(
+    used: Iterable[Excuse], marks: Mark, of_eager: float, of_mode: float, names: tuple[str, ...]
+) -> Finding:
+    """Where the mode's error is like eager's own, what the value met on its way was not needed to excuse it."""
+    met = [excuse for mark, excuse in _EXCUSE_FOR.items() if mark in marks and of_mode > MARGIN * of_eager]
+    met += [Excuse.CAST] * (Mark.CAST in marks and MARGIN * of_mode < of_eager)
+    return Finding(None, _in_words(of_eager, of_mode, names), excuses=(*used, *met) or (Excuse.NOISE,))
 
 
 def _in_words(of_eager: float, of_mode: float, names: tuple[str, ...]) -> str:

@@ -19,6 +19,7 @@ from compile_suite.comparison.jitter import MANY_TERMS, accumulate_, amplitude, 
 from compile_suite.comparison.operators import (
     cancelled_size,
     checks_finiteness,
+    is_approximated,
     is_inexact,
     is_written_cast,
     name_of,
@@ -147,6 +148,8 @@ class _ShadowMode(PassiveMode):
             checks_finiteness(func, args) and result.layout == torch.strided and not wide.to(result).equal(result)
         ):
             mark |= Mark.OVERFLOW
+        if is_approximated(func, inexact):
+            mark |= Mark.APPROXIMATE
         self.steps.marks.pass_on(inputs, outputs + written, mark)
         if inputs and outputs and not (self._seed or written):
             self._note_choice(func, args, kwargs, inputs[0], outputs[-1])

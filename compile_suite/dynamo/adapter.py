@@ -19,7 +19,7 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.output_graph import OutputGraph
 
 from compile_suite.dynamo import breaks
-from compile_suite.dynamo.layers import noting_layers
+from compile_suite.dynamo.layers import note_foreign_calls, noting_layers
 from compile_suite.eager.base import Adapter
 from compile_suite.model import Evidence
 from compile_suite.model.mode import Setup
@@ -70,6 +70,7 @@ class Dynamo(Adapter):
         exceeds_limit, call_backend = convert_frame.exceeds_recompile_limit, OutputGraph.call_user_compiler
 
         def count_graphs(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+            note_foreign_calls(self.evidence, graph)
             with self.compiling(inputs):
                 compiled = call_backend(output, graph, inputs)
             return self._counting(compiled) if self.is_under_test(innermost(output.compiler_fn)) else compiled

@@ -11,6 +11,8 @@ import torch
 from torch._dynamo.utils import compilation_time_metrics
 from torch._functorch import aot_autograd
 
+from compile_suite.eager.numpy_draws import traced_draw
+from compile_suite.eager.passive import custom_name
 from compile_suite.model import Evidence
 
 _INDUCTOR_PHASE = "compile_fx_inner"
@@ -32,11 +34,22 @@ def noting_layers(evidence: Evidence) -> Iterator[None]:
             evidence.uses_inductor = _INDUCTOR_PHASE in compilation_time_metrics
 
 
+def note_foreign_calls(evidence: Evidence, graph: torch.fx.GraphModule) -> None:
+    """Those in one of Dynamo's graphs that need more than a plain eager run to be checked."""
+    targets = [node.target for node in _nodes(graph)]
+    evidence.custom_ops = sorted({*evidence.custom_ops, *map(custom_name, targets)} - {""})
+    evidence.numpy_draws = sorted({*evidence.numpy_draws, *map(traced_draw, targets)} - {""})
+
+
+def _nodes(graph: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
+    modules = (module for module in graph.modules() if isinstance(module, torch.fx.GraphModule))
+    return (node for module in modules for node in module.graph.nodes)
+
+
 def _note_operators(evidence: Evidence, joint: torch.fx.GraphModule) -> None:
     """An operator that the backend's own table decomposes has reached it too."""
     forward, backward = {*evidence.forward_ops}, {*evidence.backward_ops}
-    graphs = [module.graph for module in joint.modules() if isinstance(module, torch.fx.GraphModule)]
-    for node in (node for graph in graphs for node in graph.nodes):
+    for node in _nodes(joint):
         found = backward if node.meta.get("partitioner_tag") == "is_backward" else forward
         for operator in (node.target, node.meta.get("original_aten")):
             if isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -10,6 +11,10 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+
+_TORCHS_OWN = re.compile(
+    r"_?(aten|prims?|c10d\w*|dtensor|fsdp|inductor\w*|mkl\w*|onednn|profiler|quantiz\w+|sparse|streams|symm_mem)"
+)
 
 
 class PassiveMode(TorchDispatchMode):
@@ -56,6 +61,13 @@ def written_by(func: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     if "batch_norm" in func.__name__ and "backward" not in func.__name__:  # they write without declaring it
         names += ["running_mean", "running_var"]
     return tensors_in([values.get(name) for name in dict.fromkeys(names)])
+
+
+def custom_name(target: Any) -> str:
+    """Such as ``mylib::fused``. Empty for anything but an operator from outside torch."""
+    packet = target.overloadpacket if isinstance(target, torch._ops.OpOverload) else target
+    name = packet._qualified_op_name if isinstance(packet, torch._ops.OpOverloadPacket) else "aten"
+    return "" if _TORCHS_OWN.fullmatch(name.partition("::")[0]) else name
 
 
 def in_backward() -> bool:

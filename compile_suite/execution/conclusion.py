@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.reference import Reference
 from compile_suite.isolation.process import Died, Lost, TimedOut
@@ -38,7 +40,7 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
     comparison = recording.comparison
     result.differences, result.notes = list(comparison.differences), comparison.all_notes
     result.unchecked, result.calls, result.backwards = list(comparison.unchecked), recording.calls, recording.backwards
-    result.uncheckable = False
+    result.uncheckable, result.excuses = False, [excuse.value for excuse in comparison.accepted]
     result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call
     if recording.invalid:
         result.outcome, result.message, result.differences = Outcome.INVALID, recording.invalid, []
@@ -77,11 +79,17 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
     )
     if reference.runs.program.variation.warm and mode.builds_kernels and result.graphs:
         result.notes.append(f"graphs that came from torch's caches: {recording.traits.cache_hits}")
+    if mode.compiles and (traced := reference.runs.program.numpy_draws):
+        result.notes.append(drawn_as_traced(traced))
     if mode.compiles and not mode.as_written:
         result.replaced_settings = sorted(reference.recording.traits.own_settings)
         result.leave_unchecked(
             *(f"replaced: the program's own {call}, which the mode 'own' keeps" for call in result.replaced_settings)
         )
+
+
+def drawn_as_traced(names: Sequence[str]) -> str:
+    return f"Dynamo draws numpy.random's {', '.join(names)} from torch's generator, so eager did the same"
 
 
 def _why_not_varied(mode: Mode, reference: Reference) -> str:

@@ -17,6 +17,7 @@ from compile_suite.comparison.snapshot import Observer, Sighting, TooDeep
 from compile_suite.comparison.trace import Trace
 from compile_suite.dynamo.switches import active_switch
 from compile_suite.eager.base import Adapter
+from compile_suite.eager.numpy_draws import drawing_as_traced
 from compile_suite.eager.tensors import can_backpropagate, is_attached, unobserved
 from compile_suite.execution.errors import describe
 from compile_suite.execution.jobs import Job
@@ -62,7 +63,8 @@ class RecordingDriver(Driver):
 
     def execute(self) -> None:
         seed_everything()
-        with as_current(self.device):
+        traced = () if self._job.mode.compiles else self._job.program.numpy_draws
+        with as_current(self.device), drawing_as_traced(traced, self.is_inside):
             returned = self._job.program.body(self)
             wait_for(self.device)
         if self._overlapped:  # a thread keeps its errors to itself

@@ -47,6 +47,10 @@ class Engine:
         with _one_at_a_time() if program.options.tier == "large" else contextlib.nullcontext():
             reference = self._reference_for(program, cell.device, mode)
             measured = self._measure(cell, mode, reference)
+            traced = (*measured.result.numpy_draws,)
+            if measured.result.outcome.fails and traced not in ((), program.numpy_draws):
+                reference = self._reference_for(replace(program, numpy_draws=traced), cell.device, mode)
+                measured = self._measure(cell, mode, reference)
             result = self._measured[mode] = measured.result
             self.output, self.exception = measured.output, measured.exception
             if result.outcome.fails and reference.lost and not mode.is_reference:
@@ -72,13 +76,14 @@ class Engine:
         return self._measure(cell, mode, self._reference_for(program, cell.device, mode)).result
 
     def judge(
-        self, cell: Cell, program: Program, shown: Path, left_out: frozenset[str]
+        self, cell: Cell, program: Program, shown: Path, left_out: frozenset[str], custom_ops: list[str]
     ) -> tuple[Result, frozenset[str]]:
         """The outcome of a run that was made elsewhere, given its trace. And the paths that vary between eager runs."""
         mode = mode_named(cell.mode, cell.backend_options)
         reference = self._reference_for(program, cell.device, mode)
         varying, reference.runs.incidental = reference.runs.incidental, reference.runs.incidental | left_out
-        result = Measurement(self.unrun(cell, Outcome.PASS, ""), mode, reference, shown=shown).result
+        result = replace(self.unrun(cell, Outcome.PASS, ""), custom_ops=custom_ops)
+        Measurement(result, mode, reference, shown=shown)
         reference.runs.incidental = varying
         return _with_secrets(result, reference), varying
 

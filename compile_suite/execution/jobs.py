@@ -28,6 +28,7 @@ class Program(abc.ABC):
     variation: Variation = PLAIN
     confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
     early_variables: tuple[tuple[str, str], ...] = ()  # those that it sets before it imports torch
+    numpy_draws: tuple[str, ...] = ()  # the functions of numpy.random that eager is to replace, as Dynamo did
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 

@@ -43,6 +43,7 @@ class Measurement:
 
     def _measure(self, mode: Mode, reference: Reference) -> None:
         recording = reference.recording if mode.is_reference else self._compared(mode, reference)
+        _add_registrations(recording.comparison, recording.evidence, reference)
         conclude(self.result, mode, recording, reference.runs.program.options.ops)
         note_limits(self.result, mode, recording, reference)
         if mode.own_generator and recording.traits.draws and not self.result.outcome.fails:
@@ -54,6 +55,7 @@ class Measurement:
         comparison = reference.runs.compare(mode, shown, reference.stem)
         if comparison.unsettled:
             comparison = reference.float64.judge(mode, shown, reference.stem, comparison)
+        _add_registrations(comparison, self.result, reference)
         conclude(self.result, mode, replace(reference.recording, comparison=comparison), ())
 
     def _compared(self, mode: Mode, reference: Reference, may_stop: bool = True) -> Recording:
@@ -95,6 +97,14 @@ class Measurement:
         except Lost as lost:
             conclude_lost(result, lost, f"in {mode.name}, ")
         _note_origin(result, apart)
+
+
+def _add_registrations(comparison: Comparison, evidence: Evidence, reference: Reference) -> None:
+    """After any other failure, which a wrong registration may well explain."""
+    if evidence.custom_ops:
+        found, after = reference.opchecked((*evidence.custom_ops,)), len(comparison.red)
+        comparison.differences[after:after] = found.misregistered.values()
+        comparison.unchecked += sorted(found.not_opchecked)
 
 
 def _run_warm(mode: Mode, reference: Reference, stem: Path) -> Recording:
@@ -139,8 +149,9 @@ def _place(found: Difference) -> tuple[Kind | None, str]:
 
 
 def _note_origin(result: Result, reference: Reference) -> None:
-    """Only a failure gets a repro script, and leaving the rest without keeps results files small."""
-    if result.outcome.fails and not result.origin:
+    """Only a compiler's failure gets a repro script, and leaving the rest without keeps results files small."""
+    is_the_compilers = not (result.signature and result.signature.kind is Kind.REGISTRATION)
+    if result.outcome.fails and is_the_compilers and not result.origin:
         runs, options = reference.runs, reference.runs.program.options
         origin = replace(
             runs.program.origin(),

@@ -11,9 +11,10 @@ from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runs import Runs
 from compile_suite.isolation.process import Lost
 from compile_suite.model import Difference, Mode
-from compile_suite.model.comparison import Comparison
+from compile_suite.model.comparison import NOTHING, Comparison
 from compile_suite.model.origin import ALL_EXTRAS
 from compile_suite.model.point import Point
+from compile_suite.model.traits import Traits
 from compile_suite.modes import EAGER
 
 REPEAT = replace(EAGER, name="eager again")
@@ -22,7 +23,7 @@ _UNPOISONED = replace(POISONED, arguments=(False,))
 
 
 class Reference:
-    """Making one makes its runs. From then on it only holds what they showed."""
+    """Making one makes its runs. Those that only some modes need are made when one first does."""
 
     def __init__(self, runs: Runs) -> None:
         self.runs, self.recording = runs, Recording()
@@ -42,6 +43,7 @@ class Reference:
         self.unrepeatable: Difference | None = None  # how a second eager run differs
         self.poisoned = False  # whether that is for uninitialised memory
         self.unchecked: list[str] = []
+        self._opchecked: dict[tuple[str, ...], Traits] = {}
         try:
             with doing("the eager reference"):
                 self.recording = eager = self.runs.make(EAGER, self.stem)
@@ -51,6 +53,20 @@ class Reference:
                     self._repeat()
         except Lost as lost:
             self.lost = lost
+
+    def opchecked(self, operators: tuple[str, ...]) -> Traits:
+        """What ``torch.library.opcheck`` says of these custom operators, and of those in a backward."""
+        if operators not in self._opchecked:
+            mode = Mode(
+                "opcheck", "compile_suite.comparison.registrations:Opchecking", arguments=(operators,), compiles=False
+            )
+            try:
+                with doing("checking custom operators"):
+                    traits = self.runs.make(mode, self.runs.new_stem(), keeping=NOTHING).traits
+            except Lost as lost:
+                traits = Traits(not_opchecked={f"not checked: how {', '.join(operators)} is registered, since {lost}"})
+            self._opchecked[operators] = traits
+        return self._opchecked[operators]
 
     def _impossible_extras(self) -> dict[str, str]:
         eager, program = self.recording, self.runs.program

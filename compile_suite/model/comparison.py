@@ -35,8 +35,10 @@ class Excuse(enum.Enum):
     TIE = "a near tie"
     OVERFLOW = "an overflow that float64 confirms"
     STALL = "16-bit precision that eager loses"
+    CAST = "a dropped cast that only adds precision"
     SCALAR = "a power of a step count in float32"
     NUMPY = "rounding inside numpy"
+    APPROXIMATE = "an approximation near zero"
 
 
 class Want(enum.Flag):

@@ -55,6 +55,7 @@ class Kind(str, Enum):
     COMPILER_FAILURE = "compiler_failure"
     SEQUENCE = "sequence"
     UNREADABLE = "unreadable"
+    REGISTRATION = "registration"
     STRIDE = "stride"
     SIGNED_ZERO = "signed_zero"
     SMALL_VALUE = "small_value"

@@ -102,6 +102,8 @@ class Evidence:
     forward_ops: list[str] = field(default_factory=list)  # the ATen overloads that AOTAutograd handed to the backend
     backward_ops: list[str] = field(default_factory=list)
     uses_inductor: bool = False
+    custom_ops: list[str] = field(default_factory=list)  # in Dynamo's graphs
+    numpy_draws: list[str] = field(default_factory=list)  # the functions of numpy.random in them
 
 
 @dataclass(kw_only=True)
@@ -155,6 +157,7 @@ class Result(Evidence, Cell):
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # the notes that say what a green does not cover
+    excuses: list[str] = field(default_factory=list)  # for the differences that were seen, and are no faults
     unrecorded: bool = False  # its baseline knows nothing of this device and release, so no drift can fail it
     uncheckable: bool = False  # invalid for what the program is, and not for a failure of the harness or machine
     beneath: dict[str, Outcome] = field(default_factory=dict)  # of a failure: lower layers, up to the first that fails

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from compile_suite.model.result import Difference
+
 
 @dataclass
 class Traits:
@@ -13,3 +15,5 @@ class Traits:
     draws: bool = False  # whether a graph draws random numbers
     cache_hits: int = 0  # the graphs that came from torch's caches
     coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
+    misregistered: dict[str, Difference] = field(default_factory=dict)  # the custom operators that fail opcheck
+    not_opchecked: set[str] = field(default_factory=set)  # sentences on the tests that it could not make

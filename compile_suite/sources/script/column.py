@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from compile_suite.execution.conclusion import conclude
 from compile_suite.execution.jobs import Recording
 from compile_suite.model import Evidence, Mode, Result
-from compile_suite.model.comparison import MARGIN, MOST_DIFFERENCES, Comparison, Gap, first_of
+from compile_suite.model.comparison import MARGIN, MOST_DIFFERENCES, Comparison, Excuse, Gap, first_of
 
 
 class Column:
@@ -21,6 +21,7 @@ class Column:
         self._seen = Recording()
         self._uncompared: dict[str, set[str]] = defaultdict(set)  # for each reason, the paths
         self._notes: dict[str, None] = {}
+        self._excuses: dict[str, None] = {}
         self._arbitrated = self._beyond_tolerance = 0  # calls
 
     @property
@@ -49,7 +50,8 @@ class Column:
             self._uncompared[why].update(paths)
         self._beyond_tolerance += bool(comparison.gaps)
 
-    def accept_as_rounding(self, comparison: Comparison) -> None:
+    def accept_as_rounding(self, comparison: Comparison, excuses: Iterable[str]) -> None:
+        self._excuses.update(dict.fromkeys(excuses))
         self._arbitrated += bool(comparison.gaps)
         for path, gap in comparison.gaps.items():
             self.noise[path].append(gap)
@@ -67,8 +69,9 @@ class Column:
         gaps = (f"not compared: {first_of(_outermost(it), 1)}, since {why}" for why, it in self._uncompared.items())
         result.leave_unchecked(*self._notes, *gaps)
         if self._arbitrated:
+            result.excuses = [*self._excuses] or [Excuse.NOISE.value]
             result.notes.append(
-                f"accepted as rounding: {self._arbitrated} of the calls by the float64 rule, and "
+                f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of the calls by the float64 rule, and "
                 f"{self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} times as much as those"
             )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compile_suite.execution.activity import doing
-from compile_suite.execution.conclusion import conclude_lost
+from compile_suite.execution.conclusion import conclude_lost, drawn_as_traced
 from compile_suite.execution.effects import Effect, conclude_confined
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runs import Runs
@@ -70,6 +70,7 @@ class Site:
             found.call = record.number
         self.own.add(record.evidence, record.sequence)
         self.own.note(*record.notes)
+        self.program = replace(self.program, numpy_draws=(*record.evidence.numpy_draws,))
 
     def check(self, record: Record) -> None:
         if not (columns := [column for column in (self.own, *self._others) if not column.red]):
@@ -154,14 +155,16 @@ class Site:
         self, column: Column, record: Record, program: ScriptCalls, eager: Recording, compared: Recording, shown: Path
     ) -> None:
         comparison = compared.comparison
-        if _is_suspect(compared) or eager.invalid or (eager.unexpected and not record.raised):
+        is_new = column is self.own and record.sequence not in self._agreed
+        custom_ops = record.evidence.custom_ops * is_new  # for opcheck, once for each sequence of graphs
+        if _is_suspect(compared) or eager.invalid or (eager.unexpected and not record.raised) or custom_ops:
             with doing(f"looking closer at call {record.number}"):
                 cell = program.cell(column.mode, record.device)
-                result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out)
+                result, varying = self._checkers.engine.judge(cell, program, shown, column.left_out, custom_ops)
             if not (result.outcome.agrees or (record.raised and result.uncheckable and eager.unexpected)):
                 return self._fail(column, record, result, eager)
             column.leave_out(varying, "it differs between eager runs")
-            column.accept_as_rounding(comparison)
+            column.accept_as_rounding(comparison, result.excuses)
         column.count(eager, comparison)
         self._agreed |= {record.sequence} if column is self.own else set()
 
@@ -205,6 +208,9 @@ class Site:
     def _green(self, column: Column) -> Result:
         result = self._unrun(column.mode, Outcome.PASS, "")
         column.conclude(result)
+        result.notes += (
+            [drawn_as_traced(traced)] if (traced := self.program.numpy_draws) and column.mode.compiles else []
+        )
         if column is self.own and self._suppressed:
             result.outcome = Outcome.FALLBACK
             result.message = f"suppress_errors sent code back to eager, since the backend raised {self._suppressed}"
