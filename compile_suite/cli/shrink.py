@@ -189,7 +189,7 @@ class _Command:
             return self._say(1, f"{heading}, as above")
         self._done.add(key)
         self._say(1, f"{heading}\n  {failure.message}")
-        if "eager" in failure.beneath or not _mode_of(failure).compiles:
+        if "eager" in failure.beneath or failure.is_misregistered or not _mode_of(failure).compiles:
             return self._say(1, "  not shrunk: it fails with nothing compiled")
         named = replace(
             failure, scenario=(task.stored or failure).scenario, sample_name=(task.stored or failure).sample_name

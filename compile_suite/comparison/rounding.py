@@ -104,7 +104,8 @@ def judge_floats(
 
     Eager is one rounding of the mathematics and the mode is another, so each is held against the float64 run. The
     samples say how far rounding moves an element. Its *noise* is the furthest that they or eager land from float64,
-    and it is accepted within ``tolerance + 4 * min(16 * its noise, the tensor's largest noise)``.
+    and it is accepted within ``tolerance + 4 * min(16 * its noise, the tensor's largest noise)``. The samples are
+    generous in 32 bits. Where both real runs are much quieter on average, that allowance shrinks, to a quarter at most.
 
     That allowance is wide, because four numbers say little about one element. A whole tensor says much more, so it
     earns no allowance at all if it fails one of three tests:
@@ -188,7 +189,15 @@ class _Rule:
         self._atol = bounds.unscaled_atol if max(eager.rms, self._spread.rms) >= size.rms / 10 else bounds.atol
         tolerance = self._atol + bounds.rtol * size.rms
         self._credible = eager.rms <= tolerance + _LUCK * self._spread.rms + 2 * reach.rms
-        (self._noise,) = chunks.measure(lambda chunk: [self._held_against(chunk)[1]])
+        self._noise, *roots = chunks.measure(
+            lambda c: (
+                self._held_against(c)[1],
+                *map(torch.sqrt, (c.spread, c.eager_error, distance(c.compiled, c.exact))),
+            )
+        )
+        simulated, *real = (root.rms**2 for root in roots)  # the mean errors, which one wrong element hardly moves
+        is_telling = simulated > 0 and chunks.count >= 4 * _HANDFUL and bounds.dtype.itemsize >= 4
+        self._realism = min(1.0, max(1 / MARGIN, MARGIN * max(real) / simulated)) if is_telling else 1.0
 
         self._margin = MARGIN
         error, unflipped, flipped = chunks.measure(self._errors)
@@ -273,7 +282,7 @@ class _Rule:
 
     def _allowance(self, chunk: _Chunk, margin: float) -> torch.Tensor:
         truth, noise = self._held_against(chunk)
-        return self._tolerance(truth) + margin * (_LUCK * noise).clamp(max=self._noise.most)
+        return self._tolerance(truth) + margin * self._realism * (_LUCK * noise).clamp(max=self._noise.most)
 
     def _is_accepted(self, chunk: _Chunk, gap: torch.Tensor, margin: float) -> torch.Tensor:
         close = (chunk.compiled - chunk.eager).abs() <= self._tolerance(chunk.eager)

@@ -150,8 +150,7 @@ def _place(found: Difference) -> tuple[Kind | None, str]:
 
 def _note_origin(result: Result, reference: Reference) -> None:
     """Only a compiler's failure gets a repro script, and leaving the rest without keeps results files small."""
-    is_the_compilers = not (result.signature and result.signature.kind is Kind.REGISTRATION)
-    if result.outcome.fails and is_the_compilers and not result.origin:
+    if result.outcome.fails and not (result.origin or result.is_misregistered):
         runs, options = reference.runs, reference.runs.program.options
         origin = replace(
             runs.program.origin(),

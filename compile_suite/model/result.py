@@ -196,6 +196,11 @@ class Result(Evidence, Cell):
         return sorted(met) if self.variation and self.outcome.fails and all(met) else []
 
     @property
+    def is_misregistered(self) -> bool:
+        """Whether it fails first for a custom operator's registration, in which no compiler has a part."""
+        return bool(self.signature and self.signature.kind is Kind.REGISTRATION)
+
+    @property
     def parts(self) -> list[Result]:
         """What must each be explained: its failing samples, or else itself."""
         return self.failures or [self]

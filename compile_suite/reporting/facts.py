@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -88,6 +89,9 @@ def remarks_on(results: Sequence[Result]) -> Iterator[Remark]:
     yield from map(Remark, unrecorded(results))
     if notable := [f"{it.scenario} [{it.column}]\n{it.verdict}" for it in green if it.verdict and not it.xfail]:
         yield Remark(f"{plural(len(notable), 'green cell')} to look at", notable)
+    if used := Counter(excuse for it in green for excuse in it.excuses):
+        counts = (f"{excuse}, in {plural(count, 'cell')}" for excuse, count in used.most_common())
+        yield Remark("green cells differ from eager by", [*counts])
     if unchecked := [*dict.fromkeys(f"{it.scenario}: {note}" for it in green for note in it.unchecked)]:
         yield Remark("green cells leave this unchecked", unchecked)
 

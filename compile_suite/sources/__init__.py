@@ -32,6 +32,8 @@ def source_of(cell: Cell) -> type[Source[Any]]:
 
 
 def origin_of(result: Result) -> Origin:
+    if result.is_misregistered:
+        raise Refusal("the fault is in the operator's registration, and torch.library.opcheck shows it alone")
     if result.private_key and not result.origin:
         raise Refusal("it needs the file *.private that its run wrote beside the results, and that is not there now")
     try:

@@ -97,6 +97,7 @@ class Search:
         result.backwards += ran.backwards
         _gather(result, _with_operators(ran, samples))
         self._fallbacks += [ran.message] * (ran.outcome is Outcome.FALLBACK)
+        result.excuses += [excuse for excuse in ran.excuses if excuse not in result.excuses]
         for note in ran.unchecked:
             self._note(note)
 
