@@ -28,7 +28,7 @@ EXTRAS = {
     "commands": "test",
     "lint": "lint",
     "libraries": "libraries",
-    "disk": "libraries",
+    "models": "libraries",
     "suites": "suites",
 }
 
@@ -53,7 +53,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],
         "hunting": [["benchmarks/hunting.py", *given]],
-        "disk": [["benchmarks/disk.py", *given]],
+        "models": [["benchmarks/models.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],
         "lint": [

@@ -25,7 +25,8 @@ def traced_draw(target: object) -> str:
 @contextlib.contextmanager
 def drawing_as_traced(names: Sequence[str], in_region: Callable[[], bool]) -> Iterator[None]:
     """Those draws are as valid as numpy's own. An eager run that makes the same can be compared in full."""
-    files = ((module, getattr(module, "__dict__", {}).get("__file__")) for module in [*sys.modules.values()] if names)
+    modules = [*sys.modules.values()] if names else []  # in a fork, even touching them all costs milliseconds
+    files = ((module, getattr(module, "__dict__", {}).get("__file__")) for module in modules)
     holders = [numpy.random, *(module for module, file in files if file and not is_installed(file))]
     with contextlib.ExitStack() as patches:
         for own in [getattr(numpy.random, name) for name in names]:
