@@ -109,7 +109,7 @@ def planted_faults(launcher: Launcher, samples: Sequence[Sample]) -> bool:
             marks = (statistics.median_high(sizes), sizes[-1 - len(sizes) // 10], sizes[-1])
             table[-1].append(f"{', '.join(_percent(size) for size, _ in marks)} ({sizes[-1][1]})")
     print("\n".join(["the smallest error that is caught:", *aligned(table)]), flush=True)
-    return all(row[0] <= 1e-4 for sample, row in zip(samples, found, strict=True) if sample.dtype == "float32")
+    return all(row[0] <= 2e-5 for sample, row in zip(samples, found, strict=True) if sample.dtype == "float32")
 
 
 def training(launcher: Launcher, seeds: int) -> bool:

@@ -144,9 +144,7 @@ class _ShadowMode(PassiveMode):
             self._note_escape(inputs, [(result, wide)])
             self.steps.note_escaping_indices(inputs[0])
             return wide if isinstance(result, float) else result
-        if (is_cast and _overflows(inputs[-1], inexact[0])) or (
-            checks_finiteness(func, args) and result.layout == torch.strided and not wide.to(result).equal(result)
-        ):
+        if (is_cast and _overflows(inputs[-1], inexact[0])) or _finds_overflow(func, args, result, wide):
             mark |= Mark.OVERFLOW
         if is_approximated(func, inexact):
             mark |= Mark.APPROXIMATE
@@ -164,11 +162,7 @@ class _ShadowMode(PassiveMode):
             elif self._sign:
                 self._push(func, inputs, tensor, terms, dtype if coarse else tensor.dtype.to_real())
             elif terms >= MANY_TERMS:
-                moved = self.shadows.of(tensor).resolve_conj().contiguous()
-                accumulate_(
-                    _as_real(moved), dtype, terms, drift(dtype, terms, max(inputs, key=torch.numel)), self._seed
-                )
-                self.shadows.of(tensor).copy_(moved)
+                self._accumulate(inputs, tensor, terms, dtype)
         return result
 
     def _note_escape(self, inputs: list[torch.Tensor], pairs: Iterable[tuple[Any, Any]]) -> None:
@@ -211,6 +205,12 @@ class _ShadowMode(PassiveMode):
         push_(_as_real(moved), _as_real(real.resolve_conj()), size, floor, self._seed)
         shadow.copy_(moved)
 
+    def _accumulate(self, inputs: list[torch.Tensor], real: torch.Tensor, terms: float, dtype: torch.dtype) -> None:
+        shadow = self.shadows.of(real)
+        moved = shadow.resolve_conj().contiguous()
+        accumulate_(_as_real(moved), dtype, terms, drift(dtype, terms, max(inputs, key=torch.numel)), self._seed)
+        shadow.copy_(moved)
+
     def _may_flip(self, tensor: torch.Tensor) -> bool:
         return self.steps.choice_behind(tensor) is not None or not self._is_unrounded(tensor)
 
@@ -228,6 +228,10 @@ def _is_numpys(tensor: torch.Tensor) -> bool:
 
 def _overflows(before: torch.Tensor, after: torch.Tensor) -> bool:
     return after.layout == torch.strided and bool((after.isinf() & before.isfinite().to(after.device)).any())
+
+
+def _finds_overflow(func: Any, args: Any, result: Any, wide: Any) -> bool:
+    return checks_finiteness(func, args) and result.layout == torch.strided and not wide.to(result).equal(result)
 
 
 def _as_real(values: torch.Tensor) -> torch.Tensor:

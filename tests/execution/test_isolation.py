@@ -99,3 +99,19 @@ def test_without_fork(project):
     project.write("target.py", "import torch\ndef build(): return torch.nn.Linear(2, 2), (torch.ones(2),)")
     ran = project.command("check", "target.py:build", "--mode=aot,faulty:segfault", COMPILE_SUITE_NO_FORK="1")
     assert [cell["outcome"] for cell in ran.results["cells"]] == ["pass", "crash"]
+
+
+def test_cells_fork_from_a_warmed_compiler_where_tqdm_is_installed(project):
+    backend = """
+        import sys
+
+        from compile_suite.execution import startup
+
+        def backend(graph, inputs):
+            assert "tqdm" in sys.modules and startup._warmed
+            return graph
+    """
+    project.write("witness.py", backend)
+    project.scenarios(SCENARIO)
+    ran = project.pytest("--compile-mode=witness:backend")
+    assert ran.cell("adds", "witness:backend")["outcome"] == "pass", ran.output

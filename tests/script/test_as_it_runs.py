@@ -224,7 +224,7 @@ def test_rounding_is_judged_once_and_a_later_fault_is_still_red(project):
             sound(x, y), faulty(x, y, torch.tensor(float(step == 17)).bfloat16())
     """
     sound, faulty = map(cells(script(project, text)).get, [("sums", "own"), ("<lambda>", "own")])
-    assert sound["ok"] and sound["notes"][0].startswith("accepted as rounding: 1 of the calls"), sound["notes"]
+    assert sound["ok"] and sound["notes"][0].startswith("accepted as rounding noise: 1 of the"), sound["notes"]
     assert (faulty["outcome"], faulty["call"]) == ("mismatch", 17)
 
 
