@@ -24,6 +24,7 @@ import numpy
 import psutil
 import torch
 import torch._dynamo
+import tqdm
 from sitecustomize import restrictions
 
 # Torch reads none of these when it is imported. A command that sets any other variable starts fresh.
@@ -37,6 +38,8 @@ def warm_up():
     def program(values):  # a matmul would start OpenMP's threads
         return (values * 3).exp() + 19
 
+    tqdm.tqdm.monitor_interval = 0  # even torch's hidden bars would start a thread, and make a lock that forks share
+    tqdm.tqdm.set_lock(threading.RLock())
     training = not torch.accelerator.current_accelerator()  # a build for one cannot fork once autograd has started
     # A hit in a cache would skip the very start-up that is wanted, and a pool of threads would not survive a fork.
     inductor = torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1)
