@@ -35,7 +35,7 @@ from compile_suite.reporting.merge import merge
 from compile_suite.reporting.shrunk import shrunk_lines
 from compile_suite.reporting.text import plural, printable
 from compile_suite.shrinking.shrinker import Bench, Shrinker
-from compile_suite.sources import origin_of, source_of
+from compile_suite.sources import MISREGISTERED, origin_of, source_of
 from compile_suite.sources.source import Source
 from compile_suite.standalone.kernel import guard_in_force
 
@@ -189,7 +189,9 @@ class _Command:
             return self._say(1, f"{heading}, as above")
         self._done.add(key)
         self._say(1, f"{heading}\n  {failure.message}")
-        if "eager" in failure.beneath or failure.is_misregistered or not _mode_of(failure).compiles:
+        if failure.is_misregistered:
+            return self._say(1, f"  not shrunk: {MISREGISTERED}")
+        if "eager" in failure.beneath or not _mode_of(failure).compiles:
             return self._say(1, "  not shrunk: it fails with nothing compiled")
         named = replace(
             failure, scenario=(task.stored or failure).scenario, sample_name=(task.stored or failure).sample_name

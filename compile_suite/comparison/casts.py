@@ -15,6 +15,8 @@ KEEPS_CASTS = "torch._inductor.config.emulate_precision_casts = True keeps"
 _NEAR = 1 / 16  # of the distance between eager and float64
 _ON = 1 / 1000
 _SHARE = 1 / 4
+_SHARE_OF_ZEROS = 1 / 200
+FEWEST_ZEROS = 4
 
 
 def judge_casts(expected: Numbers, actual: Numbers, runs: Float64Runs, names: tuple[str, ...]) -> Finding | None:
@@ -26,7 +28,11 @@ def judge_casts(expected: Numbers, actual: Numbers, runs: Float64Runs, names: tu
     - Eager and the exact run have nothing in common, and the mode sides with the exact run.
     - A float64 run that keeps the casts sides with eager, so no other rounding is the cause.
     - No run with simulated rounding lands on the exact one. If one does, the element lies at a step by chance.
+
+    A sum that cancels meets those by chance now and then, but it does not become exactly zero. So far fewer elements
+    will do if the exact run has zeros there, as where a residual is one part of a tensor, or is mostly padding.
     """
+    zeros = nonzero = 0
     wiped, arrays = Worst(), (expected, actual, runs.exact, runs.with_casts or expected, *runs.samples, *runs.probes)
     for number, columns in side_by_side(*arrays):
         eager, mode, exact, kept, *noisy = (it if it.is_complex() else it.double() for it in columns)
@@ -36,7 +42,8 @@ def judge_casts(expected: Numbers, actual: Numbers, runs: Float64Runs, names: tu
         for run in noisy:
             lost &= ~_is_near(run, exact, gap * _ON)
         wiped.add(number, lost, gap, *columns[:3])
-    if wiped.count < _SHARE * math.prod(expected.shape):
+        zeros, nonzero = zeros + int((lost & (exact == 0)).sum()), nonzero + int(eager.count_nonzero())
+    if wiped.count < _SHARE * math.prod(expected.shape) and zeros < max(FEWEST_ZEROS, _SHARE_OF_ZEROS * nonzero):
         return None
     remark = f" (this is the rounding of a cast that was dropped; {KEEPS_CASTS} it)"
     return wiped.finding(Kind.VALUE, expected.shape, names, remark)

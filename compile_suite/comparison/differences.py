@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -133,6 +134,15 @@ class _Comparer:
             if expected and actual and self.rules.owed.values:
                 self._contents(index, eager, path, expected, actual)
                 self._memory(eager, path, expected, actual)
+        if self.references and self.references[0].rankings:
+            self._rankings(eager, mode)
+
+    def _rankings(self, eager: Observation, mode: Observation) -> None:
+        """Each index in a list may be a near tie, and yet none may occur twice."""
+        given = _lists_of_integers(mode)
+        for path, indices in _lists_of_integers(eager).items():
+            if (*indices,) in self.references[0].rankings and len({*given[path]}) < len(given[path]):
+                self._add(Kind.VALUE, eager, path, f"an index occurs twice in {self.rules.name}, and not in eager")
 
     def _is_owed(self, node: Node) -> bool:
         owed = self.rules.owed
@@ -296,6 +306,14 @@ class _Comparer:
         with_casts = next((numbers(run) or exact for run in self.with_casts), None)
         found = (*filter(None, samples),), (*itertools.chain(*pairs),), with_casts
         return Float64Runs(exact, node.marks, bool(samples), *found, node.candidates)
+
+
+def _lists_of_integers(step: Observation) -> dict[str, list[int]]:
+    lists = defaultdict(list)
+    for node in step.nodes.values():
+        if node.whole is not None:
+            lists[node.parent].append(node.whole)
+    return lists
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:

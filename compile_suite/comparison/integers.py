@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from compile_suite.comparison.findings import Worst, same, side_by_side
+from compile_suite.comparison.structure import broken_structure, whole
 from compile_suite.comparison.trace import Candidates, Float64Runs, Numbers, Trace
 from compile_suite.eager.marks import Mark
 from compile_suite.model import Kind
@@ -16,7 +17,6 @@ from compile_suite.model.comparison import MARGIN, Excuse, Finding, Findings, Wa
 
 _SMALL_RANGE = 16
 _FEW = 16  # flips, too few to show a bias
-_MOST_INDICES = 1 << 24
 
 
 def judge_integers(expected: Numbers, actual: Numbers, runs: Float64Runs | None, names: tuple[str, ...]) -> Findings:
@@ -51,7 +51,7 @@ def judge_integers(expected: Numbers, actual: Numbers, runs: Float64Runs | None,
         wrong.add(number, offending, gap, eager, compiled)
     if wrong.count or not runs:
         finding = wrong.finding(Kind.VALUE, expected.shape, names)
-    elif why := _repeats(expected, actual, runs) or _bias(flips, runs):
+    elif why := broken_structure(expected, actual, runs) or _bias(flips, runs):
         finding, varies = differing.finding(Kind.VALUE, expected.shape, names, f" ({why})"), False
     else:
         excuse = Excuse.TIE if runs.candidates else Excuse.STEP
@@ -69,33 +69,6 @@ def _bias(flips: torch.Tensor, runs: Float64Runs) -> str:
     return f"{up} are above float64 and {down} below, where rounding moves {usual} in all"
 
 
-def _repeats(expected: Numbers, actual: Numbers, runs: Float64Runs) -> str:
-    """A near tie may swap two indices of ``argsort`` or ``topk``. It cannot give one of them twice."""
-    if expected.dtype not in (torch.int32, torch.int64) or not 1 < math.prod(expected.shape) <= _MOST_INDICES:
-        return ""
-    eager, compiled = _whole(expected), _whole(actual)
-    if runs.candidates:
-        rows = _whole(runs.candidates.rows) * runs.candidates.keys.shape[1]
-        is_broken = len((rows + compiled).unique()) < len((rows + eager).unique())
-    else:
-        others = (runs.exact, *runs.samples, *runs.probes)
-        is_broken = any(
-            _are_distinct(eager, dim)
-            and not _are_distinct(compiled, dim)
-            and all(_are_distinct(_whole(run), dim) for run in others)
-            for dim in range(eager.dim())
-        )
-    return "an index occurs twice, and in no other run does" * is_broken
-
-
-def _whole(array: Numbers) -> torch.Tensor:
-    return torch.cat([*array.tensors()]).view(array.shape)
-
-
-def _are_distinct(indices: torch.Tensor, dim: int) -> bool:
-    return bool(indices.sort(dim).values.diff(dim=dim).all())
-
-
 def _in_range(
     compiled: torch.Tensor, eager: torch.Tensor, low: torch.Tensor, high: torch.Tensor, is_packed: bool
 ) -> torch.Tensor:
@@ -107,7 +80,7 @@ def _in_range(
 
 
 def _near_ties(candidates: Candidates, exact: Numbers, actual: Numbers) -> Iterator[torch.Tensor]:
-    keys = _whole(candidates.keys)
+    keys = whole(candidates.keys)
     indices = side_by_side(exact, actual, candidates.rows)
     for (_, (right, chosen, rows)), margins in zip(indices, candidates.margins.tensors(), strict=True):
         valid = chosen.clamp(0, keys.shape[1] - 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy
 import torch
 
+from compile_suite.comparison.casts import FEWEST_ZEROS
 from compile_suite.comparison.findings import in_numpy
 from compile_suite.comparison.tolerance import Bounds, is_same, lacks_digits
 from compile_suite.comparison.trace import Numbers
@@ -20,7 +21,7 @@ _POOLED = 4  # the smallest elements, which have no smaller ones to be judged by
 class Errors(NamedTuple):
     of_eager: float  # as root mean squares
     of_mode: float
-    is_all_noise: bool
+    may_be_wiped: bool  # eager has only noise, or has numbers where float64 has zeros
 
 
 class _Tally:
@@ -84,4 +85,5 @@ def errors_if_like_eagers(
     # In 32 bits, simulated rounding would allow ten times what eager shows. In 16 it would allow no more.
     margin = MARGIN if bounds.dtype.itemsize < 4 else 2 * MARGIN
     allowed = margin * envelope[held_against.clip(max=len(seen) - 1)]
-    return Errors(of_eager, of_mode, False) if (tally.to_excuse.numpy()[1:] <= allowed).all() else None
+    is_within = (tally.to_excuse.numpy()[1:] <= allowed).all()
+    return Errors(of_eager, of_mode, bool(tally.members[1] >= FEWEST_ZEROS)) if is_within else None

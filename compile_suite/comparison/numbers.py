@@ -63,7 +63,7 @@ def _arbitrate(
 ) -> Findings | None:
     """None if it takes runs with simulated rounding, and there are none yet."""
     errors = errors_if_like_eagers(expected, actual, runs.exact, bounds, small)
-    if errors and not (errors.is_all_noise and Mark.CAST in runs.marks and judge_casts(expected, actual, runs, names)):
+    if errors and not (errors.may_be_wiped and Mark.CAST in runs.marks and judge_casts(expected, actual, runs, names)):
         return Findings([accepted_as((), runs.marks, errors.of_eager, errors.of_mode, names)] * is_beyond)
     if not runs.is_sampled:
         return None

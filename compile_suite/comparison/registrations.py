@@ -17,10 +17,10 @@ from unittest import mock
 import torch
 from torch._prims_common import clone_preserve_strides
 from torch._subclasses.fake_tensor import MetadataMismatchError
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compile_suite.eager.adapter import Eager
-from compile_suite.eager.passive import PassiveMode, custom_name, has_subclass, in_backward, tensors_in
+from compile_suite.eager.passive import PassiveMode, custom_name, has_subclass, in_backward
 from compile_suite.eager.tensors import storage_of
 from compile_suite.model import Difference, Kind
 from compile_suite.model.mode import Setup
@@ -28,13 +28,14 @@ from compile_suite.model.point import Point
 from compile_suite.standalone.reach import is_installed
 from compile_suite.standalone.run import Call
 
-_MOST_USES = 4  # of an operator, each with tensors of another form
+_MOST_USES = 16  # of an operator, each with other options or with tensors of another form
 # The fourth test of opcheck compiles the operator, and the modes do that with the real program.
 _TESTS = {
     "test_schema": "schema",
     "test_faketensor": "fake kernel",
     "test_autograd_registration": "autograd registration",
 }
+_OPTIONS = (int, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -49,6 +50,7 @@ class _Collecting(PassiveMode):
     def __init__(self, in_graphs: tuple[str, ...]) -> None:
         super().__init__()
         self.uses: dict[Any, dict[str, _Use]] = {}
+        self.beyond: set[str] = set()  # the operators that have further uses
         self.call, self.in_region, self._in_graphs = 0, False, in_graphs
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -57,8 +59,10 @@ class _Collecting(PassiveMode):
             if has_subclass(types):
                 return NotImplemented
             uses = self.uses.setdefault(func, {})
-            form = repr([_form(tensor) for tensor in tensors_in((args, kwargs))])
-            if form not in uses and len(uses) < _MOST_USES:
+            form = repr([_form(leaf) for leaf in tree_leaves((args, kwargs))])
+            if form not in uses and len(uses) == _MOST_USES:
+                self.beyond.add(name)
+            elif form not in uses:
                 copies = tree_map_only(torch.Tensor, _copy, (args, kwargs))
                 uses[form] = _Use(copies, self.call, _users_line(), torch.is_grad_enabled())
         return func(*args, **kwargs)
@@ -78,6 +82,10 @@ class Opchecking(Eager):
             for operator, uses in self._mode.uses.items():
                 for use in uses.values():
                     self._check(operator, use)
+            for name in self._mode.beyond:
+                self.traits.not_opchecked.add(
+                    f"not checked: how {name} is registered, beyond its first {_MOST_USES} kinds of arguments"
+                )
 
     def call(self, call: Call) -> tuple[Any, Any]:
         self._mode.call = call.number
@@ -94,7 +102,9 @@ class Opchecking(Eager):
                 continue
             why = re.split(r"\. | \(e\.g", " ".join(str(error).split()))[0][:400]
             if not _is_verdict(error):
-                self.traits.not_opchecked.add(f"not checked: the {_TESTS[test]} of {name}, since opcheck raises {why}")
+                self.traits.not_opchecked.add(
+                    f"not checked: the {_TESTS[test]} of {name}, since opcheck raises {type(error).__name__}: {why}"
+                )
                 continue
             detail = f"its {_TESTS[test]} is wrong, by torch.library.opcheck's {test}: {why}{use.line}"
             self.traits.misregistered[name] = Difference(
@@ -109,9 +119,11 @@ def _is_verdict(error: Exception) -> bool:
     return isinstance(error, (AssertionError, MetadataMismatchError)) or by_schema_check
 
 
-def _form(tensor: torch.Tensor) -> object:
-    stride = tensor.stride() if tensor.layout == torch.strided else None
-    return tensor.dtype, tensor.shape, stride, tensor.requires_grad
+def _form(argument: object) -> object:
+    if not isinstance(argument, torch.Tensor):
+        return argument if isinstance(argument, _OPTIONS) else type(argument)
+    stride = argument.stride() if argument.layout == torch.strided else None
+    return argument.dtype, argument.device, argument.shape, stride, argument.requires_grad
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

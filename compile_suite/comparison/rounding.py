@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from compile_suite.comparison.findings import Worst, distance, same, side_by_side
+from compile_suite.comparison.structure import broken_structure
 from compile_suite.comparison.tolerance import Bounds, lacks_digits
 from compile_suite.comparison.trace import Float64Runs, Numbers
 from compile_suite.eager.marks import Mark
@@ -143,6 +144,11 @@ def judge_floats(
     elif values.count:
         remarks = [*rule.remarks, _in_words(rule.eager_error, rule.mode_error, names)]
         finding = values.finding(Kind.VALUE, expected.shape, names, f" ({'; '.join(remarks)})")
+    elif Excuse.STEP in rule.excuses and (why := broken_structure(expected, actual, runs)):
+        for chunk in chunks:
+            gap = distance(chunk.eager, chunk.compiled)
+            values.add(chunk.number, gap > 0, gap, chunk.eager, chunk.compiled)
+        return Findings([values.finding(Kind.VALUE, expected.shape, names, f" ({why})")], Want.RUNS)
     else:
         return Findings([accepted_as(rule.excuses, runs.marks, rule.eager_error, rule.mode_error, names)])
     may_be_steps = not runs.probes or (jumps and _is_few(values.count + nonfinite.count, 20 * chunks.count))

@@ -100,6 +100,7 @@ class Observer:
         self.file.flush()
         if self._steps:
             self.trace.flips, self.trace.ties = self._steps.flips, self._steps.ties
+            self.trace.rankings = self._steps.rankings
         self.trace.save(self._stem)
         return self.trace
 

@@ -133,6 +133,7 @@ class Trace:
     differentiated: dict[str, list[str]] = field(default_factory=dict)  # the outputs that each backward began at
     flips: dict[str, set[int]] | None = None  # in a float64 run, as ``Steps`` noted them
     ties: dict[int, set[int]] = field(default_factory=dict)  # likewise
+    rankings: set[tuple[int, ...]] = field(default_factory=set)  # likewise
     stopped: bool = False  # on purpose, before the program's end
 
     def arrays(self) -> Iterator[Numbers]:

@@ -19,7 +19,7 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.output_graph import OutputGraph
 
 from compile_suite.dynamo import breaks
-from compile_suite.dynamo.layers import note_foreign_calls, noting_layers
+from compile_suite.dynamo.layers import ForeignCalls, noting_layers
 from compile_suite.eager.base import Adapter
 from compile_suite.model import Evidence
 from compile_suite.model.mode import Setup
@@ -70,10 +70,10 @@ class Dynamo(Adapter):
         exceeds_limit, call_backend = convert_frame.exceeds_recompile_limit, OutputGraph.call_user_compiler
 
         def count_graphs(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-            note_foreign_calls(self.evidence, graph)
+            (foreign := ForeignCalls(graph)).note(self.evidence)
             with self.compiling(inputs):
                 compiled = call_backend(output, graph, inputs)
-            return self._counting(compiled) if self.is_under_test(innermost(output.compiler_fn)) else compiled
+            return self._counting(compiled, foreign) if self.is_under_test(innermost(output.compiler_fn)) else compiled
 
         def note_limit(*args: Any, **kwargs: Any) -> Any:
             answer = exceeds_limit(*args, **kwargs)
@@ -93,7 +93,7 @@ class Dynamo(Adapter):
     def news(self) -> tuple[Evidence, tuple[int, ...]]:
         self._settle()
         news, executed = replace(self.evidence, breaks=[*self.evidence.breaks]), (*self._executed,)
-        self.evidence.recompile_limit_hit = False
+        self.evidence.recompile_limit_hit, self.evidence.custom_ops, self.evidence.numpy_draws = False, [], []
         for collected in (self.evidence.breaks, self.operators.outermost, self._executed):
             collected.clear()
         return news, executed
@@ -129,7 +129,7 @@ class Dynamo(Adapter):
         finally:
             self.operators.resume()
 
-    def _counting(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    def _counting(self, compiled: Callable[..., Any], foreign: ForeignCalls) -> Callable[..., Any]:
         number, executed = next(self._graphs), False
 
         @functools.wraps(compiled, assigned=())  # torch looks for attributes on it
@@ -137,6 +137,7 @@ class Dynamo(Adapter):
             nonlocal executed
             self.evidence.graphs += not executed
             executed, self._executed[number] = True, None
+            foreign.note(self.evidence)
             return self._unrecorded(compiled, *args)
 
         return run_graph

@@ -10,6 +10,7 @@ import torch
 from torch._dynamo.utils import compilation_time_metrics, counters
 
 from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.dynamo.layers import ForeignCalls
 from compile_suite.model.mode import Setup
 
 
@@ -41,9 +42,9 @@ class InScript(Dynamo):
         self._is_inductors = _work_of_inductor() != before
         self.evidence.uses_inductor |= self._is_inductors
 
-    def _counting(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    def _counting(self, compiled: Callable[..., Any], foreign: ForeignCalls) -> Callable[..., Any]:
         self._own_draws.append(self._is_inductors and not torch._inductor.config.fallback_random)
-        return super()._counting(compiled)
+        return super()._counting(compiled, foreign)
 
     def _unrecorded(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)  # the profiler is the script's

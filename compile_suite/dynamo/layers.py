@@ -34,11 +34,16 @@ def noting_layers(evidence: Evidence) -> Iterator[None]:
             evidence.uses_inductor = _INDUCTOR_PHASE in compilation_time_metrics
 
 
-def note_foreign_calls(evidence: Evidence, graph: torch.fx.GraphModule) -> None:
+class ForeignCalls:
     """Those in one of Dynamo's graphs that need more than a plain eager run to be checked."""
-    targets = [node.target for node in _nodes(graph)]
-    evidence.custom_ops = sorted({*evidence.custom_ops, *map(custom_name, targets)} - {""})
-    evidence.numpy_draws = sorted({*evidence.numpy_draws, *map(traced_draw, targets)} - {""})
+
+    def __init__(self, graph: torch.fx.GraphModule) -> None:
+        targets = [node.target for node in _nodes(graph)]
+        self._custom_ops, self._draws = ({*map(name_of, targets)} - {""} for name_of in (custom_name, traced_draw))
+
+    def note(self, evidence: Evidence) -> None:
+        evidence.custom_ops = sorted({*evidence.custom_ops, *self._custom_ops})
+        evidence.numpy_draws = sorted({*evidence.numpy_draws, *self._draws})
 
 
 def _nodes(graph: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:

@@ -20,6 +20,7 @@ class Mark(enum.Flag):
     SCALAR = enum.auto()  # Python's power of a step count, which a compiler computes in float32
     NUMPY = enum.auto()  # numpy's arithmetic, which no float64 run can follow
     APPROXIMATE = enum.auto()  # a function near its zero, where a vectorised kernel has only an absolute error bound
+    CHOSEN = enum.auto()  # the indices that an operator such as ``topk`` chose
 
     @property
     def may_side_with_float64(self) -> bool:

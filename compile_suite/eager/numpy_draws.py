@@ -32,16 +32,20 @@ def drawing_as_traced(names: Sequence[str], in_region: Callable[[], bool]) -> It
         for own in [getattr(numpy.random, name) for name in names]:
             for module in holders:  # as after ``from numpy.random import randn``
                 for alias in [alias for alias, value in vars(module).items() if value is own]:
-                    patches.enter_context(mock.patch.object(module, alias, functools.partial(_draw, own, in_region)))
+                    patches.enter_context(mock.patch.object(module, alias, _replacing(own, in_region)))
         yield
 
 
-def _draw(own: Any, in_region: Callable[[], bool], /, *args: Any, **kwargs: Any) -> Any:
+def _replacing(own: Any, in_region: Callable[[], bool]) -> Callable[..., Any]:
     from torch import _numpy as traced
 
-    if in_region():
-        with contextlib.suppress(NotImplementedError):  # Dynamo leaves such a call to numpy too
-            theirs = tree_map_only(numpy.ndarray, lambda it: traced.ndarray(torch.from_numpy(it)), (args, kwargs))
-            drawn = getattr(traced.random, own.__name__)(*theirs[0], **theirs[1])
-            return drawn.tensor.numpy() if isinstance(drawn, traced.ndarray) else drawn
-    return own(*args, **kwargs)
+    @functools.wraps(own)  # so a walk of the program's state finds what it would in the compiled run
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        if in_region():
+            with contextlib.suppress(NotImplementedError):  # Dynamo leaves such a call to numpy too
+                theirs = tree_map_only(numpy.ndarray, lambda it: traced.ndarray(torch.from_numpy(it)), (args, kwargs))
+                drawn = getattr(traced.random, own.__name__)(*theirs[0], **theirs[1])
+                return drawn.tensor.numpy() if isinstance(drawn, traced.ndarray) else drawn
+        return own(*args, **kwargs)
+
+    return draw

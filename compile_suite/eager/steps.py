@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compile_suite.eager.marks import Marks
+from compile_suite.eager.marks import Mark, Marks
 from compile_suite.eager.passive import arguments_of
 from compile_suite.eager.tensors import storage_of
 
@@ -28,6 +28,7 @@ class Steps:
         # For the repr of each whole number that left a tensor, what float64 gave instead. None if no rounded one did.
         self.flips: dict[str, set[int]] | None = None
         self.ties: dict[int, set[int]] = {}  # for each index that left a tensor, those in a near tie with it
+        self.rankings: set[tuple[int, ...]] = set()  # the lists of such indices that chose among the same keys
         self.marks = Marks()
         self._choices: weakref.WeakKeyDictionary[Any, tuple[torch.dtype, Choice]] = weakref.WeakKeyDictionary()
 
@@ -42,6 +43,8 @@ class Steps:
             for index, row, margin in zip(*(part.flatten() for part in (indices, *choice[1:])), strict=True):
                 near = (choice.keys[row] - choice.keys[row, int(index)]).abs() <= margin
                 self.ties.setdefault(int(index), set()).update(map(int, near.nonzero()))
+            if indices.dim() and indices.numel() and not choice.rows.diff().any():
+                self.rankings.update((*map(int, row),) for row in indices.reshape(-1, indices.shape[-1]))
 
     def note_choice(self, func: Any, args: Any, kwargs: Any, keys: torch.Tensor, indices: torch.Tensor) -> None:
         """``keys`` is the shadow of the operator's first argument."""
@@ -57,6 +60,7 @@ class Steps:
             rows = rows.movedim(-1, dim).expand(indices.shape)
         keys = keys.reshape(len(errors), -1).clone()
         chosen = keys[rows, indices.to(keys.device)].abs().nan_to_num(0, 0, 0)
+        self.marks.pass_on([indices], [indices], Mark.CHOSEN)
         self.keep(indices, Choice(keys, rows, 4 * errors[rows] + 2 * torch.finfo(args[0].dtype).eps * chosen))
 
     def keep(self, indices: torch.Tensor, choice: Choice) -> None:

@@ -124,7 +124,8 @@ class Engine:
             lower = self._layer(cell, layer, reference)
             result.beneath[layer.name] = lower.outcome
             if lower.outcome.fails:
-                result.notes.append(f"{layer.name}, a layer beneath, fails too: {lower.outcome}: {lower.message}")
+                how = "for the same reason" if lower.is_misregistered and result.is_misregistered else lower.message
+                result.notes.append(f"{layer.name}, a layer beneath, fails too: {lower.outcome}: {how}")
                 break
 
     def _find_inheritance(self, result: Result, cell: Cell, reference: Reference) -> None:

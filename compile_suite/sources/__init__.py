@@ -14,6 +14,7 @@ from compile_suite.sources.scenario import Scenario
 from compile_suite.sources.script.program import ScriptCalls
 from compile_suite.sources.source import Source
 
+MISREGISTERED = "the fault is in the operator's registration, and torch.library.opcheck shows it alone"
 _TABLE: tuple[type[Source[Any]], ...] = (
     Scenario,
     CheckTarget,
@@ -33,7 +34,7 @@ def source_of(cell: Cell) -> type[Source[Any]]:
 
 def origin_of(result: Result) -> Origin:
     if result.is_misregistered:
-        raise Refusal("the fault is in the operator's registration, and torch.library.opcheck shows it alone")
+        raise Refusal(MISREGISTERED)
     if result.private_key and not result.origin:
         raise Refusal("it needs the file *.private that its run wrote beside the results, and that is not there now")
     try:

@@ -212,6 +212,13 @@ FAULTS = {
     "its_mean": (lambda x: residual(x).abs().mean(), lambda x: x.sum() * 0, NEAR_ONE, SETTING),
     "its_inverse": (lambda x: 1 / residual(x).norm(), lambda x: x.sum() / 0, NEAR_ONE, SETTING),
     "high_and_low_parts": (lambda x: torch.cat([x, residual(x)]), lambda x: torch.cat([x, x * 0]), NEAR_ONE, SETTING),
+    "a_small_part": (
+        lambda x: torch.cat([x.repeat(20), residual(x)]),
+        lambda x: torch.cat([x.repeat(20), x * 0]),
+        NEAR_ONE,
+        SETTING,
+    ),
+    "mostly_padding": (residual, torch.zeros_like, given(lambda: torch.randn(256) * (torch.arange(256) < 9)), SETTING),
     "whether_it_fits": (lambda x: x == x.half(), lambda x: x >= x, NEAR_ONE, SETTING),
     "the_same_by_equal": (lambda x: x.equal(x.half().float()), lambda _: True, NEAR_ONE, SETTING),
 }
@@ -236,6 +243,39 @@ def test_only_a_narrow_value_may_side_with_float64(judge, dtype, is_red):
 
     found = judge(beside(stalled), beside(lambda x: x.double().sum(0, keepdim=True).to(dtype)), inputs)
     assert bool(found.red) == is_red
+
+
+def chosen(x):
+    return x.sigmoid().topk(2).indices
+
+
+@pytest.mark.parametrize(
+    "made_into",
+    [
+        lambda indices: torch.zeros(64, 64).scatter(1, indices, 1.0),
+        lambda indices: torch.zeros(64, 64, dtype=torch.bool).scatter(1, indices, True),
+        lambda indices: indices.tolist(),
+    ],
+)
+def test_a_tie_excuses_no_index_twice_in_a_mask_or_a_list(judge, made_into):
+    def twice(x):
+        indices = chosen(x)
+        indices[0, 1] = indices[0, 0]
+        return indices
+
+    def judged(other):
+        inputs = given(lambda: (torch.randn(64, 64) * 3).index_fill(1, torch.tensor([3, 9]), 6).bfloat16())
+        return judge(lambda x: made_into(chosen(x)), lambda x: made_into(other(x)), inputs)
+
+    tied = judged(lambda x: chosen(x.float()))
+    assert tied.accepted and not tied.red
+    assert judged(twice).red
+
+
+def test_a_dropped_cast_before_a_relu_wipes_nothing_out(judge):
+    inputs = given(lambda: torch.randn(256, 256), 2)
+    found = judge(lambda x, w: (x.bfloat16().float() @ w).relu(), lambda x, w: (x @ w).relu(), inputs)
+    assert not found.red and Excuse.CAST in found.accepted
 
 
 def test_noise_that_vanishes_is_no_dropped_cast(judge):

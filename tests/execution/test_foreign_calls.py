@@ -19,6 +19,9 @@ for name, kernel in KERNELS.items():
     library.define(f"{name}(Tensor x) -> Tensor")
     library.impl(name, kernel, "CPU")
     library.impl(name, torch.empty_like, "Meta")
+library.define("optional(Tensor x, int option) -> Tensor")
+library.impl("optional", lambda x, option: x.sin_().clone() if option == 1 else x.sin(), "CPU")
+library.impl("optional", lambda x, option: torch.empty_like(x), "Meta")
 
 
 class Wrapped(torch.autograd.Function):
@@ -67,6 +70,14 @@ def test_a_right_registration_is_green_and_checked_once(runner):
     assert runner.runs.count("opcheck") == 1
 
 
+def test_each_value_of_an_option_is_checked_or_counted(runner):
+    def with_options(options):
+        return calling(lambda x: sum(torch.ops.foreign.optional(x * 1, option) for option in options))
+
+    assert runner.cell(with_options([0, 1]), "dynamo").signature.kind is Kind.REGISTRATION
+    assert "beyond its first 16 kinds of arguments" in runner.cell(with_options(range(2, 19)), "dynamo").notes[0]
+
+
 def noisy(x):
     return (x + torch.from_numpy(numpy.random.randn(2, 2) * uniform(1, 2, 2)).float()).sin()
 
@@ -82,5 +93,6 @@ def left_to_numpy(run):
 def test_numpys_random_numbers_are_as_valid_as_torchs(runner):
     result = runner.cell(traced, "dynamo")
     assert result.outcome is Outcome.PASS and "numpy.random's randn, uniform" in result.notes[0]
+    assert len(result.notes) == 1, result.notes
     assert runner.cell(traced, "faulty:value").signature.kind is Kind.VALUE
     assert runner.cell(left_to_numpy, "dynamo").outcome is Outcome.PASS

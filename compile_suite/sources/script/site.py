@@ -70,7 +70,8 @@ class Site:
             found.call = record.number
         self.own.add(record.evidence, record.sequence)
         self.own.note(*record.notes)
-        self.program = replace(self.program, numpy_draws=(*record.evidence.numpy_draws,))
+        drawn = sorted({*self.program.numpy_draws, *record.evidence.numpy_draws})
+        self.program = replace(self.program, numpy_draws=(*drawn,))
 
     def check(self, record: Record) -> None:
         if not (columns := [column for column in (self.own, *self._others) if not column.red]):
