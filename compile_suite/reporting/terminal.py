@@ -101,7 +101,10 @@ def check_report(results: Sequence[Result]) -> str:
         by_variation[result.variation].append(result)
     plain = by_variation.pop(results[0].variation)
     how = ", forward only" * (plain[0].variation == FORWARD.name)
-    lines = [f"{plain[0].scenario} on {plain[0].device}{how}: {_state(plain)}", *_indented(_cells(plain))]
+    state = _state(plain)
+    if all(cell.ok for cell in plain) and (red := [cell.variation for cell in results if not cell.ok]):
+        state = f"fails with --vary {','.join(dict.fromkeys(variation_named(name).vary for name in red))}"
+    lines = [f"{plain[0].scenario} on {plain[0].device}{how}: {state}", *_indented(_cells(plain))]
     details = _details(plain)
     lines += _indented(details)
     for variation, cells in by_variation.items():

@@ -96,6 +96,7 @@ def test_the_reported_programs_and_a_stale_cache(project):
         *[("", "pass"), ("backward", "mismatch")],
     ]
     assert ran.status == 1 and ran.output.count("with --vary backward: first failing mode: aot") == 2
+    assert ran.output.count("on cpu: fails with --vary backward\n") == 2 and "on cpu: pass" not in ran.output
     assert "a known limit of torch, double backward" in ran.output
     varied = [cell for cell in ran.results["cells"] if cell["outcome"] == "mismatch"]
     ran = project.command("check", "stale.py:build", "--mode=stale:backend", "--vary=warm")
