@@ -26,7 +26,7 @@ def results_and_gradients(sample: Packed, compiled: bool) -> list[Any]:
 
 if __name__ == "__main__":
     config.fallback_random, config.compile_threads = True, 1
-    samples = [sample for name in sys.argv[1:] for sample in plan(Subject(OPS, name, "float32"), varies=True)]
+    samples = [sample for name in sys.argv[1:] for sample in plan(Subject(OPS, name, "float32"), varies=True).samples]
     for sample in samples:
         torch.compiler.reset()
         with contextlib.suppress(Exception):  # a failure is a check made too

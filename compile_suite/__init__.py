@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from compile_suite.authoring import scenario
+from compile_suite.model.delegation import delegated
 from compile_suite.model.version import VERSION
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from compile_suite.standalone.run import Run
 
 __version__ = VERSION
-__all__ = ["Run", "optimizer_configs", "scenario"]
+__all__ = ["Run", "delegated", "optimizer_configs", "scenario"]
 
 _NEEDS_TORCH = {"Run": "compile_suite.standalone.run", "optimizer_configs": "compile_suite.databases.optimizers"}
 

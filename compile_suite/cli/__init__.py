@@ -133,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("results", nargs="+", metavar="RESULTS", type=Path)
     report.add_argument("--html", metavar="FILE", type=Path, help="write a self-contained page")
     report.add_argument("--markdown", metavar="FILE", type=Path, help="write a summary for a CI job")
+    report.add_argument("--csv", metavar="FILE", type=Path, help="write the support table of the operators")
 
     diff = command("diff", "results", "say what changed between two runs; exit 1 if anything got worse")
     diff.add_argument("old", metavar="OLD", type=Path)

@@ -7,7 +7,7 @@ import contextlib
 import functools
 from pathlib import Path
 
-from compile_suite.cli.results import read_cells
+from compile_suite.cli.results import read_cells, warn
 from compile_suite.execution.launcher import Launcher
 from compile_suite.execution.pool import in_turn
 from compile_suite.execution.workers import fitting_workers
@@ -30,7 +30,7 @@ _MOST_AT_ONCE = 4  # they may share one GPU
 
 def repro_command(arguments: argparse.Namespace) -> int:
     check_folder(arguments.out)
-    cells = read_cells(arguments.results, read=read_with_private).cells
+    cells = (merged := read_cells(arguments.results, read=read_with_private)).cells
     first = first_failing_modes(cells)
     # Of the samples of a cell that fail alike, one is enough.
     failing = {(it.row, it.mode, it.signature): it for cell in cells for it in cell.parts[::-1] if it.outcome.fails}
@@ -57,7 +57,8 @@ def repro_command(arguments: argparse.Namespace) -> int:
                 confirmed += shows
                 _say(failing[key], "\n    ".join(lines))
     print(f"{confirmed} of {plural(len(failing), 'failing cell')} confirmed by a standalone script")
-    return 0 if confirmed == len(failing) else 1
+    warn(merged.gaps)
+    return 0 if confirmed == len(failing) and not merged.stopped else 1
 
 
 def _written(failure: Result, launcher: Launcher, folder: Path) -> tuple[Written, Confirming]:

@@ -16,6 +16,7 @@ from compile_suite.reporting.facts import origins
 from compile_suite.reporting.html import render_html
 from compile_suite.reporting.markdown import render_markdown
 from compile_suite.reporting.merge import Merged, merge
+from compile_suite.reporting.support import CSV_HEADER, support_csv, support_tables
 from compile_suite.reporting.terminal import red_cells, summary
 from compile_suite.reporting.text import plural, printable
 
@@ -32,6 +33,7 @@ def _report_kind(name: str, suffixes: tuple[str, ...], mark: bytes) -> FileKind:
 
 _PAGE = _report_kind("a page", (".html", ".htm"), rb"(?s)<!doctype html>.{,500}<title>compile-suite results</title>")
 _SUMMARY = _report_kind("a summary", (".md", ".markdown"), rb"## compile-suite: ")
+_TABLE = _report_kind("a support table", (), ",".join(CSV_HEADER).encode())
 
 
 def read_cells(*paths: Path, read: Callable[[Path], Results] = read_results) -> Merged:
@@ -41,23 +43,29 @@ def read_cells(*paths: Path, read: Callable[[Path], Results] = read_results) -> 
     return merged
 
 
-def _warn(gaps: list[str]) -> None:
+def warn(gaps: list[str]) -> None:
     for gap in gaps:
         print(printable(f"warning: {gap}"))
 
 
 def report_command(arguments: argparse.Namespace) -> int:
-    asked = ((arguments.html, _PAGE, render_html), (arguments.markdown, _SUMMARY, render_markdown))
+    asked = (
+        (arguments.html, _PAGE, render_html),
+        (arguments.markdown, _SUMMARY, render_markdown),
+        (arguments.csv, _TABLE, support_csv),
+    )
     outputs = [(path, kind, render) for path, kind, render in asked if path]
     for path, kind, _ in outputs:
         check_output(path, kind, arguments.results)
     if len(outputs) > len({path.resolve() for path, _, _ in outputs}):
-        raise Refusal(f"--html and --markdown both name {arguments.html}")
+        raise Refusal("two of --html, --markdown and --csv name the same file")
     merged = read_cells(*arguments.results)
+    if arguments.csv and not support_tables(merged.cells):
+        raise Refusal("--csv writes the support table, which needs results of the tiers ops, ops-full or modules")
     print(summary(merged.cells, core=merged.core), end="\n\n")
     for line in origins(merged.provenance):
         print(printable(line))
-    _warn(merged.gaps)
+    warn(merged.gaps)
     for path, kind, render in outputs:
         write_output(path, render(merged), kind)
         print(f"wrote {path.absolute()}")
@@ -72,7 +80,7 @@ def diff_files(old_file: Path, new_file: Path) -> int:
             print(printable(f"{side}: {line}"))
     print(render_diff(old.cells, new.cells, found, blind))
     if not blind:
-        _warn(list(dict.fromkeys(old.gaps + new.gaps)))  # one shard on both sides is a fair diff of that shard
+        warn(list(dict.fromkeys(old.gaps + new.gaps)))  # one shard on both sides is a fair diff of that shard
     return 1 if blind or any(change.category in WORSE for change in found) else 0
 
 
@@ -80,10 +88,10 @@ def diff_command(arguments: argparse.Namespace) -> int:
     return diff_files(arguments.old, arguments.new)
 
 
-def _with_expectations(paths: list[Path]) -> list[Result]:
+def _with_expectations(merged: Merged) -> list[Result]:
     from compile_suite.sources import source_of
 
-    cells = [cell for cell in read_cells(*paths).cells if source_of(cell).policy.has_baselines]
+    cells = [cell for cell in merged.cells if source_of(cell).policy.has_baselines]
     if not cells:
         raise Refusal("these results come from 'check' or 'script', which have no baselines")
     return cells
@@ -92,21 +100,22 @@ def _with_expectations(paths: list[Path]) -> list[Result]:
 def xfail_command(arguments: argparse.Namespace) -> int:
     from compile_suite.expectations.unreviewed import update_unreviewed
 
-    change = update_unreviewed(
-        baselines_folder(arguments.baselines), _with_expectations(arguments.results), adds=not arguments.prune
-    )
+    merged = read_cells(*arguments.results)
+    cells = _with_expectations(merged)
+    change = update_unreviewed(baselines_folder(arguments.baselines), cells, adds=not arguments.prune)
     for failure in change.left:
         print(printable(f"not listed: {failure.scenario} [{failure.column}]: {failure.outcome}: {failure.message}"))
     counts = f"{change.added} added, {change.removed} removed"
     print(printable(f"{change.file} lists {plural(change.listed, 'unreviewed failure')}: {counts}"))
-    return 1 if change.left else 0
+    warn(merged.gaps)
+    return 1 if change.left or merged.stopped else 0
 
 
 def accept_command(arguments: argparse.Namespace) -> int:
     from compile_suite.expectations.judge import Judge
     from compile_suite.sources import source_of
 
-    cells = _with_expectations(arguments.results)
+    cells = _with_expectations(merged := read_cells(*arguments.results))
     judge = Judge(baselines_folder(arguments.baselines), accepting=True)
     for cell in cells:
         judge.judge(cell, source_of(cell).policy)
@@ -116,4 +125,5 @@ def accept_command(arguments: argparse.Namespace) -> int:
     )
     if red := sum(not cell.ok for cell in cells):
         print(f"{plural(red, 'red cell')} not accepted: a baseline never excuses a failure")
-    return 1 if red else 0
+    warn(merged.gaps)
+    return 1 if red or merged.stopped else 0

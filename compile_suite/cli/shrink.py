@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from compile_suite.authoring import Options
 from compile_suite.cli.check import check_targets
 from compile_suite.cli.checking import Checking
+from compile_suite.cli.results import warn
 from compile_suite.devices.provenance import provenance
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
@@ -77,7 +78,8 @@ def shrink_command(arguments: argparse.Namespace) -> int:
     finally:
         if command.save():
             print(printable("\n".join([f"results: {saved.path}", *saved.notices()])))
-    return command.status
+    warn(merged.gaps)
+    return max(command.status, int(merged.stopped))
 
 
 class _Command:

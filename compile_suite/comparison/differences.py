@@ -67,7 +67,7 @@ class _Comparer:
             self.found.notes.append(f"not judged, since an earlier value is wrong: {first_of([*self._unjudged], 1)}")
         self.found.differences.sort(key=lambda difference: (not difference.red, bool(difference.limit)))
         if not self.draws:  # otherwise some may yet be put down to chance
-            del self.found.differences[MOST_DIFFERENCES:]
+            self.found.shorten()
         del self.found.unchecked[MOST_DIFFERENCES:]
         return self.found
 

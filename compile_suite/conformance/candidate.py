@@ -35,6 +35,10 @@ class Candidate:
         return tensors_in((self.args, self.kwargs))
 
     @property
+    def is_contiguous(self) -> bool:
+        return all(it.layout == torch.strided and it.is_contiguous() for it in self.tensors)
+
+    @property
     def name(self) -> str:
         args = self.args[self.function == "call" :]  # the module is in the head
         return f"{self.head}({spelled_arguments(args, self.kwargs)})" + (f" {self.remark}" if self.remark else "")

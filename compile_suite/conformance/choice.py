@@ -88,7 +88,7 @@ def given_features(candidate: Candidate) -> Features:
     features: Features = {
         ("rank", tensors[0].dim() if tensors else None, level > 0): _PLAIN * 2,
         ("empty", any(not it.numel() for it in tensors)): _TELLING,
-        ("contiguous", all(it.layout == torch.strided and it.is_contiguous() for it in tensors)): _PLAIN,
+        ("contiguous", candidate.is_contiguous): _PLAIN,
         ("one shape", len({it.shape for it in tensors}) < 2, level > 0): _TELLING,
     }
     for name in candidate.options if level else ():

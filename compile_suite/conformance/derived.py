@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -44,18 +45,34 @@ def other_layouts(trial: Trial) -> Iterator[Trial]:
 
 
 def other_values(base: Candidate) -> Iterator[Trial]:
-    """Values that have lost their pattern, such as a unit diagonal, and then large ones and small ones."""
-    for scale, word in ((1, "other"), (30, "large"), (1e-3, "small")):
+    """Values that have lost their pattern, such as a unit diagonal; large and small ones; ones with many ties."""
 
-        def stirred(tensor: torch.Tensor, scale: float = scale) -> torch.Tensor:
+    def stirred(values: torch.Tensor) -> torch.Tensor:
+        return values * (1 + torch.rand(values.shape, generator=torch.Generator().manual_seed(0)) / 2)
+
+    changes: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+        "other": stirred,
+        "large": lambda values: stirred(values) * 30,
+        "small": lambda values: stirred(values) / 1000,
+        "whole": lambda values: (values / 3).round(),
+    }
+    for word, change in changes.items():
+
+        def changed(tensor: torch.Tensor, change: Any = change) -> torch.Tensor:
             if tensor.layout != torch.strided or not tensor.is_floating_point():
                 return tensor
-            factors = scale * (1 + torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0)) / 2)
-            return as_leaf((tensor.detach().double() * factors).to(tensor.dtype), tensor.requires_grad)
+            return as_leaf(change(tensor.detach().double()).to(tensor.dtype), tensor.requires_grad)
 
-        tried = attempt(base.mapped(stirred, remark=f"with {word} values"), backward=True)
+        tried = attempt(base.mapped(changed, remark=f"with {word} values"), backward=True)
         if tried and all(it.double().isfinite().all() for it in tensors_in((tried.values, tried.gradients))):
             yield tried
+
+
+def as_images(base: Candidate) -> Iterator[Trial]:
+    """Only a tensor of four dimensions can be channels-last."""
+    if isinstance(first := base.args[0], torch.Tensor):
+        images = torch.testing.make_tensor((2, 3, 4, 5), dtype=first.dtype, device="cpu")
+        yield from filter(None, [differentiated(replace(base, args=(images, *base.args[1:])))])
 
 
 def special_values(base: Candidate, operands: int) -> Iterator[Trial]:

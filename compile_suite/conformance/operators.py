@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +23,7 @@ from compile_suite.conformance.choice import (
     substance,
     tried_features,
 )
+from compile_suite.conformance.options import Witnesses
 from compile_suite.conformance.trial import Trial, attempt, differentiated, undifferentiated
 from compile_suite.standalone.samples import described_operators, function_of
 
@@ -39,8 +39,10 @@ _OPERANDS = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2, "ReductionOpInfo": 1}
 class Operator:
     """Without ``varies`` it makes no call with options that the database does not give."""
 
-    def __init__(self, name: str, dtype: torch.dtype, varies: bool) -> None:
+    def __init__(self, name: str, dtype: torch.dtype, varies: bool, gradients: bool = True) -> None:
         self._entry, self._dtype, self._varies = described_operators()[name], dtype, varies
+        self._gradients = gradients  # whether an option may show in them alone
+        self.options: dict[str, bool] = {}  # once samples are chosen: whether each changes the result of one
         self._head = self._entry.name.removeprefix("nn.functional.")
         self._function = self._source("op", f"torch.{self._entry.name}")
         self._signatures = schema.signatures_of(self._entry.name, self._entry.aten_name)
@@ -119,10 +121,12 @@ class Operator:
         spare = others[:: max(1, len(others) // _MOST_TRIED)][: _MOST_TRIED - len(listed)]
         trials = [*filter(None, map(differentiated, by_promise(listed + spare) + variations))]
         features = {trial: tried_features(trial) | self._decisive(trial) for trial in trials}
-        telling = [*self._telling(trials, {it for found in features.values() for it in found})]
         chosen = covering(trials, features.__getitem__, _MOST_CHOSEN)
-        further = {it.candidate.name: it for it in (*telling, *self._derived(chosen, trials))}
-        return [*chosen, *further.values()]
+        chosen += {it.candidate.name: it for it in self._derived(chosen, trials)}.values()
+        witnesses = Witnesses(given + variations if self._varies else [], self._signatures, self._special_values)
+        witnesses.find(chosen, self._gradients)
+        self.options = witnesses.shown
+        return chosen + witnesses.added
 
     def _ignoring(self, candidate: Candidate) -> Iterator[tuple[str, Candidate]]:
         """For each of its options, the call that a backend makes if it ignores that one."""
@@ -145,18 +149,6 @@ class Operator:
             elif trial.differentiated and (other := attempt(without, True)) and not other.has_gradients_of(trial):
                 features["gradients", option_feature(trial.candidate, name)] = DECISIVE
         return features
-
-    def _telling(self, trials: list[Trial], shown: set[Hashable]) -> Iterator[Trial]:
-        """An option can be given and change nothing, as ``posinf`` where all is finite. Other values may show it."""
-        sought = set(shown)
-        for trial in sorted(trials, key=lambda it: richness(it.candidate), reverse=True):
-            base = trial.candidate
-            if idle := {("result", option_feature(base, name)) for name, _ in self._ignoring(base)} - sought:
-                sought |= idle
-                for other in itertools.chain(derived.other_values(base), self._special_values(base)):
-                    if showing := idle & self._decisive(other).keys():
-                        idle -= showing
-                        yield other
 
     def _special_values(self, base: Candidate) -> Iterator[Trial]:
         operands = _OPERANDS.get(type(self._entry).__name__)

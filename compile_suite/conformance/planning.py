@@ -19,7 +19,7 @@ from compile_suite.conformance.operators import Operator
 from compile_suite.conformance.trial import Trial, differentiated
 from compile_suite.conformance.written import written_call
 from compile_suite.model import Refusal
-from compile_suite.model.samples import DRAWS, ERRORS, MODULES, OPS, Packed, Subject
+from compile_suite.model.samples import DRAWS, ERRORS, MODULES, OPS, Packed, Plan, Subject
 from compile_suite.standalone.run import seed_everything
 from compile_suite.standalone.samples import described_operators
 
@@ -34,34 +34,40 @@ def load_database(family: str) -> None:
         get_funcname(file, 1)
 
 
-def plan(subject: Subject, varies: bool) -> list[Packed]:
+def plan(subject: Subject, varies: bool, gradients: bool = True) -> Plan:
     """Samples are made on the CPU from a fixed seed, so that every device and mode gets the same."""
     seed_everything()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [*_numbered(_samples(subject, getattr(torch, subject.dtype), varies))]
+        made = _plan(subject, getattr(torch, subject.dtype), varies, gradients)
+    return replace(made, samples=[*_numbered(made.samples)])
 
 
-def _samples(subject: Subject, dtype: torch.dtype, varies: bool) -> list[Packed]:
+def _plan(subject: Subject, dtype: torch.dtype, varies: bool, gradients: bool) -> Plan:
     if subject.aspect == DRAWS:
         laws = (text.partition("  # ") for text in subject.written)
-        return [replace(_pack(written_call(call, dtype)), support=support) for call, _, support in laws]
+        return Plan([replace(_pack(written_call(call, dtype)), support=support) for call, _, support in laws])
     if subject.aspect == ERRORS:
-        return [*map(_pack, Operator(subject.name, dtype, varies).refused())]
+        return Plan([*map(_pack, Operator(subject.name, dtype, varies).refused())])
     if subject.written:
-        return [sample for text in subject.written for sample in _written(text, dtype)]
+        return Plan([sample for text in subject.written for sample in _written(text, dtype, gradients)])
     if subject.family == MODULES:
-        return [*map(_pack_tried, chosen_calls(subject.name, dtype))]
-    operator = Operator(subject.name, dtype, varies)
+        return Plan([_pack_tried(trial, gradients) for trial in chosen_calls(subject.name, dtype)])
+    operator = Operator(subject.name, dtype, varies, gradients)
     trials = operator.chosen() if subject.family == OPS else operator.everything()
     settings = _settings({it for trial in trials for it in trial.operators})
-    return [_pack_tried(trial, settings) for trial in trials if _can_be_stored(trial.candidate)]
+    lost = [it for it in trials if not _can_be_stored(it.candidate)]
+    return Plan(
+        [_pack_tried(trial, gradients, settings) for trial in trials if trial not in lost],
+        operator.options,
+        [f"not checked: {it.candidate.name}, since its arguments cannot be stored" for it in lost],
+    )
 
 
-def _written(text: str, dtype: torch.dtype) -> Iterator[Packed]:
+def _written(text: str, dtype: torch.dtype, gradients: bool) -> Iterator[Packed]:
     call, _, settings = text.partition("  # ")
     if trial := differentiated(written_call(call, dtype)):
-        yield _pack_tried(trial, tuple(settings.split()))
+        yield _pack_tried(trial, gradients, tuple(settings.split()))
     elif dtype == torch.float32:
         raise Refusal(f"eager refuses the catalog's call {call}")
 
@@ -81,11 +87,11 @@ def _can_be_stored(candidate: Candidate) -> bool:
     return not any(type(type(it)).__name__ == "pybind11_type" for it in tree_leaves((candidate.args, candidate.kwargs)))
 
 
-def _pack_tried(trial: Trial, settings: tuple[str, ...] = ()) -> Packed:
-    settings += ("undefined",) * trial.candidate.undefined
-    contiguous = all(it.layout == torch.strided and it.is_contiguous() for it in trial.candidate.tensors)
-    operators = tuple(sorted(str(it) for it in trial.operators if it.namespace == "aten"))
-    return replace(_pack(trial.candidate), settings=settings, operators=operators, contiguous=contiguous)
+def _pack_tried(trial: Trial, gradients: bool, settings: tuple[str, ...] = ()) -> Packed:
+    call = trial.candidate if gradients else trial.candidate.mapped(torch.Tensor.detach)
+    settings += ("undefined",) * call.undefined
+    operators = tuple(sorted(str(it) for it in trial.forward_operators if it.namespace == "aten"))
+    return replace(_pack(call), settings=settings, operators=operators, contiguous=call.is_contiguous)
 
 
 def _numbered(samples: Iterable[Packed]) -> Iterator[Packed]:

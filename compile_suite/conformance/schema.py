@@ -6,20 +6,24 @@ import contextlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from torch._jit_internal import boolean_dispatched
 
 from compile_suite.conformance.candidate import Candidate
 
 REQUIRED = inspect.Parameter.empty
 
-# These say where a result goes, leave it undefined, or promise something about the inputs that eager does not check.
-_NEVER_VARIED = re.compile(
+# These say where a result goes or how it is computed, and are no part of it.
+_NO_OPTION = re.compile(
     r"out|device|layout|pin_memory|generator|requires_grad|non_blocking|implicit|_stacklevel|cudnn_enabled?"
-    r"|sparse\w*|sorted|unsafe|assume_unique|hermitian|check_errors|driver|storage_offset|size_average|reduce|training"
+)
+# These leave a result undefined, or promise something about the inputs that eager does not check.
+_NEVER_VARIED = re.compile(
+    r"sparse\w*|sorted|unsafe|assume_unique|hermitian|check_errors|driver|storage_offset|size_average|reduce|training"
 )
 _WORDS = {
     "UPLO": ("L", "U"),
@@ -58,7 +62,10 @@ Signature = Sequence[Parameter]
 def signatures_of(name: str, aten_name: str | None) -> list[Signature]:
     """That of the Python function, or those of the overloads in ATen."""
     with contextlib.suppress(AttributeError, TypeError, ValueError):
-        found = inspect.signature(pkgutil.resolve_name(f"torch:{name}")).parameters.values()
+        function = pkgutil.resolve_name(f"torch:{name}")
+        while function in boolean_dispatched:  # such as max_pool2d, which a flag sends to one of two functions
+            function = boolean_dispatched[function]["if_true"]
+        found = inspect.signature(function).parameters.values()
         if all(it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in found):
             return [[Parameter(it.name, str(it.annotation), it.default, it.kind != it.KEYWORD_ONLY) for it in found]]
     names = (aten_name or name, name.replace(".", "_"), name.rpartition(".")[2])
@@ -109,7 +116,36 @@ def changed(candidate: Candidate, signature: Signature, name: str, value: Any) -
 
 
 def may_vary(name: str) -> bool:
-    return not _NEVER_VARIED.fullmatch(name)
+    return not (_NO_OPTION.fullmatch(name) or _NEVER_VARIED.fullmatch(name))
+
+
+def is_option(parameter: Parameter | None, value: Any) -> bool:
+    """Whether a backend could do without reading it."""
+    if not parameter or _NO_OPTION.fullmatch(parameter.name):
+        return False
+    if parameter.name in ("size_average", "reduce"):  # an old spelling of ``reduction``, or in the row's own name
+        return False
+    return parameter.default is not REQUIRED or isinstance(value, (bool, str))
+
+
+def if_ignored(parameter: Parameter, value: Any, known: Iterable[Any]) -> list[Any]:
+    """What a backend that ignores the option may take in place of this value."""
+    if isinstance(value, bool) and may_vary(parameter.name):
+        return [not value]
+    if parameter.default is REQUIRED:
+        return [it for it in known if isinstance(it, str) and it != value][:1]
+    return [parameter.default] * (value is not parameter.default and repr(value) != repr(parameter.default))
+
+
+def further_values(parameter: Parameter, tried: Sequence[Any]) -> list[Any]:
+    """For an option whose values changed nothing, such as a bound that no number reaches."""
+    if parameter.name == "dtype":
+        return [torch.float64]
+    if parameter.name == "memory_format":
+        return [torch.channels_last]
+    if any(type(it) is float for it in tried):
+        return [0.7, 2.5]
+    return [1, 2] * any(type(it) is int for it in tried) * (not parameter.name.endswith(("mode", "reduction")))
 
 
 def untried(parameter: Parameter, tried: Sequence[Any]) -> Iterator[Any]:

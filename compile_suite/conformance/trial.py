@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from compile_suite.conformance.candidate import Candidate, as_leaf
-from compile_suite.eager.passive import PassiveMode, tensors_in
+from compile_suite.eager.passive import PassiveMode, in_backward, tensors_in
 from compile_suite.eager.tensors import can_backpropagate, materialized
 from compile_suite.standalone.backward import with_cotangents
 from compile_suite.standalone.samples import function_of
@@ -23,9 +23,16 @@ class Trial:
     candidate: Candidate
     result: Any
     values: list[Any]  # its results, and then its arguments as it left them
-    operators: frozenset[Any]
+    operators: frozenset[Any]  # of its backward too
+    forward_operators: frozenset[Any]
     differentiated: bool
     gradients: list[Any]
+
+    @property
+    def strides(self) -> list[list[int]]:
+        """Those of its results that mean something."""
+        results = [it for it in tensors_in(self.result) if it.layout == torch.strided and it.numel()]
+        return [[step for step, size in zip(it.stride(), it.shape, strict=True) if size > 1] for it in results]
 
     def equals(self, other: Trial) -> bool:
         return _are_close(self.values, other.values)
@@ -46,9 +53,12 @@ class _Operators(PassiveMode):
     def __init__(self) -> None:
         super().__init__()
         self.seen: set[Any] = set()
+        self.forward: set[Any] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.seen.add(func)
+        if not in_backward():
+            self.forward.add(func)
         return func(*args, **(kwargs or {}))
 
 
@@ -65,7 +75,8 @@ def attempt(candidate: Candidate, backward: bool = False) -> Trial | None:
     if backward:  # in a call of its own, since under a dispatch mode ATen skips some of its checks
         with contextlib.suppress(Exception):
             _call(candidate.copied(), backward, log)
-    return Trial(candidate, result, values + [result] * (not parts), frozenset(log.seen), differentiates, gradients)
+    values += [result] * (not parts)
+    return Trial(candidate, result, values, frozenset(log.seen), frozenset(log.forward), differentiates, gradients)
 
 
 def _call(given: Candidate, backward: bool, log: Any = _UNLOGGED) -> tuple[Any, bool]:

@@ -71,9 +71,10 @@ class Dynamo(Adapter):
 
         def count_graphs(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
             (foreign := ForeignCalls(graph)).note(self.evidence)
+            self.evidence.reached_backend |= (is_tested := self.is_under_test(innermost(output.compiler_fn)))
             with self.compiling(inputs):
                 compiled = call_backend(output, graph, inputs)
-            return self._counting(compiled, foreign) if self.is_under_test(innermost(output.compiler_fn)) else compiled
+            return self._counting(compiled, foreign) if is_tested else compiled
 
         def note_limit(*args: Any, **kwargs: Any) -> Any:
             answer = exceeds_limit(*args, **kwargs)
@@ -129,6 +130,9 @@ class Dynamo(Adapter):
         finally:
             self.operators.resume()
 
+    def _run_graph(self, compiled: Callable[..., Any], *args: Any) -> Any:
+        return self._unrecorded(compiled, *args)
+
     def _counting(self, compiled: Callable[..., Any], foreign: ForeignCalls) -> Callable[..., Any]:
         number, executed = next(self._graphs), False
 
@@ -138,7 +142,7 @@ class Dynamo(Adapter):
             self.evidence.graphs += not executed
             executed, self._executed[number] = True, None
             foreign.note(self.evidence)
-            return self._unrecorded(compiled, *args)
+            return self._run_graph(compiled, *args)
 
         return run_graph
 

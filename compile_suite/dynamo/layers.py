@@ -31,7 +31,11 @@ def noting_layers(evidence: Evidence) -> Iterator[None]:
         try:
             yield
         finally:
-            evidence.uses_inductor = _INDUCTOR_PHASE in compilation_time_metrics
+            evidence.uses_inductor = has_used_inductor()
+
+
+def has_used_inductor() -> bool:
+    return _INDUCTOR_PHASE in compilation_time_metrics
 
 
 class ForeignCalls:

@@ -1,4 +1,4 @@
-"""Which ATen operators ran outside every graph.
+"""Which ATen operators ran outside every graph, and which eager ran inside one.
 
 A dispatch mode would turn Dynamo off, so this uses the profiler: the legacy one, which neither logs nor starts CUDA.
 """
@@ -14,12 +14,14 @@ from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfi
 
 # Dynamo's own bytecode and guards call these to wrap Python numbers; they compute nothing.
 _BOOKKEEPING = {"aten::detach_", "aten::empty", "aten::lift_fresh", "aten::result_type"}
+_IN_GRAPH = "compile_suite::graph"
 
 
 class OperatorLog:
     def __init__(self) -> None:
         self.outermost: set[str] = set()
         self.at_any_depth: set[str] = set()
+        self.in_graphs: dict[str, bool] = {}  # whether each was called there directly, and not only by another
         self._pauses = 0
 
     @contextlib.contextmanager
@@ -35,6 +37,15 @@ class OperatorLog:
         finally:
             for events in torch.autograd._disable_profiler_legacy():
                 self._read_thread(events)
+
+    @contextlib.contextmanager
+    def in_graph(self) -> Iterator[None]:
+        """Around a graph that is not paused for. A backward comes outside any recording."""
+        with contextlib.ExitStack() as stack:
+            if not torch.autograd._profiler_enabled():
+                stack.enter_context(self.recording())
+            stack.enter_context(torch._C._profiler._RecordFunctionFast(_IN_GRAPH))
+            yield
 
     def pause(self, *_: Any) -> None:
         self._pauses += 1
@@ -52,9 +63,12 @@ class OperatorLog:
             elif event.kind() == "push":
                 name = event.name()
                 is_operator = name.startswith("aten::")
-                if is_operator and not any("CompiledFunction" in outer for outer in inside.values()):
+                if is_operator and _IN_GRAPH in inside.values():
+                    is_direct = not any(outer.startswith("aten::") for outer in inside.values())
+                    self.in_graphs[name] = is_direct or self.in_graphs.get(name, False)
+                elif is_operator and not any("CompiledFunction" in outer for outer in inside.values()):
                     self.at_any_depth.add(name)
                     if not inside and name not in _BOOKKEEPING:
                         self.outermost.add(name)
-                if is_operator or "CompiledFunction" in name:
+                if is_operator or name == _IN_GRAPH or "CompiledFunction" in name:
                     inside[event.handle()] = name

@@ -14,7 +14,8 @@ from compile_suite.execution.reference import REPEAT, Reference
 from compile_suite.execution.runs import Runs
 from compile_suite.isolation.process import Lost, read_output
 from compile_suite.model import Difference, Evidence, Kind, Mode, Result
-from compile_suite.model.comparison import MOST_DIFFERENCES, NOTHING, Comparison
+from compile_suite.model.comparison import NOTHING, Comparison
+from compile_suite.model.delegation import note_delegation
 
 _FOLLOWING_DRAWS = Mode(REPEAT.name, "compile_suite.eager.adapter:FollowingDraws", compiles=False)
 _OTHER_SEEDS = range(1, 65)  # an event of any probability is then mistaken for a fault in under 0.6% of cells
@@ -115,6 +116,8 @@ def _run_warm(mode: Mode, reference: Reference, stem: Path) -> Recording:
     # Only the run that builds a graph sees inside it.
     warm.traits.draws |= cold.traits.draws
     warm.evidence.extern_ops = sorted({*warm.evidence.extern_ops, *cold.evidence.extern_ops})
+    for receiver in cold.evidence.delegated_to:
+        note_delegation(warm.evidence, receiver, cold.evidence.delegated_ops)
     return warm
 
 
@@ -139,7 +142,7 @@ def _drop_chance_differences(apart: Reference, comparison: Comparison) -> None:
         apart.runs.discard(stem)
         places = set(map(_place, by_chance))
         comparison.differences = [found for found in comparison.differences if _place(found) not in places]
-    del comparison.differences[MOST_DIFFERENCES:]
+    comparison.shorten()
 
 
 def _place(found: Difference) -> tuple[Kind | None, str]:

@@ -23,7 +23,7 @@ _HEADER = """\
 # Written by `compile-suite xfail`, which rewrites this file. Nobody has reviewed these failures.
 # To review one, move its entry to another file, give it a reason, and delete its line `reviewed = false`.
 """
-_ORDER = ("scenarios", "samples", "literal", "modes", "variations", "devices", "torch", "outcome", "match", "reason")
+_ORDER = ("scenarios", "samples", "literal", "modes", "variations", "devices", "torch", "outcome", "match", "kinds")
 
 
 def entry_for(failure: Result) -> Xfail:
@@ -46,6 +46,7 @@ def entry_for(failure: Result) -> Xfail:
         torch=f"=={release}.*",
         outcome=str(failure.outcome),
         match=pattern,
+        kinds=tuple(failure.kinds) if failure.kinds[1:] else (),
         reason=_ASKS_FOR_A_REASON,
     )
 
@@ -66,14 +67,14 @@ def suggested_entry(result: Result) -> str:
     return "\n\n".join(map(_text, _merged(entries, "samples")))
 
 
-def unreviewed_entry(failure: Result) -> Xfail:
-    """It names no sample, since only the first few that fail alike are known."""
+def unreviewed_entry(failure: Result, is_every_sample: bool) -> Xfail:
+    """Where every sample fails alike it names none, so that many operators can share one entry."""
     entry = replace(entry_for(failure), reason="Not yet reviewed.", reviewed=False)
-    return replace(entry, samples=("*",), literal=False) if entry.samples else entry
+    return replace(entry, samples=("*",), literal=False) if entry.samples and is_every_sample else entry
 
 
 def unreviewed_text(entries: Iterable[Xfail]) -> str:
-    return f"{_HEADER}\n{_list_text(_merged([*entries], 'scenarios'))}"
+    return f"{_HEADER}\n{_list_text(_merged(_merged([*entries], 'samples'), 'scenarios'))}"
 
 
 def entries_text(entries: Sequence[Xfail]) -> str:
@@ -99,7 +100,7 @@ def _merged(entries: Sequence[Xfail], field: str) -> list[Xfail]:
 def _text(entry: Xfail) -> str:
     defaults = {field.name: field.default for field in fields(Xfail) if field.default is not MISSING}
     table = tomlkit.table()
-    for key in (*_ORDER, "issue", "findings", "reviewed"):
+    for key in (*_ORDER, "reason", "issue", "findings", "reviewed"):
         if (value := getattr(entry, key)) != defaults.get(key):
             is_list = isinstance(value, tuple)
             table[key] = tomlkit.item([*value]).multiline(len(str(value)) > 100) if is_list else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | Non
     if result.outcome is Outcome.SKIP and policy is not Policy.RATCHET:
         return (
             _against_gaps(result, records, accepting)
-            if policy is Policy.GAPS and not is_added(result.variation)
+            if policy is Policy.GAPS and not (is_added(result.variation) or result.uncheckable)
             else Verdict(True)
         )
     if xfail and xfail.explains(result):
@@ -50,7 +51,7 @@ def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | Non
     if result.limits and not xfail:
         return _at_limit(result, policy, records, accepting)
     if not result.outcome.agrees or result.missed_ops:
-        return Verdict(False, _another_reason(xfail) if xfail else "")
+        return Verdict(False, _another_reason(result, [xfail]) if xfail else "")
     key = key_of(result)
     if xfail:
         unexpected, recorded = _unexpected_pass(xfail), records.environments(key.variation)
@@ -75,16 +76,29 @@ def verdict_on_samples(result: Result, covering: Sequence[Xfail], explaining: Se
     """Each failing sample needs an entry, and each entry a failing sample."""
     unexplained = [part for part, entry in zip(result.failures, explaining, strict=True) if not entry]
     if len(unexplained) == len(result.failures):
-        return Verdict(False, _another_reason(covering[0]) if covering else "")
+        return Verdict(False, _another_reason(unexplained[0], covering) if covering else "")
     if unexplained:
-        return Verdict(False, f"some of its failures are known, but not that of {unexplained[0].message}")
-    if not result.samples_left and (idle := [entry for entry in covering if entry not in explaining]):
+        why = _further_kind(unexplained[0], covering) or unexplained[0].message
+        return Verdict(False, f"some of its failures are known, but not that of {why}")
+    idle = [entry for entry in covering if entry not in explaining and not any(map(entry.matches, result.failures))]
+    if idle and not result.samples_left:
         return Verdict(False, _unexpected_pass(idle[0]))
     known = " ".join(dict.fromkeys(entry.reason for entry in explaining if entry))
     return Verdict(True, f"known failure: {known}", known=known)
 
 
-def _another_reason(xfail: Xfail) -> str:
+def _further_kind(failure: Result, covering: Sequence[Xfail]) -> str:
+    for xfail in covering:
+        if xfail.matches(failure) and (further := xfail.unexcused(failure)):
+            what = f"{failure.sample_name}: " * bool(failure.sample_name) + str(further[0])
+            return f"{what}; if that is known too, write kinds = {json.dumps(failure.kinds)} at {xfail.place}"
+    return ""
+
+
+def _another_reason(failure: Result, covering: Sequence[Xfail]) -> str:
+    if further := _further_kind(failure, covering):
+        return f"differs in more than its xfail names: {further}"
+    xfail = covering[0]
     expected = f"{xfail.outcome} matching {xfail.match!r}" + (
         f" in {', '.join(xfail.samples)}" if xfail.samples else ""
     )

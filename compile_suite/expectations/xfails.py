@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion
 
 from compile_suite.files.output import FileKind
 from compile_suite.files.text import read_lines
-from compile_suite.model import Outcome, Refusal, Result, patterns
+from compile_suite.model import Difference, Kind, Outcome, Refusal, Result, patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.options import check_device
 from compile_suite.model.patterns import PatternIndex
@@ -49,10 +49,11 @@ class Xfail:
     reviewed: bool = True
     findings: tuple[str, ...] = ()  # the titles under which a hunt finds the same bug
     literal: bool = False  # whether its scenarios and samples are names as they stand, and not patterns
+    kinds: tuple[str, ...] = ()  # of difference; without any, it excuses those that ``match`` finds
 
     def covers(self, result: Result) -> bool:
         """An entry for the plain cell also excuses its variations, but only where they fail in that same way."""
-        inherits = not self.variations and (not result.variation or self.explains(result))
+        inherits = not self.variations and (not result.variation or self.matches(result))
         is_column = inherits or result.variation in self.variations
         return is_column and self.applies_to(result) and self._names(result.scenario)
 
@@ -81,6 +82,15 @@ class Xfail:
         return _in_range(self.torch, version)
 
     def explains(self, result: Result) -> bool:
+        return self.matches(result) and not self.unexcused(result)
+
+    def unexcused(self, result: Result) -> list[Difference]:
+        """Of a failure that it matches, the differences of further kinds."""
+        red = [found for found in result.differences if found.red and not found.limit]
+        named = {*self.kinds} or {found.kind for found in red if found is red[0] or re.search(self.match, str(found))}
+        return [found for found in red if found.kind not in named]
+
+    def matches(self, result: Result) -> bool:
         return (
             result.outcome == self.outcome
             and re.search(self.match, result.message) is not None
@@ -230,6 +240,11 @@ def _check_outcome(value: str) -> None:
         raise Refusal(unknown("outcome", value, _OUTCOMES))
 
 
+def _check_kind(value: str) -> None:
+    if value not in map(str, Kind):
+        raise Refusal(unknown("kind", value, map(str, Kind)))
+
+
 def _check_title(value: str) -> None:
     if not re.fullmatch(r"[^:]+:[^:]+", value):
         raise Refusal(f"expected the title of a finding, such as 'value: roll, add_', not {value!r}")
@@ -243,6 +258,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "torch": lambda value: _text(value, _specifiers),
     "outcome": lambda value: _text(value, _check_outcome),
     "match": lambda value: _text(value, re.compile),
+    "kinds": lambda value: _texts(value, _check_kind),
     "reason": _text,
     "issue": _text,
     "samples": _texts,

@@ -119,6 +119,13 @@ class Comparison:
         """Without those from a known limit of torch, which say nothing about the rest."""
         return [difference for difference in self.differences if difference.red and not difference.limit]
 
+    def shorten(self) -> None:
+        """No kind is lost, since an xfail excuses only those that it names."""
+        kept, rest = self.differences[:MOST_DIFFERENCES], self.differences[MOST_DIFFERENCES:]
+        shown = {(it.kind, it.limit) for it in kept if it.red}
+        further = {(it.kind, it.limit): it for it in reversed(rest) if it.red and (it.kind, it.limit) not in shown}
+        self.differences = [*kept, *reversed(further.values())]
+
     @property
     def all_notes(self) -> list[str]:
         used = ((excuse, self.accepted[excuse]) for excuse in Excuse if excuse in self.accepted)

@@ -102,6 +102,10 @@ class Evidence:
     forward_ops: list[str] = field(default_factory=list)  # the ATen overloads that AOTAutograd handed to the backend
     backward_ops: list[str] = field(default_factory=list)
     uses_inductor: bool = False
+    reached_backend: bool = False  # whether it was handed a graph, whatever became of that
+    delegated_to: list[str] = field(default_factory=list)  # to what a user's backend handed work back
+    delegated_ops: list[str] = field(default_factory=list)
+    passed_through: list[str] = field(default_factory=list)  # all that eager ran inside its graphs, conversions too
     custom_ops: list[str] = field(default_factory=list)  # in Dynamo's graphs
     numpy_draws: list[str] = field(default_factory=list)  # the functions of numpy.random in them
 
@@ -167,9 +171,10 @@ class Result(Evidence, Cell):
     backwards: int = 0  # and how many backward passes that the harness itself began
     sample: Sample | None = None  # where the calls were recorded
     samples: int = 0  # in a conformance cell, how many were compared
-    samples_left: int = 0  # how many were not, since their shared graph fails as others do alone
+    samples_left: int = 0  # how many were not, since too many others timed out
+    options: dict[str, bool] = field(default_factory=dict)  # of its operator: whether each changes a sample's result
     sample_name: str = ""  # and in each of its failures, which one that is
-    failures: list[Result] = field(default_factory=list)  # each failing sample, as it ran alone
+    failures: list[Result] = field(default_factory=list)  # each failing sample, alone or with those that it needs
     traceback: str = ""
     observed: list[str] = field(default_factory=list)
     missed_ops: list[str] = field(default_factory=list)
@@ -194,6 +199,15 @@ class Result(Evidence, Cell):
         """The known limits of torch that a variation met, if nothing else is wrong."""
         met = {difference.limit for difference in self.differences if difference.red}
         return sorted(met) if self.variation and self.outcome.fails and all(met) else []
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of the differences that make it fail."""
+        return sorted({str(found.kind) for found in self.differences if found.red and not found.limit})
+
+    @property
+    def is_delegated(self) -> bool:
+        return self.outcome is Outcome.PASS and bool(self.delegated_to)
 
     @property
     def is_misregistered(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 OPS, OPS_FULL, MODULES = "ops", "ops-full", "modules"
 CONFORMANCE_TIERS = (OPS, OPS_FULL, MODULES)
@@ -19,6 +19,7 @@ class Subject:
     dtype: str
     aspect: str = ""  # ERRORS or DRAWS, where it does not compare values
     written: tuple[str, ...] = ()  # its calls as source, if they come from no database
+    is_taken: bool = True  # otherwise it was asked for by name, and eager does not take this dtype
 
     @property
     def scenario(self) -> str:
@@ -37,6 +38,15 @@ class Packed:
     function: str  # as source
     data: bytes  # its arguments
     settings: tuple[str, ...] = ()  # only samples with equal settings can share a graph
-    operators: tuple[str, ...] = ()  # those that eager runs for it
+    operators: tuple[str, ...] = ()  # those that eager runs for it, without its backward
     contiguous: bool = False  # whether all its inputs are, so that the strides of its result are owed too
     support: str = ""  # of a random operator, the condition that each draw ``x`` must meet
+
+
+@dataclass
+class Plan:
+    """The samples of one row."""
+
+    samples: list[Packed]
+    options: dict[str, bool] = field(default_factory=dict)  # whether each changes the result of some sample
+    unchecked: list[str] = field(default_factory=list)

@@ -31,7 +31,7 @@ def subjects(family: str, every_dtype: bool) -> Iterator[Subject]:
 
 
 def narrowed(rows: Sequence[Subject], names: Sequence[str], dtypes: Sequence[str]) -> list[Subject]:
-    """Raises ``Refusal`` for a name or a dtype that no row has."""
+    """Raises ``Refusal`` for a name or a dtype that no row has. What was named gets a row in each chosen dtype."""
     known = sorted({row.name for row in rows})
     for pattern in names:
         if not any(_names(pattern, name) for name in known):
@@ -40,7 +40,10 @@ def narrowed(rows: Sequence[Subject], names: Sequence[str], dtypes: Sequence[str
     for dtype in dtypes:
         if dtype not in (taken := sorted({row.dtype for row in rows})):
             raise Refusal(f"none of the chosen operators and modules takes {dtype!r}; they take {', '.join(taken)}")
-    return [row for row in rows if not dtypes or row.dtype in dtypes]
+    taken_rows = {(row.family, row.name, row.dtype) for row in rows}
+    named = dict.fromkeys((row.family, row.name, dtype) for row in rows if names for dtype in dtypes)
+    others = [Subject(*row, is_taken=False) for row in named if row not in taken_rows]
+    return [row for row in rows if not dtypes or row.dtype in dtypes] + others
 
 
 def _names(pattern: str, name: str) -> bool:

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from compile_suite.model import Result
+from compile_suite.model.delegation import among
 from compile_suite.model.point import Backward
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import column_order
 
 Core = Mapping[str, Mapping[str, str]]  # for each torch version, its core operators and what keeps each from a graph
 
-AGREED, DIFFERED, ESCAPED, NEVER_TRIED = STATES = ("agreed", "differed", "escaped", "never tried")
+STATES = ("agreed", "differed", "delegated", "escaped", "never tried")
+AGREED, DIFFERED, DELEGATED, ESCAPED, NEVER_TRIED = STATES
 _SAVES_A_RESULT = "aten.detach.default"  # autograd puts it beside each operator whose backward reads the result
 
 
@@ -26,6 +28,7 @@ class Coverage:
     core: Mapping[str, str]
     states: dict[str, str]
     failing: dict[tuple[str, ...], list[Result]]  # the failing samples, by the operators that they point to
+    bystanders: set[str]  # those in cells that fail
 
     def operators(self, state: str, core_only: bool = False) -> list[str]:
         return [name for name, its in self.states.items() if its == state and (name in self.core or not core_only)]
@@ -33,6 +36,10 @@ class Coverage:
     def why_not(self, operator: str) -> str:
         if self.states[operator] == ESCAPED:
             return "it ran only outside a graph"
+        if self.states[operator] == DELEGATED:
+            return "the backend handed it back, or some of each graph that it stood in"
+        if operator in self.bystanders:
+            return "it stood only in cells that fail"
         return self.core.get(operator) or "no cell of this run leads to it"
 
     def cells_of(self, operator: str) -> list[str]:
@@ -40,8 +47,8 @@ class Coverage:
 
     def total(self) -> str:
         counts = Counter(self.states[name] for name in self.core)
-        reached = counts[AGREED] + counts[DIFFERED]
-        others = len(self.operators(AGREED)) + len(self.operators(DIFFERED)) - reached
+        reached = counts[AGREED] + counts[DIFFERED] + counts[DELEGATED]
+        others = sum(state in (AGREED, DIFFERED, DELEGATED) for state in self.states.values()) - reached
         states = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
         return f"{reached} of {len(self.core)} reached the backend ({states}), and {others} outside the core set"
 
@@ -57,13 +64,15 @@ def coverages(cells: Sequence[Result], core: Core) -> list[Coverage]:
 def _coverage(column: str, cells: list[Result], core: Mapping[str, str]) -> Coverage:
     escaped = {name.replace("::", ".") for cell in cells for name in cell.escaped_ops if name.startswith("aten::")}
     states = {name: ESCAPED if name.rpartition(".")[0] in escaped else NEVER_TRIED for name in core}
-    states |= dict.fromkeys(
-        {name for cell in cells if cell.outcome.agrees or cell.samples for name in _reached(cell)}, AGREED
-    )
+    agreeing = [cell for cell in cells if cell.outcome.agrees]
+    states |= {name: DELEGATED for cell in agreeing for name in _reached(cell)}
+    for cell in (cell for cell in agreeing if not cell.delegated_to):
+        states |= dict.fromkeys(_reached(cell) - among(_reached(cell), cell.passed_through), AGREED)
     states |= dict.fromkeys(escaped - {name.rpartition(".")[0] for name in states}, ESCAPED)
     failing = suspects(cells)
     states |= {name: DIFFERED for names in failing for name in names}
-    return Coverage(column, core, dict(sorted(states.items())), failing)
+    bystanders = {name for cell in cells if cell.outcome.fails for name in _reached(cell)}
+    return Coverage(column, core, dict(sorted(states.items())), failing, bystanders)
 
 
 def _reached(result: Result) -> set[str]:

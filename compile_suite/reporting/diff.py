@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compile_suite.files.results import Results
-from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model import Difference, Outcome, Refusal, Result
 from compile_suite.model.variation import variation_order
 from compile_suite.modes import mode_named, mode_order
-from compile_suite.reporting.text import plural, printable
+from compile_suite.reporting.text import delegation, plural, printable
 
 WORSE = ("newly broken", "compiles less", "missing")
 CATEGORIES = (*WORSE, "fails differently", "fixed", "compiles more", "added")
@@ -53,10 +53,17 @@ def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
 
 
 def _more_failing_samples(old: Result, new: Result) -> list[Result]:
-    """Where OLD did not run all samples alone, only another way of failing is news."""
+    """Where OLD left samples out, only another way of failing is news."""
     names, signatures = {it.sample_name for it in old.failures}, {it.signature for it in old.failures}
     more = [it for it in new.failures if it.sample_name not in names]
     return [it for it in more if not (old.samples_left and it.signature in signatures)]
+
+
+def _further_differences(old: Result, new: Result) -> list[Difference]:
+    """Those of a kind that a failure did not have, where it still has all that it had."""
+    before = {it.sample_name: {*it.kinds} for it in old.parts if it.kinds}
+    grown = [it for it in new.parts if it.sample_name in before and before[it.sample_name] < {*it.kinds}]
+    return [found for it in grown for found in it.differences if found.red and found.kind not in before[it.sample_name]]
 
 
 def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
@@ -75,6 +82,8 @@ def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:
             return "newly broken", f"{step}: {new.message}"
         if more := _more_failing_samples(old, new):
             return "newly broken", f"{step}: {more[0].message}"
+        if further := _further_differences(old, new):
+            return "newly broken", f"{step}: also {further[0]}"
         moved = old.signature and new.signature and old.signature != new.signature
         return ("fails differently", f"{step}: {new.message}") if moved or old.outcome != new.outcome else None
     if not old.outcome.agrees:
@@ -94,6 +103,7 @@ def _losses(old: Result, new: Result) -> list[str]:
         (old.graphs and not new.graphs, f"graphs: {old.graphs} -> 0"),
         (new.recompile_limit_hit and not old.recompile_limit_hit, "now reaches the recompile limit"),
         (len(new.breaks) > len(old.breaks), f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"),
+        (new.delegated_to and not old.delegated_to, f"now delegated {delegation(new)}"),
         (escaped, f"now outside any graph: {', '.join(escaped)}"),
     ]
     return [text for holds, text in found if holds]
@@ -104,6 +114,7 @@ def _gains(old: Result, new: Result) -> list[str]:
     found = [
         (new.graphs and not old.graphs, f"graphs: 0 -> {new.graphs}"),
         (len(new.breaks) < len(old.breaks), f"graph breaks: {len(old.breaks)} -> {len(new.breaks)}"),
+        (old.delegated_to and not new.delegated_to, "no longer delegated"),
         (captured, f"now inside a graph: {', '.join(captured)}"),
     ]
     return [text for holds, text in found if holds]

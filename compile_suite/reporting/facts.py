@@ -11,7 +11,7 @@ from compile_suite.model import Kind, Result
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.library import calls_checked
 from compile_suite.reporting.shrunk import shrunk_lines
-from compile_suite.reporting.text import plural, unrecorded
+from compile_suite.reporting.text import delegation, plural, unrecorded
 
 
 class Fact(NamedTuple):
@@ -55,6 +55,12 @@ def differences(result: Result) -> Iterator[Fact]:
         names = (failure.sample_name + " (known)" * bool(failure.xfail) for failure in result.failures)
         yield Fact("failing samples", "; ".join(names))
     yield from (Fact("note", note) for note in result.notes)
+    if idle := _idle_options(result):
+        yield Fact("options that change no sample's result", idle)
+
+
+def _idle_options(result: Result) -> str:
+    return ", ".join(name for name, matters in result.options.items() if not matters)
 
 
 def distinct_failures(result: Result) -> list[Result]:
@@ -68,6 +74,8 @@ def distinct_failures(result: Result) -> list[Result]:
 def compilation(result: Result) -> Iterator[Fact]:
     yield from (Fact("graph break", str(found)) for found in result.breaks)
     yield from (Fact("recompile", reason) for reason in result.recompiles)
+    if result.delegated_to:
+        yield Fact("delegated", delegation(result))
     if result.escaped_ops:
         yield Fact("escaped operators", ", ".join(result.escaped_ops))
 
@@ -89,6 +97,12 @@ def remarks_on(results: Sequence[Result]) -> Iterator[Remark]:
     yield from map(Remark, unrecorded(results))
     if notable := [f"{it.scenario} [{it.column}]\n{it.verdict}" for it in green if it.verdict and not it.xfail]:
         yield Remark(f"{plural(len(notable), 'green cell')} to look at", notable)
+    if handed := [f"{it.scenario} [{it.column}]: {delegation(it)}" for it in green if it.is_delegated]:
+        yield Remark(f"{plural(len(handed), 'green cell')} where the backend handed work back", handed)
+    rows = [*{it.scenario: it for it in in_order(results) if it.options}.values()]
+    if idle := [f"{it.scenario}: {names}" for it in rows if (names := _idle_options(it))]:
+        matter = [matters for it in rows for matters in it.options.values()]
+        yield Remark(f"{matter.count(False)} of {plural(len(matter), 'option')} changed no sample's result", idle)
     if used := Counter(excuse for it in green for excuse in it.excuses):
         counts = (f"{excuse}, in {plural(count, 'cell')}" for excuse, count in used.most_common())
         yield Remark("green cells differ from eager by", [*counts])

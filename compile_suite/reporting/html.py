@@ -15,6 +15,7 @@ from compile_suite.reporting.coverage import AGREED, STATES, coverages
 from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import GROUPS, blockers, standings, unreached
 from compile_suite.reporting.merge import Merged
+from compile_suite.reporting.support import support_tables
 from compile_suite.reporting.text import family_of, status
 
 _PAGE = Path(__file__).with_name("page")
@@ -82,6 +83,10 @@ def render_html(merged: Merged) -> str:
             *((title, [(it, "") for it in entries]) for title, entries in remarks if entries),
             *_lists(merged),
             *_operators(merged),
+        ],
+        "support": [
+            {"title": f"Support in {it.title}: {it.total()}", "dtypes": it.dtypes, "rows": [*it.rows().items()]}
+            for it in support_tables(merged.cells)
         ],
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
         "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],

@@ -12,6 +12,7 @@ from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
 from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
+from compile_suite.reporting.support import SupportTable, support_tables
 from compile_suite.reporting.text import family_table, headline, markdown, plural, printable, totals
 
 # GitHub drops a job summary of more than 1 MiB.
@@ -78,6 +79,12 @@ def _operators(found: list[Coverage]) -> list[str]:
     return lines
 
 
+def _support(table: SupportTable) -> list[str]:
+    rows = [[name, *(entry.state for entry in entries)] for name, entries in table.rows().items()]
+    lines = ["", f"### Support in {markdown(table.title)}", "", table.total()]
+    return lines + _table(["operator", *table.dtypes], rows, _MOST_CALLABLES)
+
+
 def render_markdown(merged: Merged) -> str:
     cells = shareable(merged.cells)
     red = [cell for cell in cells if not cell.ok]
@@ -97,6 +104,7 @@ def render_markdown(merged: Merged) -> str:
         ]
     if any(run.replay for run in merged.runs):
         lines += _library(cells)
+    lines += [line for table in support_tables(cells) for line in _support(table)]
     if found := coverages(cells, merged.core):
         lines += _operators(found)
     if red:

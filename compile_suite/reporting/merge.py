@@ -27,6 +27,11 @@ class Merged:
         return [run.provenance for run in self.runs if run.provenance]
 
     @property
+    def stopped(self) -> bool:
+        """A shard is whole in itself, and only a report needs the others."""
+        return not all(run.complete for run in self.runs)
+
+    @property
     def green(self) -> bool:
         return bool(self.cells) and not self.gaps and all(cell.ok for cell in self.cells)
 

@@ -12,6 +12,7 @@ from compile_suite.model.variation import FORWARD, variation_named
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
 from compile_suite.reporting.facts import compilation, differences, distinct_failures, facts_of, reach, remarks_on
+from compile_suite.reporting.support import support_tables
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
 _MOST_NOTES = 10
@@ -84,6 +85,8 @@ def _core_operators(results: Sequence[Result], core: Core) -> list[str]:
 
 def summary(results: Sequence[Result], with_table: bool = True, core: Core | None = None) -> str:
     lines = aligned(family_table(results)) if with_table else []
+    if tables := support_tables(results):
+        lines += ["", "support:", *(f"  {table.title}: {table.total()}" for table in tables)]
     lines += _core_operators(results, core or {})
     for title, entries in remarks_on(results):
         lines += ["", title + ":" * bool(entries), *(f"  {it}".replace("\n", "\n    ") for it in entries[:_MOST_NOTES])]
@@ -124,11 +127,15 @@ def _culprit(results: Sequence[Result]) -> Result | None:
 
 def _state(results: Sequence[Result]) -> str:
     layer, culprit = next(iter(first_failing_modes(results).values()), None), _culprit(results)
-    return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else "pass"
+    passed = "pass, but the backend handed work back" if any(it.is_delegated for it in results) else "pass"
+    return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else passed
 
 
 def _cells(results: Sequence[Result]) -> list[str]:
-    return [f"{r.mode:9} {r.outcome}" + (f" ({plural(r.graphs, 'graph')})" if r.graphs else "") for r in results]
+    return [
+        f"{r.mode:9} {r.outcome}" + f" ({plural(r.graphs, 'graph')})" * bool(r.graphs) + ", delegated" * r.is_delegated
+        for r in results
+    ]
 
 
 def _details(results: Sequence[Result]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from compile_suite.model import Outcome, Result
 from compile_suite.modes.ordering import column_order
 
-STATUSES = ("pass", "fallback", "xfail", "skip", "red")
+STATUSES = ("pass", "delegated", "fallback", "xfail", "skip", "red")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -37,8 +37,13 @@ def status(result: Result) -> str:
     if not result.ok:
         return "red"
     if result.outcome.agrees and not result.xfail:
-        return str(result.outcome)
+        return "delegated" if result.is_delegated else str(result.outcome)
     return "xfail" if result.xfail or result.outcome.fails else "skip"
+
+
+def delegation(result: Result) -> str:
+    names = ", ".join(name.replace("::", ".") for name in result.delegated_ops)
+    return f"to {' and to '.join(result.delegated_to)}" + (names and f": {names}")
 
 
 def totals(results: Iterable[Result]) -> str:

@@ -1,8 +1,9 @@
 "use strict";
-const { gaps, notes, lists, columns, rows } = JSON.parse(document.getElementById("data").textContent);
+const { gaps, notes, lists, support, columns, rows } = JSON.parse(document.getElementById("data").textContent);
 const STATUSES = {
   red: ["✕", "needs attention"],
   pass: ["✓", "agrees with eager"],
+  delegated: ["↩", "agrees, but handed back"],
   fallback: ["○", "agrees, but not compiled"],
   xfail: ["!", "known failure"],
   skip: ["–", "not run"],
@@ -56,6 +57,23 @@ function drawLists() {
     for (const [text, link] of entries) {
       const item = add(list, "li", link ? `${text} ` : text);
       if (link) add(item, "a", "torch's page", { href: link, rel: "noreferrer" });
+    }
+  }
+}
+
+const SUPPORT_CLASSES = { right: "pass", wrong: "red", refused: "xfail", delegated: "delegated", "not tried": "skip" };
+
+function drawSupport() {
+  for (const { title, dtypes, rows } of support) {
+    const box = add(find("#support"), "details");
+    add(box, "summary", title);
+    const table = add(add(box, "div"), "table");
+    const header = add(table, "tr");
+    ["operator", ...dtypes].forEach((name) => add(header, "th", name));
+    for (const [operator, entries] of rows) {
+      const line = add(table, "tr");
+      add(line, "th", operator, { scope: "row" });
+      entries.forEach(([state, detail]) => add(line, "td", state, { className: SUPPORT_CLASSES[state], title: detail }));
     }
   }
 }
@@ -137,4 +155,5 @@ document.onkeydown = (event) => {
 };
 drawHeader();
 drawLists();
+drawSupport();
 filter();

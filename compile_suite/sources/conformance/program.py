@@ -5,14 +5,14 @@ from __future__ import annotations
 import base64
 import functools
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from compile_suite.execution.engine import Engine
 from compile_suite.isolation.messages import Request, request
 from compile_suite.isolation.process import Broken, Lost
 from compile_suite.model import Cell, Mode, Origin, Outcome, Policy, Result
-from compile_suite.model.samples import ERRORS, NETWORKS, Packed, Subject
+from compile_suite.model.samples import ERRORS, NETWORKS, Packed, Plan, Subject
 from compile_suite.scripts.focus import Focus
 from compile_suite.scripts.writing import Written
 from compile_suite.sources.conformance.search import Search
@@ -29,6 +29,15 @@ class SampleOrigin(Origin):
     settings: list[str]
     support: str
     contiguous: bool = False
+    beside: list[dict[str, Any]] = field(default_factory=list)  # the further samples of its graph, in these fields
+
+    @property
+    def samples(self) -> tuple[Packed, ...]:
+        shared: dict[str, Any] = {"settings": tuple(self.settings), "support": self.support}
+        return tuple(
+            Packed("", it["function"], base64.b64decode(it["data"]), contiguous=it["contiguous"], **shared)
+            for it in (vars(self), *self.beside)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +69,12 @@ class Conformance(Source[SampleOrigin]):
         return tuple(f"out[{n}]" if shared else "out" for n, sample in enumerate(self.samples) if sample.contiguous)
 
     def origin(self) -> SampleOrigin:
-        first = self.samples[0]  # only a sample that fails alone is reported
-        data = base64.b64encode(first.data).decode()
-        return SampleOrigin(
-            function=first.function,
-            data=data,
-            settings=[*first.settings],
-            support=first.support,
-            contiguous=first.contiguous,
+        first, *others = (
+            {"function": it.function, "data": base64.b64encode(it.data).decode(), "contiguous": it.contiguous}
+            for it in self.samples
         )
+        shared: dict[str, Any] = {"settings": [*self.samples[0].settings], "support": self.samples[0].support}
+        return SampleOrigin(**{**shared, **first}, beside=others)
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = (f"scenario={self.scenario}", *self.choosing(mode), f"device={device}", *self.flags)
@@ -76,43 +82,47 @@ class Conformance(Source[SampleOrigin]):
 
     @classmethod
     def write_out(cls, origin: SampleOrigin, focus: Focus) -> Written:
-        draws = f"check_draws(driver, *SAMPLE, {origin.support!r})"
+        draws = f"check_draws(driver, *SAMPLES[0], {origin.support!r})"
         focused, run = focus.through_driver(
-            draws if origin.support else f"check_samples(driver, [SAMPLE], {origin.settings!r})"
+            draws if origin.support else f"check_samples(driver, SAMPLES, {origin.settings!r})"
         )
-        return Written(
-            run=run, definitions=[f"SAMPLE = {origin.function!r}, base64.b64decode({origin.data!r})", focused]
-        )
+        samples = (f"({it['function']!r}, base64.b64decode({it['data']!r}))" for it in (vars(origin), *origin.beside))
+        return Written(run=run, definitions=[f"SAMPLES = [{', '.join(samples)}]", focused])
 
     @classmethod
     def restored(cls, cell: Cell, origin: SampleOrigin) -> Conformance:
-        data, settings = base64.b64decode(origin.data), tuple(origin.settings)
-        sample = Packed("", origin.function, data, settings, contiguous=origin.contiguous, support=origin.support)
         subject = Subject(cell.family, "", "", written=(origin.function,) * (cell.family == NETWORKS))
         kind = _Refused if cell.variant.endswith(ERRORS) else Conformance
-        return kind(scenario=cell.scenario, family=cell.family, subject=subject, samples=(sample,))
+        return kind(scenario=cell.scenario, family=cell.family, subject=subject, samples=origin.samples)
 
     @classmethod
     def is_the_users(cls, origin: SampleOrigin) -> bool:
         return False
 
     def check(self, engine: Engine, mode: Mode, device: str) -> Result:
-        started, cell = time.monotonic(), self.cell(mode, device)
-        kind = _Refused if self.subject.aspect == ERRORS else Conformance
+        started, cell, subject = time.monotonic(), self.cell(mode, device), self.subject
+        if not subject.is_taken:
+            result = engine.unrun(cell, Outcome.SKIP, f"eager's {subject.name} does not take {subject.dtype}")
+            result.uncheckable = True
+            result.leave_unchecked(f"not checked, since {result.message}")
+            return result
+        kind = _Refused if subject.aspect == ERRORS else Conformance
 
-        def run(samples: tuple[Packed, ...]) -> Result:
-            return engine.run(cell, kind(**{**vars(self), "samples": samples}), beneath=len(samples) == 1)
+        def run(samples: tuple[Packed, ...], beneath: bool) -> Result:
+            return engine.run(cell, kind(**{**vars(self), "samples": samples}), beneath)
 
         try:
-            samples, unchecked = _planned(engine, Conformance(scenario="", family="", subject=self.subject))
+            plan = _planned(engine, subject, gradients=not self.variation.forward_only)
         except Lost as lost:
             return engine.unrun(cell, Outcome.INVALID, f"its samples cannot be made: {lost}")
-        alone = bool(self.subject.aspect) or self.variation.every_backward  # which sets outputs against each other
-        result = Search(engine.unrun(cell, Outcome.PASS, ""), run).through(samples, alone)
+        alone = bool(subject.aspect) or self.variation.every_backward  # which sets outputs against each other
+        result = Search(engine.unrun(cell, Outcome.PASS, ""), run).through(plan.samples, alone)
         if kind is _Refused and result.outcome.agrees:  # torch leaves it to eager to raise
             result.outcome, result.message, result.escaped_ops = Outcome.PASS, "", []
-        result.leave_unchecked(*unchecked)
-        result.seconds = round(time.monotonic() - started, 3)
+        if result.outcome in (Outcome.SKIP, Outcome.FALLBACK):
+            result.leave_unchecked(f"not checked, since {result.message}")
+        result.leave_unchecked(*plan.unchecked)
+        result.options, result.seconds = plan.options, round(time.monotonic() - started, 3)
         return result
 
 
@@ -123,14 +133,16 @@ class _Refused(Conformance):
 
 
 @functools.lru_cache(maxsize=1)  # the modes of a row follow each other
-def _planned(engine: Engine, program: Conformance) -> tuple[list[Packed], list[str]]:
+def _planned(engine: Engine, subject: Subject, gradients: bool) -> Plan:
+    program = Conformance(scenario="", family="", subject=subject)
     try:
-        return engine.ask(program, request(_plan, program.subject, True)), []
+        return engine.ask(program, request(_plan, subject, True, gradients))
     except Broken:
         raise
     except Lost as lost:
-        gap = f"not varied: the options that no sample varies, since with them in eager {lost}"
-        return engine.ask(program, request(_plan, program.subject, False)), [gap]
+        plan = engine.ask(program, request(_plan, subject, False, gradients))
+        plan.unchecked.append(f"not varied: the options that no sample varies, since with them in eager {lost}")
+        return plan
 
 
 def core_operators() -> Request[dict[str, str]]:
@@ -150,7 +162,7 @@ def _load(family: str) -> None:
         load_database(family)
 
 
-def _plan(subject: Subject, varies: bool) -> list[Packed]:
+def _plan(subject: Subject, varies: bool, gradients: bool) -> Plan:
     from compile_suite.conformance.planning import plan
 
-    return plan(subject, varies)
+    return plan(subject, varies, gradients)

@@ -1,94 +1,101 @@
-"""Checks many samples in few graphs, and finds those that fail alone."""
+"""Checks many samples in few graphs, and finds those that fail, alone or together."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from compile_suite.model import Evidence, Outcome, Result
+from compile_suite.model import Evidence, Outcome, Result, delegation
 from compile_suite.model.comparison import MOST_DIFFERENCES
 from compile_suite.model.samples import Packed
 
 Samples = tuple[Packed, ...]
+Ways = set[tuple[str, str]]  # in which something fails: each a kind of difference or an outcome, and an error's class
 
 _MOST_IN_A_GRAPH = 16
 _HEAVY = 24  # operators in a sample, as in a transformer; so many of those would not meet one deadline
-_MOST_ALIKE = 4  # samples that are shown to fail in one way
 _MOST_TIMEOUTS = 2
 _POSITION = re.compile(r"(?:out|args)\[(\d+)\]")
 
 
 class Search:
-    """Most of a compilation's cost is fixed, so samples share a graph. But that graph is not what a user would build.
+    """Most of a compilation's cost is fixed, so samples share a graph. Whatever such a graph gets wrong is reported.
 
-    So a failure of a shared graph is only a lead. Where its differences lie in the values of certain samples, those are
-    run again alone, and the rest have agreed. An error or a crash belongs to no sample, and the samples are halved.
+    Where its differences lie in the values of certain samples, those are run again alone, and the rest have agreed. An
+    error or a crash belongs to no sample, and the samples are halved.
 
-    A backend that lacks an operator fails on every sample of it. Once a few have failed alone in one way, a further
-    lead of that kind is not followed, and the cell says how many samples that leaves unchecked.
+    A sample may be right alone and wrong in company: a backend may leave small graphs to eager, or fuse two operators
+    wrongly. So each way in which the shared graph failed must be found again. If no sample shows it alone, the graph is
+    cut down to the few samples that it needs.
     """
 
-    def __init__(self, result: Result, run: Callable[[Samples], Result]) -> None:
+    def __init__(self, result: Result, run: Callable[[Samples, bool], Result]) -> None:
+        """The second argument of ``run`` says whether to find the first failing layer."""
         self._result, self._run = result, run
         self._fallbacks: list[str] = []
         self._invalid: Result | None = None
         self._at_limit: Result | None = None  # a run that differs only by a known limit of torch
-        self._ways: Counter[object] = Counter()
 
     def through(self, samples: Sequence[Packed], alone: bool) -> Result:
-        for _, grouped in itertools.groupby(samples, key=lambda sample: sample.settings):
-            alike = iter(listed := [*grouped])
-            is_heavy = sum(len(it.operators) for it in listed) > _HEAVY * len(listed)
-            size = 1 if alone else _MOST_IN_A_GRAPH // 4 if is_heavy else _MOST_IN_A_GRAPH
-            while group := tuple(itertools.islice(alike, size)):
-                self._check(group)
+        for group in ((it,) for it in samples) if alone else _groups(samples):
+            self._check(group)
         return self._concluded()
 
-    def _check(self, samples: Samples) -> None:
-        if sum(it.outcome is Outcome.TIMEOUT for it in self._result.failures) >= _MOST_TIMEOUTS:
+    def _check(self, samples: Samples) -> Ways:
+        """Returns the ways of the failures that it has reported."""
+        if self._is_out_of_time:
             self._result.samples_left += len(samples)
-            return
-        ran = self._run(samples)
-        if ran.breaks and len(samples) > 1:  # one sample's graph break sends the others back to eager too
-            for sample in samples:
-                self._check((sample,))
-        elif ran.outcome.agrees or ran.limits:
+            return set()
+        ran = self._run(samples, len(samples) == 1)
+        if (ran.outcome.agrees or ran.limits) and not (ran.breaks and samples[1:]):
             self._count(samples, ran)
             self._at_limit = ran if ran.limits else self._at_limit
-        elif len(samples) == 1:
+            return set()
+        if len(samples) == 1:
             self._note_alone(samples[0], ran)
-        else:
-            before = self._findings()
-            self._follow(samples, ran)
-            if ran.outcome.fails and before == self._findings():
-                self._note(f"no sample fails alone, but a graph that {len(samples)} of them share does: {ran.message}")
+        elif not ran.breaks and (leads := _leads(ran)):
+            self._follow(samples, ran, leads)
+        else:  # one sample's graph break sends the others back to eager too
+            half = len(samples) // 2
+            parts = [(it,) for it in samples] if ran.breaks else [samples[:half], samples[half:]]
+            found = {way for part in parts for way in self._check(part)}
+            if missing := _ways(ran) - found:
+                self._note_together(samples, ran, missing)
+            return found | missing
+        return _ways(ran)
 
-    def _findings(self) -> tuple[int, int, int]:
-        return (len(self._result.failures), self._result.samples_left, len(self._result.unchecked))
+    @property
+    def _is_out_of_time(self) -> bool:
+        return sum(it.outcome is Outcome.TIMEOUT for it in self._result.failures) >= _MOST_TIMEOUTS
 
-    def _follow(self, samples: Samples, ran: Result) -> None:
-        red = [(_POSITION.match(found.path), found) for found in ran.differences if found.red]
-        if not red or not all(position for position, _ in red):
-            if self._ways[_way(ran)] >= _MOST_ALIKE:
-                self._result.samples_left += len(samples)
-            else:
-                self._check(samples[: len(samples) // 2])
-                self._check(samples[len(samples) // 2 :])
-            return
-        leads = {int(position[1]): found for position, found in reversed(red) if position}
-        for number, found in sorted(leads.items()):
-            if self._ways[found.kind, found.where, ""] >= _MOST_ALIKE:
-                self._result.samples_left += 1
-            else:
-                self._check((samples[number],))
+    def _follow(self, samples: Samples, ran: Result, leads: list[int]) -> None:
+        for lead in leads:
+            if missing := _ways(ran, lead) - self._check((samples[lead],)):
+                self._note_together(samples, ran, missing, lead)
         rest = tuple(sample for number, sample in enumerate(samples) if number not in leads)
-        if rest and len(red) >= MOST_DIFFERENCES:  # there may have been more
+        if rest and len(ran.differences) >= MOST_DIFFERENCES:  # there may have been more
             self._check(rest)
         elif rest:
             self._count(rest, replace(ran, differences=[], notes=[]))
+
+    def _note_together(self, samples: Samples, ran: Result, ways: Ways, lead: int | None = None) -> None:
+        """With ``lead``, that sample is the wrong one, and the others are only its company."""
+        named = samples[lead or 0]
+        kept = () if lead is None else (named,)
+        at = None if lead is None else 0
+        # Each run that times out costs a whole deadline.
+        if ran.outcome is not Outcome.TIMEOUT and not self._is_out_of_time:
+            company = tuple(it for it in samples if it not in kept)
+            few = kept + _fewest(company, lambda some: ways <= _ways(self._run(kept + some, False), at), 2 - len(kept))
+            if ways <= _ways(again := self._run(few, True), at):
+                samples, ran, named, lead = few, again, few[0], at
+        if lead is not None:
+            ran = _only_of(ran, lead)
+        others = [it.name for it in samples if it is not named]
+        beside = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
+        self._report(named, replace(ran, message=f"{ran.message} (only in one graph with {beside})"), samples)
 
     def _count(self, samples: Samples, ran: Result) -> None:
         result = self._result
@@ -104,13 +111,15 @@ class Search:
     def _note_alone(self, sample: Packed, ran: Result) -> None:
         if ran.outcome.fails:
             self._count((sample,), replace(ran, unchecked=[]))
-            self._ways[_way(ran)] += 1
-            named = replace(ran, sample_name=sample.name, message=f"{sample.name}: {ran.message}", observed=[])
-            self._result.failures.append(_with_operators(named, (sample,)))
+            self._report(sample, ran, (sample,))
         elif ran.outcome is Outcome.SKIP or ran.uncheckable:
             self._note(f"not checked: {sample.name}, since {ran.message}")
         else:
             self._invalid = self._invalid or replace(ran, message=f"{sample.name}: {ran.message}")
+
+    def _report(self, sample: Packed, ran: Result, graph: Samples) -> None:
+        named = replace(ran, sample_name=sample.name, message=f"{sample.name}: {ran.message}", observed=[])
+        self._result.failures.append(_with_operators(named, graph))
 
     def _note(self, note: str) -> None:
         if note not in self._result.unchecked:
@@ -119,9 +128,7 @@ class Search:
     def _concluded(self) -> Result:
         result = self._result
         if result.samples_left:
-            self._note(
-                f"not run alone: {result.samples_left} more of its samples, whose shared graph fails in a known way"
-            )
+            self._note(f"not run: {result.samples_left} more of its samples, since {_MOST_TIMEOUTS} have timed out")
         if shown := self._invalid or next(iter(result.failures), self._at_limit):
             result.failures = [] if self._invalid else result.failures  # no xfail may excuse a failure of the harness
             for name in ("outcome", "message", "signature", "call", "differences", "beneath", "traceback", "origin"):
@@ -134,17 +141,64 @@ class Search:
         return result
 
 
-def _way(ran: Result) -> object:
-    """A signature without its path, which moves with a sample's place in the graph."""
-    signature = ran.signature
-    return (signature.kind or signature.outcome, signature.where, signature.error_type) if signature else None
+def _groups(samples: Sequence[Packed]) -> Iterator[Samples]:
+    """None is left over alone, since a backend may well hand back a graph of one operator."""
+    for _, grouped in itertools.groupby(samples, key=lambda sample: sample.settings):
+        alike = (*grouped,)
+        is_heavy = sum(len(it.operators) for it in alike) > _HEAVY * len(alike)
+        starts = [*range(0, max(1, len(alike) - 1), _MOST_IN_A_GRAPH // 4 if is_heavy else _MOST_IN_A_GRAPH)]
+        yield from (alike[start:end] for start, end in itertools.pairwise([*starts, len(alike)]))
+
+
+def _fewest(samples: Samples, fail: Callable[[Samples], bool], least: int) -> Samples:
+    """One is most often enough. Otherwise ever smaller stretches are left out, while the rest still fails."""
+    if len(samples) > least and fail(samples[:least]):
+        return samples[:least]
+    size = len(samples) // 2
+    while size:
+        start = 0
+        while start < len(samples):
+            rest = samples[:start] + samples[start + size :]
+            samples, start = (rest, start) if len(rest) >= least and fail(rest) else (samples, start + size)
+        size //= 2
+    return samples
+
+
+def _position(path: str) -> int | None:
+    return int(found[1]) if (found := _POSITION.match(path)) else None
+
+
+def _leads(ran: Result) -> list[int]:
+    """The samples of a shared graph that its differences lie in, if each lies in one."""
+    positions = {_position(found.path) for found in ran.differences if found.red}
+    return [] if None in positions else sorted(it for it in positions if it is not None)
+
+
+def _ways(ran: Result, position: int | None = None) -> Ways:
+    """Without paths, which move with a sample's place in the graph. With ``position``, only those of that sample."""
+    red = [it for it in ran.differences if it.red and not it.limit and position in (None, _position(it.path))]
+    if ran.differences or position is not None or not ran.signature:
+        return {(str(it.kind), it.error_type) for it in red}
+    return {(str(ran.outcome), "")}
+
+
+def _only_of(ran: Result, position: int) -> Result:
+    """Its company may be wrong too, which is a failure of its own."""
+    own = [found for found in ran.differences if _position(found.path) == position]
+    first = next(found for found in own if found.red)
+    return replace(ran, differences=own, outcome=first.kind.outcome, message=str(first), signature=first.signature)
 
 
 def _with_operators(ran: Result, samples: Samples) -> Result:
-    """A backend that does without AOTAutograd gets Python calls. It is credited with what eager runs for those."""
-    if ran.forward_ops or not (ran.graphs or ran.outcome.fails) or ran.escaped_ops:
-        return ran
-    return replace(ran, forward_ops=sorted({operator for sample in samples for operator in sample.operators}))
+    """A backend that does without AOTAutograd gets the samples' Python calls, and never their backward."""
+    has_no_evidence = ran.outcome in (Outcome.CRASH, Outcome.TIMEOUT)
+    ran = replace(ran)
+    if not (ran.forward_ops or ran.escaped_ops) and (ran.reached_backend or has_no_evidence):
+        ran.forward_ops = sorted({operator for sample in samples for operator in sample.operators})
+    # Where views and copies are all that there was to do, they are no mere conversions.
+    if not delegation.computing(ran.forward_ops) and (left := delegation.among(ran.passed_through, ran.forward_ops)):
+        delegation.note_delegation(ran, delegation.EAGER, left)
+    return ran
 
 
 def _gather(total: Evidence, part: Evidence) -> None:

@@ -9,6 +9,7 @@ from compile_suite.execution.conclusion import conclude
 from compile_suite.execution.jobs import Recording
 from compile_suite.model import Evidence, Mode, Result
 from compile_suite.model.comparison import MARGIN, MOST_DIFFERENCES, Comparison, Excuse, Gap, first_of
+from compile_suite.model.delegation import note_delegation
 
 
 class Column:
@@ -35,6 +36,8 @@ class Column:
         own.recompile_limit_hit |= evidence.recompile_limit_hit
         own.breaks += [found for found in evidence.breaks if found not in own.breaks]
         own.recompiles += evidence.recompiles
+        for receiver in evidence.delegated_to:
+            note_delegation(own, receiver, evidence.delegated_ops)
         own.escaped_ops = sorted({*own.escaped_ops, *evidence.escaped_ops})
 
     def count(self, eager: Recording, comparison: Comparison) -> None:

@@ -15,7 +15,7 @@ from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runs import Runs
 from compile_suite.files.secrets import occurring
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Mode, Outcome, Result
+from compile_suite.model import Kind, Mode, Outcome, Result
 from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
 from compile_suite.modes import AOT, EAGER, INDUCTOR
@@ -176,7 +176,8 @@ class Site:
             return self._settle(column, again)
         is_first = column is self.own and record.sequence not in self._agreed and seen.outcome is Outcome.MISMATCH
         red = [difference for difference in seen.differences if difference.red]
-        if is_first and record.draws_as_inductor and not red[0].point.backward:
+        may_be_drawn = all(it.kind in (Kind.VALUE, Kind.STATE, Kind.GRADIENT, Kind.PYTHON_STATE) for it in red)
+        if is_first and record.draws_as_inductor and may_be_drawn and not red[0].point.backward:
             return self._other_draws.add(record.sequence)
         is_only_state = red and all(it.path and it.root != "out" and not it.point.backward for it in red)
         if column is self.own and record.has_threads and is_only_state and eager and not any(it.elements for it in red):
