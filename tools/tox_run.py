@@ -41,6 +41,8 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         options = [f"--device={cell[1]}", f"--mode={cell[2]}", f"--json={results / label}.json"]
         options += [f"--vary={','.join(VARIATIONS)}"] if cell[3] else []
         return [[*suite, "run", "-q", "-n", "auto", *options, *given]]
+    if device := re.fullmatch(rf"({'|'.join(DEVICES)})-bringup", name):
+        return [[*suite, "bringup", f"--device={device[1]}", f"--out={results / label}", *given]]
     matrix = [str(results / f"cpu-{mode}.json") for mode in MODES]
     others = {
         "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
@@ -49,6 +51,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "suites": [["benchmarks/suites.py", *given]],
         "sensitivity": [["tools/sensitivity.py", *given]],
         "planted": [["tools/planted_faults.py", *given]],
+        "options": [["tools/ignored_options.py", *given]],
         "commands": [["tools/planted_commands.py", *given]],
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],

@@ -15,7 +15,7 @@ from compile_suite.model import Refusal
 from compile_suite.model.variation import VARIATIONS
 from compile_suite.reporting.text import printable
 
-_PYTEST_COMMANDS = ("run", "list", "lint", "compare")
+_PYTEST_COMMANDS = ("run", "list", "lint", "compare", "bringup")
 
 
 class _Version(argparse.Action):
@@ -85,7 +85,17 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--op", metavar="PATTERNS", help="comma-separated: only these operators and modules")
     run.add_argument("--dtype", metavar="DTYPES", help="comma-separated: the dtypes of operators and modules")
     run.add_argument("--shard", metavar="I/N", help="run the I-th of N equal parts")
+    run.add_argument("--resume", action="store_true", help="keep the cells in the file of --json, and run the others")
     run.add_argument("--scenario", metavar="PATTERN", action="append", default=[], help="only these, in any tier")
+
+    text = "run the catalog on a device, the most telling cells first; it can be stopped and resumed"
+    bringup = command("bringup", "bringup", text, "--device DEVICE [options] [pytest's arguments]")
+    bringup.add_argument("--device", required=True, help="such as cuda")
+    bringup.add_argument("--minutes", metavar="M", help="stop after this time")
+    bringup.add_argument("--out", metavar="DIR", type=Path, default=Path("bringup"), help="(default: bringup)")
+    bringup.add_argument("--mode", help="comma-separated (default: all built-in modes)")
+    bringup.add_argument("--tier", help="comma-separated (default: default, full, ops, modules)")
+    importing(bringup)
 
     check = command("check", "check", "check one model or function, with no test file")
     check.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="it returns (callable, args)")

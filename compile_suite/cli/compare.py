@@ -33,7 +33,9 @@ def _python(torch: str, extras: list[str]) -> str | Path:
         word for extra in extras for word in (["-e", str(Path(extra).resolve())] if Path(extra).is_dir() else [extra])
     ]
     pin = f"torch=={torch}" + (".*" if torch.count(".") == 1 else "")
-    return environments.ensure(cache_dir() / "environments" / f"torch{torch}", [pin, *ours, *local])
+    base = environments.ensure(cache_dir() / "environments" / f"torch-{torch}", [pin, *ours])
+    # With the pin, an extra that needs another torch is refused, and does not replace the one under test.
+    return environments.on_top_of(base, [pin, *local]) if extras else base
 
 
 def _run_with(python: str | Path, arguments: list[str]) -> int:

@@ -52,7 +52,10 @@ def repro_command(arguments: argparse.Namespace) -> int:
             functools.partial(_confirmed, failing[key], first[failing[key].row], *run, arguments.bisect)
             for key, run in runs.items()
         ]
-        with contextlib.closing(in_turn(jobs, min(_MOST_AT_ONCE, fitting_workers(["cpu"], ())))) as answers:
+        # A script keeps its context while it starts a second process for eager.
+        devices = {failing[key].device for key in runs}
+        workers = max(1, fitting_workers([*devices], ()) // (1 if devices <= {"cpu"} else 2))
+        with contextlib.closing(in_turn(jobs, min(_MOST_AT_ONCE, workers))) as answers:
             for key, (shows, lines) in zip(runs, answers, strict=True):
                 confirmed += shows
                 _say(failing[key], "\n    ".join(lines))

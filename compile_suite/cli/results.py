@@ -31,7 +31,7 @@ def _report_kind(name: str, suffixes: tuple[str, ...], mark: bytes) -> FileKind:
     return FileKind(f"{name} that compile-suite wrote", recognises)
 
 
-_PAGE = _report_kind("a page", (".html", ".htm"), rb"(?s)<!doctype html>.{,500}<title>compile-suite results</title>")
+PAGE = _report_kind("a page", (".html", ".htm"), rb"(?s)<!doctype html>.{,500}<title>compile-suite results</title>")
 _SUMMARY = _report_kind("a summary", (".md", ".markdown"), rb"## compile-suite: ")
 _TABLE = _report_kind("a support table", (), ",".join(CSV_HEADER).encode())
 
@@ -50,7 +50,7 @@ def warn(gaps: list[str]) -> None:
 
 def report_command(arguments: argparse.Namespace) -> int:
     asked = (
-        (arguments.html, _PAGE, render_html),
+        (arguments.html, PAGE, render_html),
         (arguments.markdown, _SUMMARY, render_markdown),
         (arguments.csv, _TABLE, support_csv),
     )

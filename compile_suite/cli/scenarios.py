@@ -22,7 +22,7 @@ from compile_suite.plugin.planned import PLANNED
 from compile_suite.reporting.catalog import Entry, catalog_page, catalog_text
 
 
-def _pytest(arguments: list[str], *plugins: object) -> int:
+def run_pytest(arguments: list[str], *plugins: object) -> int:
     installed = metadata.entry_points(group="pytest11", name="compile_suite")
     loaded = installed and not os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     plugin = [] if loaded else ["-p", "compile_suite.plugin"]
@@ -38,8 +38,8 @@ def run_command(arguments: argparse.Namespace) -> int:
     options += [f"--compile-scenario={pattern}" for pattern in arguments.scenario]
     options += [f"--compile-import={module}" for module in arguments.imports]
     options += [f"--compile-backend-option={option}" for option in arguments.backend_options]
-    options += ["--compile-forward-only"] * arguments.forward_only
-    status = _pytest([*options, *["--compile-cold"] * arguments.cold, *arguments.rest])
+    options += ["--compile-forward-only"] * arguments.forward_only + ["--compile-resume"] * arguments.resume
+    status = run_pytest([*options, *["--compile-cold"] * arguments.cold, *arguments.rest])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise Refusal("no scenario was selected")
     return min(status, 2)
@@ -64,7 +64,7 @@ class _Collected:
 def _collect(arguments: list[str], tiers: str = ",".join(TIERS)) -> _Collected:
     collected = _Collected()
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        status = _pytest(["--collect-only", "-qq", f"--compile-tier={tiers}", *arguments], collected)
+        status = run_pytest(["--collect-only", "-qq", f"--compile-tier={tiers}", *arguments], collected)
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise Refusal(f"the scenarios cannot be collected\n{output.getvalue()}".rstrip())
     return collected

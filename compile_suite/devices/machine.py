@@ -12,6 +12,7 @@ import psutil
 from compile_suite.model.options import parse_gib
 
 CGROUP = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 _CELLS_SHARE = 0.8  # of the memory
 
 
@@ -23,23 +24,48 @@ def _numbers(folder: Path, *names: str) -> list[float]:
     return []
 
 
-def usable_cores(cgroup: Path = CGROUP) -> int:
+def _groups(cgroup: Path, membership: Path, controller: str) -> list[Path]:
+    """This process's control group and all above it, in both versions. Slurm and systemd limit one below the root."""
+    found = [cgroup, cgroup / controller]
+    with contextlib.suppress(OSError, ValueError):
+        for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                found += [cgroup / (controllers and controller) / part for part in (own, *own.parents)]
+    return found
+
+
+def usable_cores(cgroup: Path = CGROUP, membership: Path = MEMBERSHIP) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
-    quota = _numbers(cgroup, "cpu.max") or _numbers(cgroup, "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    groups = _groups(cgroup, membership, "cpu")
+    quotas = (_numbers(it, "cpu.max") or _numbers(it, "cpu.cfs_quota_us", "cpu.cfs_period_us") for it in groups)
+    return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if quota)])
 
 
-def free_memory_gib(cgroup: Path = CGROUP) -> float:
-    return _within_container(psutil.virtual_memory().available, cgroup)
+def free_memory_gib(cgroup: Path = CGROUP, membership: Path = MEMBERSHIP) -> float:
+    """A container sees the host's memory, and not its own limit nor what it has used of that."""
+    rooms = [limit - _held(group) for group, limit in _memory_limits(cgroup, membership).items()]
+    return max(0, min([psutil.virtual_memory().available, *rooms])) / 2**30
 
 
-def memory_limit_gib(cgroup: Path = CGROUP) -> float:
+def memory_limit_gib(cgroup: Path = CGROUP, membership: Path = MEMBERSHIP) -> float:
     """For one run of a cell. It does not hang on what is free just now, so that no verdict does."""
     chosen = parse_gib(os.environ.get("COMPILE_SUITE_MEMORY_GIB"), "COMPILE_SUITE_MEMORY_GIB")
-    return chosen or _CELLS_SHARE * _within_container(psutil.virtual_memory().total, cgroup)
+    total = min([psutil.virtual_memory().total, *_memory_limits(cgroup, membership).values()])
+    return chosen or _CELLS_SHARE * total / 2**30
 
 
-def _within_container(size: float, cgroup: Path) -> float:
-    """In GiB. A container sees the host's memory."""
-    limit = _numbers(cgroup, "memory.max") or _numbers(cgroup, "memory/memory.limit_in_bytes")
-    return min([size, *limit]) / 2**30
+def _memory_limits(cgroup: Path, membership: Path) -> dict[Path, float]:
+    groups = _groups(cgroup, membership, "memory")
+    limits = {it: _numbers(it, "memory.max") or _numbers(it, "memory.limit_in_bytes") for it in groups}
+    return {group: limit[0] for group, limit in limits.items() if limit}
+
+
+def _held(group: Path) -> float:
+    """Without the cache of files, which the kernel gives up."""
+    with contextlib.suppress(OSError, ValueError):
+        sizes = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return sum(
+            float(sizes.get(name, 0)) for name in ("anon", "total_rss", "total_shmem" if "rss" in sizes else "shmem")
+        )
+    return 0

@@ -28,7 +28,7 @@ from compile_suite.standalone.accelerators import as_current, is_capturing, wait
 from compile_suite.standalone.copies import is_as_restored
 from compile_suite.standalone.reach import global_state, reachable, state_of
 from compile_suite.standalone.run import Backwards, Call, Driver, Invalid, Names, drawing_apart, seed_everything
-from compile_suite.standalone.settings import own_settings
+from compile_suite.standalone.settings import merged_settings, own_settings
 
 _GROSS = 0.01
 _AS_IT_IS = contextlib.nullcontext()
@@ -59,6 +59,7 @@ class RecordingDriver(Driver):
         self.unchecked: dict[str, None] = {}
         self._job, self._variation, self._adapter, self._observer = job, job.program.variation, adapter, observer
         self._expected = reference.observations if job.stops_early and reference else []
+        self._has_cuda_graphs = False  # in the last call
         self._busy, self._caller, self._in_region, self._overlapped = threading.Lock(), 0, False, False
 
     def execute(self) -> None:
@@ -182,7 +183,9 @@ class RecordingDriver(Driver):
             for found in self._adapter.evidence.breaks:
                 found.call = found.call or self.calls
         self._refuse_switches()
-        if _asks_for_cuda_graphs(call.keywords) or _asks_for_cuda_graphs(own_settings(call.function)):
+        self._has_cuda_graphs = _asks_for_cuda_graphs(merged_settings(own_settings(call.function), call.keywords))
+        if self._has_cuda_graphs:
+            self._adapter.traits.cuda_graphs = True
             self._observer.forget_storages()
         return results
 
@@ -196,6 +199,8 @@ class RecordingDriver(Driver):
                 self.raised(point, error)
                 return False
             self._look(point, made.state | global_state(self.device), {"out": made.result})
+            if self._has_cuda_graphs:
+                backwards.keep_gradients(outputs)
         return True
 
     def _differentiate_every_way(self, number: int, seen: list[Sighting], state: Callable[[], Names]) -> None:
@@ -293,5 +298,7 @@ class RecordingDriver(Driver):
 
 def _asks_for_cuda_graphs(keywords: dict[str, Any]) -> bool:
     """Under CUDA graphs it is documented that a call overwrites the outputs of the one before."""
-    by_mode = keywords.get("mode") in ("reduce-overhead", "max-autotune")
-    return by_mode or bool((keywords.get("options") or {}).get("triton.cudagraphs"))
+    from torch._inductor import config, list_mode_options
+
+    options = keywords.get("options") or list_mode_options().get(keywords.get("mode") or "default", {})
+    return bool(options.get("triton.cudagraphs", config.triton.cudagraphs))

@@ -163,6 +163,7 @@ def _note_origin(result: Result, reference: Reference) -> None:
             imports=list(runs.runner.imports),
             draw_seed=runs.draw_seed,
             has_settings=reference.recording.traits.has_settings,
+            cuda_graphs=reference.recording.traits.cuda_graphs,
             rtol=options.rtol,
             atol=options.atol,
             strict=options.strict,

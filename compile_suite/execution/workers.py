@@ -15,16 +15,23 @@ from compile_suite.isolation.process import Lost
 from compile_suite.model import Refusal
 
 _HOST_GIB = 1.5  # for a worker and its cell
-_DEVICE_GIB = 2.0  # for a cell's context, and the kernels that it loads
+_CONTEXT_HOST_GIB = 1.5  # more, for each process that starts an accelerator and so loads its libraries
+_CONTEXT_GIB = 2.0  # on the device, for that process's context and the kernels that it loads
 
 
-def fitting_workers(devices: Sequence[str], imports: tuple[str, ...], spreads: bool = False) -> int:
-    """With ``spreads``, they share out all the GPUs. Otherwise all are on the device as it was named."""
-    limits = [usable_cores(), int(free_memory_gib() // _HOST_GIB)]
-    for device in {*devices} - {"cpu"}:
+def fitting_workers(devices: Sequence[str], imports: tuple[str, ...], in_pytest: bool = False) -> int:
+    """Pytest's workers share out all the GPUs. Others are all on the device as it was named.
+
+    A worker makes one run at a time. One of pytest's holds a context of its own too, once a test, a fixture or the
+    import of a file has touched the device.
+    """
+    accelerators, contexts = {*devices} - {"cpu"}, 1 + in_pytest
+    host = _HOST_GIB + _CONTEXT_HOST_GIB * contexts * bool(accelerators)
+    limits = [usable_cores(), int(free_memory_gib() // host)]
+    for device in accelerators:
         if free := _free_gib(device, imports):
-            used = free if spreads and can_spread(devices) and device == "cuda" else free[:1]
-            limits.append(len(used) * int(min(used) // _DEVICE_GIB))
+            used = free if in_pytest and can_spread(devices) and device == "cuda" else free[:1]
+            limits.append(len(used) * int(min(used) // (_CONTEXT_GIB * contexts)))
     return max(1, min(limits))
 
 

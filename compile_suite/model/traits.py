@@ -13,6 +13,7 @@ class Traits:
     has_settings: bool = False  # whether the program calls torch.compile at all, or chooses Inductor's settings
     refused_settings: set[str] = field(default_factory=set)  # keywords that the backend does not take
     draws: bool = False  # whether a graph draws random numbers
+    cuda_graphs: bool = False  # whether any call asks for them
     cache_hits: int = 0  # the graphs that came from torch's caches
     coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
     misregistered: dict[str, Difference] = field(default_factory=dict)  # the custom operators that fail opcheck

@@ -8,6 +8,7 @@ from compile_suite.model import Refusal
 from compile_suite.plugin.collection import Collection
 from compile_suite.plugin.controller import Controller
 from compile_suite.plugin.discovery import Discovery
+from compile_suite.plugin.resuming import Resuming
 from compile_suite.plugin.settings import MARKERS, Settings, add_options
 from compile_suite.plugin.sharing import Sharing
 from compile_suite.plugin.spreading import Spreading, pytest_xdist_auto_num_workers
@@ -32,6 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
     controller = None if hasattr(config, "workerinput") else Controller(config, settings)
     parts: list[object] = [Spreading(config, settings), Discovery(settings), Collection(settings), worker, controller]
     parts += [Sharing(settings)] if controller else []
+    if settings.resume or settings.telling_first:
+        parts.append(Resuming(config, settings, controller.results if controller else []))
     if settings.replay:
         from compile_suite.plugin.replay import ReplayPlugin
 

@@ -49,7 +49,7 @@ class Collection:
         selection = config.stash[SELECTION] = Selection(config.stash.get(REFUSALS, []))
         items[:] = without_stand_ins(items)
         names = {item: name for item in items if (name := self._name(item))}
-        _keep(config, items, [item for item in items if self._plan(item, names.get(item, ""))])
+        keep_items(config, items, [item for item in items if self._plan(item, names.get(item, ""))])
         if self._settings.scenarios and not _narrowed_to_last_failures(config):
             self._check_patterns(selection, [*{*names.values()}], [*{names[item] for item in items if item in names}])
         yield
@@ -88,8 +88,8 @@ class Collection:
             (column_name(cell.place.mode.name, cell.place.variation), cell.scenario, shard_of[cell.scenario])
             for cell in cells
         )
-        selection.torch = _torch_version()
-        _keep(config, items, [item for item in items if shard_of.get(_unit(item), index) == index])
+        selection.torch = torch_version()
+        keep_items(config, items, [item for item in items if shard_of.get(_unit(item), index) == index])
 
     def _module(self, path: Path) -> str:
         relative = (
@@ -141,7 +141,7 @@ def _narrowed_to_last_failures(config: pytest.Config) -> bool:
     return bool(config.getoption("lf", False) and config.cache and config.cache.get("cache/lastfailed", None))
 
 
-def _torch_version() -> str:
+def torch_version() -> str:
     from importlib import metadata
 
     try:
@@ -160,7 +160,7 @@ def _unit(item: pytest.Item) -> str:
     return item.stash[PLANNED].scenario if PLANNED in item.stash else item.nodeid
 
 
-def _keep(config: pytest.Config, items: list[pytest.Item], kept: list[pytest.Item]) -> None:
+def keep_items(config: pytest.Config, items: list[pytest.Item], kept: list[pytest.Item]) -> None:
     if len(kept) < len(items):
         chosen = set(kept)
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])

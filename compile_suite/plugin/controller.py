@@ -12,6 +12,7 @@ import pytest
 from compile_suite.model import Outcome, Refusal, Result
 from compile_suite.model.variation import column_name, columns
 from compile_suite.plugin.collection import SENT
+from compile_suite.plugin.resuming import earlier_results
 from compile_suite.plugin.selection import SELECTION, Selection
 from compile_suite.plugin.settings import Settings
 from compile_suite.plugin.worker import XFAILS
@@ -32,7 +33,7 @@ class Controller:
         self._judge: Judge | None = None
         self._accepted: list[Path] | None = None
         self._refusal = ""
-        self._finished = 0
+        self._finished = self._kept = 0
         self._uncollected = False
         self._file: ResultsFile | None = None
         self._provenance: Provenance | None = None
@@ -144,6 +145,11 @@ class Controller:
 
         try:
             self._file, self._provenance = ResultsFile(path), provenance(self._settings.root)
+            if self._settings.resume:
+                earlier = earlier_results(self._settings, self._provenance)
+                self.results, self.core, self._kept = earlier.cells, earlier.core_operators, len(earlier.cells)
+                for result in self.results:  # baselines and xfails may have changed
+                    self.judge(result)
             self._file.update(self._results(complete=False))  # an earlier run's file must not pass for this run's
         except Refusal as error:
             self.refuse(error)
@@ -155,8 +161,10 @@ class Controller:
             session.exitstatus = exitstatus = 2
             for refusal in dict.fromkeys(refusals):
                 self._config.get_terminal_writer().line(printable(f"\ncompile-suite: {refusal}"), red=True)
-        elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._settings.shard:
-            session.exitstatus = exitstatus = pytest.ExitCode.OK  # more shards than scenarios
+        elif exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and (self._settings.shard or self._kept):
+            session.exitstatus = exitstatus = pytest.ExitCode.OK  # more shards than scenarios, or nothing left to run
+        if exitstatus == pytest.ExitCode.OK and not all(result.ok for result in self.results[: self._kept]):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         if (
             exitstatus == pytest.ExitCode.INTERRUPTED
@@ -192,6 +200,8 @@ class Controller:
         versions = ", ".join(sorted({f"torch {result.torch} on {result.device}" for result in self.results}))
         terminalreporter.section(f"compile-suite: {versions}")
         terminalreporter.line(summary(self.results, core=self.core))
+        if self._kept:
+            terminalreporter.line(f"\nkept from an earlier run, and not run again: {plural(self._kept, 'cell')}")
         for notice in self._file.notices() if self._file else ():
             terminalreporter.line(f"\n{notice}")
         if self._accepted is not None:

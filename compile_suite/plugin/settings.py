@@ -49,6 +49,8 @@ _LISTS = {
 }
 _FLAGS = {
     "forward-only": "make every call under no_grad, and no backward, in place of the usual cells",
+    "resume": "keep the cells that the file of --compile-json has, and run only the others",
+    "telling-first": "begin with the cells that say most about a device",
     "cold": "neither read nor write the kernel cache",
     "in-process": "run cells in the pytest process, without isolation or a deadline (--pdb implies it)",
     "only": "run scenarios and no other tests; without paths, the built-in catalog",
@@ -84,6 +86,8 @@ class Settings:
     replay_bytes: int
     scenarios: tuple[str, ...]
     imports: tuple[str, ...]
+    resume: bool
+    telling_first: bool
     cold: bool
     in_process: bool
     only: bool
@@ -103,6 +107,8 @@ class Settings:
         repeated += [("replay-calls", calls), ("replay-bytes", given.compile_replay_bytes)]
         modes = parse_modes(given.compile_mode, MODES.values(), given.compile_backend_option)
         dtypes = () if given.compile_dtype is None else split_list(given.compile_dtype, "dtype")
+        if given.compile_resume and (given.compile_replay or not given.compile_json):
+            raise Refusal("resuming needs the results file of the earlier run (--json), and does not go with replay")
         return cls(
             modes=modes,
             variations=parse_variations(given.compile_vary, modes, given.compile_forward_only),
@@ -121,6 +127,8 @@ class Settings:
             replay_bytes=options.parse_count(given.compile_replay_bytes or str(2**24), "--compile-replay-bytes"),
             scenarios=tuple(given.compile_scenario),
             imports=tuple(given.compile_import),
+            resume=given.compile_resume,
+            telling_first=given.compile_telling_first,
             cold=given.compile_cold,
             in_process=given.compile_in_process
             or config.getoption("usepdb", False)

@@ -30,7 +30,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
         devices = parse_devices(config.option.compile_device or "cpu")
     except Refusal:  # it is refused with the other options
         return count
-    return min(count, fitting_workers(devices, tuple(config.option.compile_import), spreads=True))
+    return min(count, fitting_workers(devices, tuple(config.option.compile_import), in_pytest=True))
 
 
 class Spreading:

@@ -47,7 +47,7 @@ def facts_of(result: Result) -> Iterator[Fact]:
 def differences(result: Result) -> Iterator[Fact]:
     strides = [found for found in result.differences if found.kind is Kind.STRIDE and not found.red]
     for difference in result.differences:
-        if not result.message.endswith(str(difference)) and difference not in strides[1:]:
+        if str(difference) not in result.message and difference not in strides[1:]:
             more = f" (and {len(strides) - 1} more)" if strides[1:] and difference is strides[0] else ""
             yield Fact("also" if difference.red else "note", f"{difference}{more}")
     yield from (Fact("also", f"{failure.outcome}: {failure.message}") for failure in distinct_failures(result)[1:])

@@ -213,6 +213,7 @@ class Focus:
         last = f", {(aside.backward.value, aside.output)}" if aside and aside.backward else ""
         lines = [f"aside = differentiate_every_way({outputs}{last})"] * self.variation.every_backward
         lines += [f"backpropagate({outputs})"] * is_plain
+        lines += [f"keep_gradients({outputs})"] * (is_plain and self.origin.cuda_graphs and not is_focus)
         return [*within((("as_for_backward()",) * self.is_driven, line) for line in lines)]
 
 

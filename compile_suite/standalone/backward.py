@@ -22,6 +22,12 @@ def backpropagate(outputs: Outputs, retain_graph: bool = False) -> None:
     torch.autograd.backward(*with_cotangents(outputs), retain_graph=retain_graph)
 
 
+def keep_gradients(outputs: Outputs) -> None:
+    """Under CUDA graphs a new ``.grad`` is the graph's own memory, which the next call writes over."""
+    for leaf in _leaves_of([*outputs.values()]):
+        leaf.grad = None if leaf.grad is None else leaf.grad.clone()
+
+
 def cotangent(output: torch.Tensor, path: str) -> torch.Tensor:
     """A uniform one hides many errors."""
     generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))

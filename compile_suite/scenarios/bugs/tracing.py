@@ -103,7 +103,7 @@ def larger_integer_becomes_a_float(run: Run) -> None:
     assert_values(band(torch.ones(1, 3, device=run.device), 0.5), [[1, 1, 0]])
 
 
-@scenario
+@scenario(requires=["autocast", "bfloat16"])
 def autocast_block_is_never_left(run: Run) -> None:
     """After an autocast block around ``take``, autocast is no longer nested, so its cache of casts is cleared."""
 

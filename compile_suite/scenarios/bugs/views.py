@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pytest
 import torch
 
 from compile_suite import Run, scenario
@@ -103,7 +104,10 @@ def channel_shuffle_returns_its_input(run: Run) -> None:
     def shuffle(images: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.channel_shuffle(images, 2)
 
-    shuffle(images := _counting(run, 1, 2, 2, 2)).zero_()
+    images = _counting(run, 1, 2, 2, 2)
+    if torch.nn.functional.channel_shuffle(images, 2).data_ptr() == images.data_ptr():
+        pytest.skip("eager itself returns a view here, as it does on CUDA")
+    shuffle(images).zero_()
     assert_values(images.sum(), 36)
 
 
