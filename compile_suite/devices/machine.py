@@ -65,7 +65,6 @@ def _held(group: Path) -> float:
     """Without the cache of files, which the kernel gives up."""
     with contextlib.suppress(OSError, ValueError):
         sizes = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        return sum(
-            float(sizes.get(name, 0)) for name in ("anon", "total_rss", "total_shmem" if "rss" in sizes else "shmem")
-        )
+        names = ("anon", "shmem") if "anon" in sizes else ("total_rss", "total_shmem")
+        return sum(float(sizes.get(name, 0)) for name in names)
     return 0

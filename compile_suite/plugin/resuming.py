@@ -30,11 +30,10 @@ def earlier_results(settings: Settings, now: Provenance) -> Results:
         return Results()
     earlier = read_with_private(settings.json)
     then, options = earlier.provenance, {mode.name: [*mode.compiler.options] for mode in settings.modes}
-    others = {f"torch {cell.torch}" for cell in earlier.cells if _release(cell.torch) != _release(torch_version())} | {
-        "other backend options"
-        for it in earlier.cells
-        if options.get(it.mode, it.backend_options) != it.backend_options
-    }
+    release = _release(torch_version())
+    others = {f"torch {cell.torch}" for cell in earlier.cells if _release(cell.torch) != release}
+    if any(options.get(cell.mode, cell.backend_options) != cell.backend_options for cell in earlier.cells):
+        others.add("other options for the backend")
     if not then or (then.version, then.commit) != (VERSION, now.commit):
         others.add("another commit, or another release of compile-suite")
     if earlier.cells and others:
@@ -64,9 +63,8 @@ class Resuming:
         if self._settings.telling_first:
             _sort(items)
         done = {*map(tuple, self._done)}
-        keep_items(
-            config, items, [it for it in items if PLANNED not in it.stash or _key(it.stash[PLANNED]) not in done]
-        )
+        left = [it for it in items if PLANNED not in it.stash or _key(it.stash[PLANNED]) not in done]
+        keep_items(config, items, left)
 
 
 def _key(cell: Planned) -> tuple[str, ...]:

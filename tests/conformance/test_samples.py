@@ -2,13 +2,14 @@ import pytest
 import torch
 
 from compile_suite.conformance.planning import plan
+from compile_suite.eager.passive import tensors_in
 from compile_suite.model.samples import DRAWS, ERRORS, MODULES, NETWORKS, OPS, OPS_FULL, Subject
 from compile_suite.plugin.subjects import subjects
 from compile_suite.standalone.samples import unpack
 
 
 def samples(name, family=OPS, dtype="float32", aspect=""):
-    return plan(Subject(family, name, dtype, aspect), varies=True)
+    return plan(Subject(family, name, dtype, aspect), varies=True).samples
 
 
 def calls(*subject):
@@ -86,7 +87,7 @@ def test_every_call_that_the_catalog_writes_becomes_a_sample():
     written = [row for family in (NETWORKS, OPS_FULL) for row in subjects(family, False) if row.written]
     assert any(row.aspect == DRAWS for row in written)
     for row in written:
-        assert len(plan(row, varies=True)) == len(row.written), row.scenario
+        assert len(plan(row, varies=True).samples) == len(row.written), row.scenario
 
 
 @pytest.mark.parametrize(
@@ -110,3 +111,36 @@ def test_a_sample_is_kept_for_an_option_that_changes_only_gradients():
         (args[1], kwargs["padding_idx"]) for args, kwargs in calls("nn.functional.embedding") if "padding_idx" in kwargs
     ]
     assert any((indices == padding).any() for indices, padding in padded)
+
+
+@pytest.mark.parametrize(
+    ("operator", "option", "position", "ignored"),
+    [
+        ("nn.functional.avg_pool2d", "count_include_pad", 5, True),  # which divisor_override cancels
+        ("nn.functional.avg_pool2d", "ceil_mode", 4, False),
+        ("nn.functional.max_pool2d", "ceil_mode", 5, False),
+        ("bucketize", "right", 9, False),  # which needs a tie
+        ("cumsum", "dtype", 9, None),
+    ],
+)
+def test_each_option_changes_the_result_of_some_sample_by_itself(operator, option, position, ignored):
+    def changes_the_result(function, args, kwargs):
+        others = (args, {**kwargs, option: ignored})
+        if position < len(args):
+            others = ((*args[:position], ignored, *args[position + 1 :]), kwargs)
+        given, without = (tensors_in(function(*a, **k))[0] for a, k in ((args, kwargs), others))
+        return given.dtype != without.dtype or not torch.equal(given.nan_to_num(), without.nan_to_num())
+
+    made = plan(Subject(OPS, operator, "float32"), varies=True)
+    assert made.options[option]
+    assert any(changes_the_result(*unpack(it.function, it.data, torch.device("cpu"))) for it in made.samples)
+
+
+def test_an_option_that_changes_nothing_is_counted():
+    assert plan(Subject(OPS, "sort", "float32"), varies=True).options == {
+        "dim": True,
+        "descending": True,
+        "stable": False,
+    }
+    with_and_without = (plan(Subject(OPS, "nn.functional.embedding", "float32"), True, it) for it in (True, False))
+    assert [it.options["padding_idx"] for it in with_and_without] == [True, False]

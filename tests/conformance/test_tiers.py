@@ -39,7 +39,7 @@ def test_a_red_cell_names_its_samples_as_they_fail_alone(four_wrong):
 
 def test_each_report_has_the_coverage(four_wrong, shared_project):
     assert re.search(
-        r"vendor:four_wrong, cpu@\S+: \d+ of \d+ reached the backend \(\d+ agreed, 4 differed", four_wrong.output
+        r"vendor:four_wrong, cpu@\S+: \d+ of \d+ reached the backend \(4 differed, \d+ delegated", four_wrong.output
     )
     ran = shared_project.python("-m", "compile_suite", "report", "out.json", "--html=a.html", "--markdown=a.md")
     assert "4 differed" in ran.output
@@ -56,13 +56,6 @@ def test_each_distinct_failure_is_reported_and_a_crash_costs_one_sample(project)
     for words in ("largest=False): error", "topk(float32[], 1): ", "no smallest", "SIGSEGV", "value at call 1"):
         assert words in ran.output
     assert ran.cell("sin[float32]", "vendor:troubled")["signature"]["kind"] == "stride"
-
-
-def test_a_failure_of_the_shared_graph_alone_is_said_and_blames_no_sample(project):
-    ran = project.command("run", "--op=sin", "--mode=vendor:wrong_in_large_graphs", *QUIETLY)
-    assert ran.status == 0, ran.output
-    assert "no sample fails alone, but a graph that" in ran.output
-    assert "aten.sin.default" in ran.results["cells"][0]["forward_ops"]
 
 
 def test_a_generator_is_held_to_its_range_and_distribution(project):

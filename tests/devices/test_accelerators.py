@@ -9,6 +9,7 @@ import torch
 from torch.utils import backend_registration
 
 from compile_suite.devices.machine import free_memory_gib, usable_cores
+from compile_suite.execution import workers
 
 needs_toy = pytest.mark.skipif(
     not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"), reason="torch has no Python devices"
@@ -128,6 +129,30 @@ def test_a_container_s_limit_bounds_the_memory(project):
     assert free_memory_gib(project.folder) == 1 / 16
 
 
+@pytest.mark.parametrize(
+    ("member", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": 2**26, "job/step/memory.max": "max", "job/memory.stat": f"anon {2**25}"}),
+        (
+            "4:memory:/job\n3:cpu,cpuacct:/",
+            {"memory/job/memory.limit_in_bytes": 2**26, "memory/job/memory.stat": f"total_rss {2**25}\ncache 9999"},
+        ),
+    ],
+)
+def test_a_job_s_limit_counts_less_what_it_holds(project, member, files):
+    for name, text in files.items():
+        project.write(name, f"{text}\n")
+    assert free_memory_gib(project.folder, project.write("membership", member)) == 1 / 32
+
+
+def test_an_accelerator_s_libraries_count_against_the_host_s_memory(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: 64)
+    monkeypatch.setattr(workers, "free_memory_gib", lambda: 18)
+    monkeypatch.setattr(workers, "_free_gib", lambda *_: [80])
+    asked = [(["cpu"], True), (["cuda"], False), (["cuda"], True)]
+    assert [workers.fitting_workers(devices, (), in_pytest) for devices, in_pytest in asked] == [12, 6, 4]
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_n_auto_respects_affinity_unless_told_a_number(project):
     project.write("test_it.py", "def test_it(): pass")
@@ -140,10 +165,11 @@ def test_n_auto_respects_affinity_unless_told_a_number(project):
 
 
 def test_workers_fit_the_gpus_and_each_has_another_first(project):
+    """A card has room for two contexts, and so for one worker with its cell."""
     project.write(
         "cards.py",
         "import torch\ntorch.cuda.device_count = lambda: 2\n"
-        "torch.cuda.mem_get_info = lambda index: (3 * 2**30, 8 * 2**30)",
+        "torch.cuda.mem_get_info = lambda index: (5 * 2**30, 8 * 2**30)",
     )
     project.write(
         "conftest.py",
@@ -157,6 +183,7 @@ def test_workers_fit_the_gpus_and_each_has_another_first(project):
     many_cores = (
         "import os, psutil, pytest; psutil.cpu_count = lambda logical=True: 64; "
         "os.sched_getaffinity = lambda _: range(64); "
+        "from compile_suite.devices import machine; machine.free_memory_gib = lambda: 64; "
         "pytest.main(['-n', 'auto', '--compile-device=cuda', '--compile-import=cards'])"
     )
     project.python("-c", many_cores, CUDA_VISIBLE_DEVICES="5,3")

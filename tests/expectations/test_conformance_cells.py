@@ -119,3 +119,19 @@ def test_the_index_of_patterns_misses_nothing():
     near = {text: {*index.may_overlap(text)} for text in texts}
     overlapping = [pair for pair in itertools.combinations(texts, 2) if patterns.overlap(*pair)]
     assert overlapping and all(one in near[other] or other in near[one] for one, other in overlapping)
+
+
+def test_the_unreviewed_list_names_the_samples_unless_all_fail(tmp_path):
+    some = cell("ops/f[float32]", ("f(1)", "one"), ("f(2)", "one"), samples=3)
+    update_unreviewed(tmp_path, [some], adds=True)
+    assert judged(tmp_path, replace(some)).ok
+    more = cell("ops/f[float32]", ("f(1)", "one"), ("f(2)", "one"), ("f(3)", "one"), samples=3)
+    assert "but not that of f(3)" in judged(tmp_path, more).verdict
+
+
+def test_a_diff_sees_an_operator_that_is_handed_back(tmp_path):
+    own, handed = cell(), cell(delegated_to=["eager"], delegated_ops=["aten::thing"])
+    assert [(it.category, it.detail) for it in changes([own], [handed])] == [
+        ("compiles less", "now delegated to eager: aten.thing")
+    ]
+    assert [it.category for it in changes([handed], [own])] == ["compiles more"]

@@ -9,7 +9,9 @@ from compile_suite.expectations.suggestions import suggested_entry
 from compile_suite.expectations.unreviewed import update_unreviewed
 from compile_suite.expectations.xfails import XfailList, read_xfails
 from compile_suite.model import Difference, Kind, Refusal
+from compile_suite.model.comparison import Comparison
 from compile_suite.model.result import Sample
+from compile_suite.reporting.diff import changes
 
 ENTRY = """\
 [[xfail]]
@@ -168,3 +170,40 @@ def test_an_entry_for_a_replayed_call_outlives_its_number(tmp_path):
     assert replayed.explains(failing(12, "out")) and not replayed.explains(failing(7, "args[0]"))
     (scenario,) = read(tmp_path, suggested_entry(failing(7, "out")))
     assert not scenario.explains(failing(12, "out"))
+
+
+def differing(*kinds, **fields):
+    found = [Difference(kind=Kind(kind), where="call 1", path="out", detail="it differs") for kind in kinds]
+    return result(outcome="mismatch", message=str(found[0]), differences=found, **fields)
+
+
+@pytest.mark.parametrize(
+    ("lines", "kinds", "is_excused"),
+    [
+        ('match = "^requires_grad"', ["requires_grad"], True),
+        ('match = "^requires_grad"', ["requires_grad", "value"], False),
+        ('match = "^(requires_grad|attached) at"', ["requires_grad", "attached"], True),
+        ('match = "^requires_grad"\nkinds = ["requires_grad", "value"]', ["requires_grad", "value"], True),
+        ('match = "^requires_grad"\nkinds = ["requires_grad", "value"]', ["requires_grad"], True),
+        ('match = "^requires_grad"\nkinds = ["requires_grad", "value"]', ["requires_grad", "dtype"], False),
+    ],
+)
+def test_an_entry_excuses_only_the_kinds_that_it_names(tmp_path, lines, kinds, is_excused):
+    entries = read(tmp_path, ENTRY.replace('"error"', '"mismatch"').replace('match = "Cannot access"', lines))
+    assert bool(explanation(differing(*kinds), XfailList(entries))) is is_excused
+
+
+def test_an_unknown_kind_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="unknown kind 'valeu'; did you mean 'value'"):
+        read(tmp_path, ENTRY + 'kinds = ["valeu"]\n')
+
+
+def test_a_long_list_of_differences_loses_no_kind():
+    comparison = Comparison(differing(*["requires_grad"] * 30, "value", "value").differences)
+    comparison.shorten()
+    assert [str(it.kind) for it in comparison.differences[19:]] == ["requires_grad", "value"]
+
+
+def test_a_diff_calls_a_further_kind_broken():
+    old, new = differing("requires_grad"), differing("requires_grad", "value")
+    assert [it.category for it in changes([old], [new])] == ["newly broken"] and not changes([new], [old])

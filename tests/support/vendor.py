@@ -2,10 +2,14 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
+
+import compile_suite
 
 aten = torch.ops.aten
 
@@ -83,5 +87,85 @@ def young(graph, inputs, options=None):
     return replacing(lacking)(graph, inputs)
 
 
-def wrong_in_large_graphs(graph, inputs):
-    return lambda *args: [result + (len(inputs) > 2) for result in graph(*args)]
+def _calls(graph):
+    return [node for node in graph.graph.nodes if node.op in ("call_function", "call_method")]
+
+
+def partitioning(graph, inputs):
+    """It leaves a graph of one operator to eager, and its own argmax is argmin."""
+    for node in _calls(graph) if _calls(graph)[1:] else ():
+        if "argmax" in str(node.target):
+            node.op, node.target = "call_function", torch.argmin
+    graph.recompile()
+    return graph.forward
+
+
+def out_of_registers(graph, inputs):
+    if len(_calls(graph)) > 2:
+        raise NotImplementedError("out of registers")
+    return graph.forward
+
+
+def serving(graph, inputs):
+    """Its results carry no gradient. With WRONG set, they are off by 100 too."""
+
+    def run(*args):
+        with torch.no_grad():
+            return [result + 100 if os.environ.get("WRONG") else result for result in graph(*args)]
+
+    return run
+
+
+def to_eager(graph, inputs):
+    return graph.forward
+
+
+def to_inductor(graph, inputs):
+    from torch._inductor.compile_fx import compile_fx
+
+    return compile_fx(graph, inputs)
+
+
+def _in_numpy(function):
+    def kernel(*tensors):
+        result = function(*(it.detach().numpy() for it in tensors))
+        return torch.from_numpy(numpy.array(result, order="C"))
+
+    kernel.__name__ = f"{function.__name__}_kernel"
+    return kernel
+
+
+def _secretly_eager(values):
+    """The profiler does not follow it into another thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(aten.tan.default, values.detach()).result()
+
+
+def _chip(graph, inputs):
+    if graph.graph.find_nodes(op="call_function", target=aten.tan.default):
+        compile_suite.delegated(aten.tan.default)
+    for node in graph.graph.nodes:
+        node.target = _KERNELS.get(node.target, node.target)
+    graph.recompile()
+    return boxed_nop(graph, inputs)
+
+
+_KERNELS = {
+    aten.sin.default: _in_numpy(numpy.sin),
+    aten.neg.default: _in_numpy(numpy.negative),
+    aten.floor.default: _in_numpy(numpy.trunc),
+    aten.ceil.default: unsupported,
+    aten.tan.default: _secretly_eager,
+}
+
+
+def chip(graph, inputs):
+    """It has kernels of its own: a right sin and neg, a wrong floor, and no ceil. The rest is left to eager."""
+    return aot_autograd(fw_compiler=_chip)(graph, inputs)
+
+
+def _avg_pool2d_counting_the_padding(values, kernel, stride=(), padding=0, ceil_mode=False, _=True, divisor=None):
+    return aten.avg_pool2d(values, kernel, stride, padding, ceil_mode, True, divisor)
+
+
+counts_the_padding = replacing({aten.avg_pool2d.default: _avg_pool2d_counting_the_padding})
