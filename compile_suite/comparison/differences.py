@@ -15,7 +15,7 @@ import torch
 from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.integers import is_flip
 from compile_suite.comparison.noise import NO_GAP, gap_between
-from compile_suite.comparison.numbers import MEANT, compare_finiteness, compare_numbers
+from compile_suite.comparison.numbers import MEANT, compare_across_dtypes, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.trace import Float64Runs, Node, Numbers, Observation, Trace
 from compile_suite.eager.marks import Mark
@@ -230,14 +230,27 @@ class _Comparer:
             else:
                 self.found.uncompared.setdefault(why, {})[path] = None
         first, second = expected.numbers, actual.numbers
-        if not first or not second or first.dtype != second.dtype:
+        if not first or not second:
             return
-        if first.shape != second.shape:
+        if first.dtype != second.dtype:
+            self._beyond_the_dtype(step, path, expected, actual)
+        elif first.shape != second.shape:
             if expected.facts.get("shape") == actual.facts.get("shape"):
                 why = "it is too large to compare, and a broadcast view in only one of the runs"
                 self._add(Kind.UNREADABLE, step, path, why, root=expected.root)
         elif first.digest != second.digest:
             self._numbers(index, step, path, expected, first, second)
+
+    def _beyond_the_dtype(self, step: Observation, path: str, expected: Node, actual: Node) -> None:
+        first, second, shapes = expected.numbers, actual.numbers, [it.facts.get("shape") for it in (expected, actual)]
+        if self.draws or "dtype" not in expected.facts or "dtype" not in actual.facts:
+            return
+        if shapes[0] != shapes[1]:
+            detail = _contrast(shapes[0], shapes[1], self.rules.name)
+            self._add(Kind.SHAPE, step, path, detail, expected.incidental, root=expected.root)
+        elif first and second and first.shape == second.shape:
+            found = compare_across_dtypes(first, second, self.rules.name)
+            self._report(step, Place.at(step.point, path), expected, found)
 
     def _numbers(self, index: int, step: Observation, path: str, node: Node, first: Numbers, second: Numbers) -> None:
         place = Place.at(step.point, path)

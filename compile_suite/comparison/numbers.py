@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from compile_suite.comparison.casts import KEEPS_CASTS, judge_casts
-from compile_suite.comparison.findings import side_by_side
+from compile_suite.comparison.findings import Worst, distance, side_by_side
 from compile_suite.comparison.integers import judge_integers
 from compile_suite.comparison.like_eager import errors_if_like_eagers
 from compile_suite.comparison.rounding import accepted_as, judge_floats, judge_small_elements
@@ -21,6 +21,7 @@ from compile_suite.model.comparison import Finding, Findings, Rules, Want
 _UNSEEN = Mark.NUMPY | Mark.APPROXIMATE  # no run shows their errors, so in float32 they get a wider tolerance
 _UNSEEN_RTOL = 1e-4
 _SMALL_BY_CHANCE = 1000  # cancellation leaves one element in so many without a correct digit
+_BEYOND_ANY_PRECISION = 0.1
 MEANT = f" (the program means a cast or an overflow here; {KEEPS_CASTS} those)"
 
 
@@ -101,3 +102,16 @@ def compare_finiteness(expected: Numbers, actual: Numbers, name: str) -> Finding
         return Findings()
     detail = f"eager has {counts[0]} elements that are NaN or infinite, {name} {counts[1]}"
     return Findings([Finding(Kind.NONFINITE, detail, elements=max(counts))])
+
+
+def compare_across_dtypes(expected: Numbers, actual: Numbers, name: str) -> Findings:
+    """Only what no precision explains is a further fault, which an xfail for the dtype must not hide."""
+    arrays, worst = (expected, actual), Worst()
+    if any(array.dtype.is_complex for array in arrays) or not expected.size:
+        return Findings()
+    usual = mean_size(expected) if expected.dtype.is_floating_point else 0
+    for number, chunks in enumerate(zip(*(array.tensors() for array in arrays), strict=True)):
+        first, second = (chunk.double() for chunk in chunks)
+        gaps = distance(first, second)
+        worst.add(number, gaps > _BEYOND_ANY_PRECISION * (first.abs() + usual), gaps, first, second)
+    return Findings([worst.finding(Kind.VALUE, expected.shape, ("eager", name))] if worst.count else [])

@@ -18,6 +18,7 @@ from compile_suite.conformance.modules import chosen_calls, described_modules
 from compile_suite.conformance.operators import Operator
 from compile_suite.conformance.trial import Trial, differentiated
 from compile_suite.conformance.written import written_call
+from compile_suite.eager.passive import always_draws
 from compile_suite.model import Refusal
 from compile_suite.model.samples import DRAWS, ERRORS, MODULES, OPS, Packed, Plan, Subject
 from compile_suite.standalone.run import seed_everything
@@ -91,7 +92,8 @@ def _pack_tried(trial: Trial, gradients: bool, settings: tuple[str, ...] = ()) -
     call = trial.candidate if gradients else trial.candidate.mapped(torch.Tensor.detach)
     settings += ("undefined",) * call.undefined
     operators = tuple(sorted(str(it) for it in trial.forward_operators if it.namespace == "aten"))
-    return replace(_pack(call), settings=settings, operators=operators, contiguous=call.is_contiguous)
+    draws = any(map(always_draws, trial.forward_operators))
+    return replace(_pack(call), settings=settings, operators=operators, contiguous=call.is_contiguous, draws=draws)
 
 
 def _numbered(samples: Iterable[Packed]) -> Iterator[Packed]:

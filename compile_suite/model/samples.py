@@ -40,6 +40,7 @@ class Packed:
     settings: tuple[str, ...] = ()  # only samples with equal settings can share a graph
     operators: tuple[str, ...] = ()  # those that eager runs for it, without its backward
     contiguous: bool = False  # whether all its inputs are, so that the strides of its result are owed too
+    draws: bool = False  # whether eager draws random numbers for it
     support: str = ""  # of a random operator, the condition that each draw ``x`` must meet
 
 

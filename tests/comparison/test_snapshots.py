@@ -179,3 +179,16 @@ def test_nesting_past_the_limit_is_refused(differences):
     assert differences(value, value).differences == []
     with pytest.raises(TooDeep, match=f"more than {MAX_DEPTH} levels"):
         differences([value], [value])
+
+
+@pytest.mark.parametrize(
+    ("other", "kinds"),
+    [
+        (torch.tensor([1.001, 2.999]).bfloat16(), ["dtype"]),
+        (torch.tensor([1, 3]), ["dtype"]),
+        (torch.tensor([1.001, 103]).bfloat16(), ["dtype", "value"]),
+        (torch.ones(3).double(), ["dtype", "shape"]),
+    ],
+)
+def test_another_dtype_hides_no_wrong_value_or_shape(differences, other, kinds):
+    assert [str(it.kind) for it in differences(torch.tensor([1.001, 2.999]), other).red] == kinds

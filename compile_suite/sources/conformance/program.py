@@ -103,7 +103,7 @@ class Conformance(Source[SampleOrigin]):
         started, cell, subject = time.monotonic(), self.cell(mode, device), self.subject
         if not subject.is_taken:
             result = engine.unrun(cell, Outcome.SKIP, f"eager's {subject.name} does not take {subject.dtype}")
-            result.uncheckable = True
+            result.uncheckable, result.rerun = True, ""
             result.leave_unchecked(f"not checked, since {result.message}")
             return result
         kind = _Refused if subject.aspect == ERRORS else Conformance

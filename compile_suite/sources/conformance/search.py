@@ -17,6 +17,7 @@ Ways = set[tuple[str, str]]  # in which something fails: each a kind of differen
 _MOST_IN_A_GRAPH = 16
 _HEAVY = 24  # operators in a sample, as in a transformer; so many of those would not meet one deadline
 _MOST_TIMEOUTS = 2
+_WITHOUT_A_TRACE = (Outcome.CRASH, Outcome.TIMEOUT)
 _POSITION = re.compile(r"(?:out|args)\[(\d+)\]")
 
 
@@ -39,7 +40,9 @@ class Search:
         self._at_limit: Result | None = None  # a run that differs only by a known limit of torch
 
     def through(self, samples: Sequence[Packed], alone: bool) -> Result:
-        for group in ((it,) for it in samples) if alone else _groups(samples):
+        # Which random numbers a sample gets would hang on how many the others draw, and that is not owed.
+        apart = [it for it in samples if alone or it.draws]
+        for group in (*_groups([it for it in samples if not (alone or it.draws)]), *((it,) for it in apart)):
             self._check(group)
         return self._concluded()
 
@@ -82,17 +85,18 @@ class Search:
 
     def _note_together(self, samples: Samples, ran: Result, ways: Ways, lead: int | None = None) -> None:
         """With ``lead``, that sample is the wrong one, and the others are only its company."""
-        named = samples[lead or 0]
-        kept = () if lead is None else (named,)
-        at = None if lead is None else 0
-        # Each run that times out costs a whole deadline.
-        if ran.outcome is not Outcome.TIMEOUT and not self._is_out_of_time:
-            company = tuple(it for it in samples if it not in kept)
-            few = kept + _fewest(company, lambda some: ways <= _ways(self._run(kept + some, False), at), 2 - len(kept))
-            if ways <= _ways(again := self._run(few, True), at):
-                samples, ran, named, lead = few, again, few[0], at
-        if lead is not None:
-            ran = _only_of(ran, lead)
+        named = None if lead is None else samples[lead]
+
+        def fails(group: Samples, result: Result | None = None) -> bool:
+            return ways <= _ways(result or self._run(group, False), group.index(named) if named else None)
+
+        if ran.outcome is not Outcome.TIMEOUT and not self._is_out_of_time:  # each try would cost a whole deadline
+            # One companion is most often enough. With the wrong sample first, its difference is the graph's first too.
+            pair = (named, samples[lead == 0]) if named else samples[:2]
+            few = pair if fails(pair) else _fewest(samples, fails, named)
+            if fails(few, again := self._run(few, True)):
+                samples, ran = few, again
+        ran, named = (_only_of(ran, samples.index(named)), named) if named else (ran, samples[0])
         others = [it.name for it in samples if it is not named]
         beside = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
         self._report(named, replace(ran, message=f"{ran.message} (only in one graph with {beside})"), samples)
@@ -150,16 +154,14 @@ def _groups(samples: Sequence[Packed]) -> Iterator[Samples]:
         yield from (alike[start:end] for start, end in itertools.pairwise([*starts, len(alike)]))
 
 
-def _fewest(samples: Samples, fail: Callable[[Samples], bool], least: int) -> Samples:
-    """One is most often enough. Otherwise ever smaller stretches are left out, while the rest still fails."""
-    if len(samples) > least and fail(samples[:least]):
-        return samples[:least]
+def _fewest(samples: Samples, fails: Callable[[Samples], bool], kept: Packed | None) -> Samples:
+    """Ever shorter stretches are left out, while the rest still fails."""
     size = len(samples) // 2
     while size:
         start = 0
         while start < len(samples):
-            rest = samples[:start] + samples[start + size :]
-            samples, start = (rest, start) if len(rest) >= least and fail(rest) else (samples, start + size)
+            rest = tuple(it for number, it in enumerate(samples) if it is kept or not start <= number < start + size)
+            samples, start = (rest, start) if 1 < len(rest) < len(samples) and fails(rest) else (samples, start + size)
         size //= 2
     return samples
 
@@ -176,10 +178,10 @@ def _leads(ran: Result) -> list[int]:
 
 def _ways(ran: Result, position: int | None = None) -> Ways:
     """Without paths, which move with a sample's place in the graph. With ``position``, only those of that sample."""
+    if ran.outcome in _WITHOUT_A_TRACE:
+        return {(str(ran.outcome), "")}
     red = [it for it in ran.differences if it.red and not it.limit and position in (None, _position(it.path))]
-    if ran.differences or position is not None or not ran.signature:
-        return {(str(it.kind), it.error_type) for it in red}
-    return {(str(ran.outcome), "")}
+    return {(str(it.kind), it.error_type) for it in red}
 
 
 def _only_of(ran: Result, position: int) -> Result:
@@ -191,9 +193,8 @@ def _only_of(ran: Result, position: int) -> Result:
 
 def _with_operators(ran: Result, samples: Samples) -> Result:
     """A backend that does without AOTAutograd gets the samples' Python calls, and never their backward."""
-    has_no_evidence = ran.outcome in (Outcome.CRASH, Outcome.TIMEOUT)
     ran = replace(ran)
-    if not (ran.forward_ops or ran.escaped_ops) and (ran.reached_backend or has_no_evidence):
+    if not (ran.forward_ops or ran.escaped_ops) and (ran.reached_backend or ran.outcome in _WITHOUT_A_TRACE):
         ran.forward_ops = sorted({operator for sample in samples for operator in sample.operators})
     # Where views and copies are all that there was to do, they are no mere conversions.
     if not delegation.computing(ran.forward_ops) and (left := delegation.among(ran.passed_through, ran.forward_ops)):
