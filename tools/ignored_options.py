@@ -64,6 +64,14 @@ _WITHOUT_EFFECT = {
     "sorted": "either order is right",
     "half_to_float": "the CPU refuses it",
 }
+_UNREAD = {  # these are in the schema, and their operator's result never depends on them
+    "aten._cdist_forward.default": ("compute_mode",),  # it chooses the algorithm
+    "aten._embedding_bag.default": ("scale_grad_by_freq",),  # only autograd reads it, for the backward's operator
+    "aten.embedding.default": ("padding_idx", "scale_grad_by_freq"),  # likewise
+    "aten._native_batch_norm_legit.no_stats": ("momentum", "training"),  # without statistics it can only train
+    "aten._native_batch_norm_legit_no_training.default": ("momentum",),
+    "aten.convolution_backward.default": ("bias_sizes",),
+}
 
 
 class Ignoring(NamedTuple):
@@ -138,10 +146,10 @@ def _reach(results: Path | None) -> list[Result]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--reach", type=Path, help="results of ops under aot, to tell which cells reach an operator")
-    parser.add_argument("--only", default="", help="a part of an operator's name")
+    parser.add_argument("--only", default="", help="a regular expression for the backends' names")
     given = parser.parse_args()
-    faults = [it for it in backends() if given.only in it.operator]
-    effective = [it for it in faults if it.name not in _WITHOUT_EFFECT]
+    faults = [it for it in backends() if re.search(given.only, str(it))]
+    effective = [it for it in faults if it.name not in (*_WITHOUT_EFFECT, *_UNREAD.get(it.operator, ()))]
     reach, outcomes = _reach(given.reach), []
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path])
     with contextlib.closing(Launcher(("ignored_options",))) as launcher:

@@ -70,9 +70,9 @@ def other_values(base: Candidate) -> Iterator[Trial]:
 
 def as_images(base: Candidate) -> Iterator[Trial]:
     """Only a tensor of four dimensions can be channels-last."""
-    if isinstance(first := base.args[0], torch.Tensor):
-        images = torch.testing.make_tensor((2, 3, 4, 5), dtype=first.dtype, device="cpu")
-        yield from filter(None, [differentiated(replace(base, args=(images, *base.args[1:])))])
+    first, shape = base.args[0], (2, 3, 4, 5)
+    images = torch.testing.make_tensor(shape, dtype=first.dtype, device="cpu") if torch.is_tensor(first) else shape
+    yield from filter(None, [differentiated(replace(base, args=(images, *base.args[1:])))])
 
 
 def special_values(base: Candidate, operands: int) -> Iterator[Trial]:

@@ -123,10 +123,14 @@ class Operator:
         features = {trial: tried_features(trial) | self._decisive(trial) for trial in trials}
         chosen = covering(trials, features.__getitem__, _MOST_CHOSEN)
         chosen += {it.candidate.name: it for it in self._derived(chosen, trials)}.values()
-        witnesses = Witnesses(given + variations if self._varies else [], self._signatures, self._special_values)
-        witnesses.find(chosen, self._gradients)
-        self.options = witnesses.shown
-        return chosen + witnesses.added
+        for signature in self._signatures if self._varies else ():  # a backend has a kernel for each overload
+            calls = [it for it in given + variations if schema.bind(it, self._signatures) is signature]
+            own = [it for it in chosen if schema.bind(it.candidate, self._signatures) is signature]
+            witnesses = Witnesses(calls, signature, self._special_values)
+            witnesses.find(own, self._gradients)
+            self.options |= {name: shown or self.options.get(name, False) for name, shown in witnesses.shown.items()}
+            chosen += witnesses.added
+        return chosen
 
     def _ignoring(self, candidate: Candidate) -> Iterator[tuple[str, Candidate]]:
         """For each of its options, the call that a backend makes if it ignores that one."""

@@ -119,9 +119,9 @@ def may_vary(name: str) -> bool:
     return not (_NO_OPTION.fullmatch(name) or _NEVER_VARIED.fullmatch(name))
 
 
-def is_option(parameter: Parameter | None, value: Any) -> bool:
+def is_option(parameter: Parameter, value: Any) -> bool:
     """Whether a backend could do without reading it."""
-    if not parameter or _NO_OPTION.fullmatch(parameter.name):
+    if _NO_OPTION.fullmatch(parameter.name):
         return False
     if parameter.name in ("size_average", "reduce"):  # an old spelling of ``reduction``, or in the row's own name
         return False

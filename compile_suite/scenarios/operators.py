@@ -7,7 +7,25 @@ CALLS: dict[str, tuple[str, ...]] = {
         "aten.div.Scalar_mode(x(4, 19), -0.75, rounding_mode='trunc')",
         "aten.div.Scalar_mode(x(4, 19), 0.75, rounding_mode=None)",
     ),
-    "aten.randperm": ("torch.randperm(19, device='cpu')", "torch.randperm(0, device='cpu')"),
+    # Options of core operators that no Python function passes on to that very overload.
+    "aten.add.Scalar": ("aten.add.Scalar(x(4, 19), 1.5, 3)", "aten.add.Scalar(x(19, 4).T, -2)"),
+    "aten.sub.Scalar": ("aten.sub.Scalar(x(4, 19), 1.5, 3)", "aten.sub.Scalar(x(19, 4).T, -2)"),
+    "aten.elu": ("aten.elu(x(4, 19), 1.5, 2.0, 0.5)", "aten.elu(x(4, 19), 0.5, 1, 2.0)"),
+    "aten._native_batch_norm_legit.no_stats": (
+        "aten._native_batch_norm_legit.no_stats(x(4, 3, 5), x(3), x(3), True, 0.1, 0.5)",
+        "aten._native_batch_norm_legit.no_stats(x(4, 3), None, None, True, 0.1, 1e-5)",
+    ),
+    "aten._native_batch_norm_legit_no_training": (
+        "F.batch_norm(x(4, 3, 5), x(3), x(3).abs(), x(3), x(3), eps=0.5)",
+        "F.batch_norm(x(4, 3), x(3), x(3).abs())",
+    ),
+    "aten.native_dropout": ("aten.native_dropout(x(4, 19), 0.5, False)", "aten.native_dropout(x(4, 19), 0.25, True)"),
+    "aten.rand": ("torch.rand(4, 19, device='cpu')", "torch.rand(4, 19, dtype=torch.float64, device='cpu')"),
+    "aten.randperm": (
+        "torch.randperm(19, device='cpu')",
+        "torch.randperm(0, device='cpu')",
+        "torch.randperm(19, dtype=torch.int32, device='cpu')",
+    ),
     # Its backward asks for the sizes, the strides and the offset of a view.
     "aten.sym_storage_offset": ("(lambda a: a[2:, 1:].as_strided((2, 2), (6, 1), 70).sin())(x(4, 5, 6))  # dynamic",),
     "aten.as_strided": (
