@@ -86,7 +86,7 @@ class Xfail:
 
     def unexcused(self, result: Result) -> list[Difference]:
         """Of a failure that it matches, the differences of further kinds."""
-        red = [found for found in result.differences if found.red and not found.limit]
+        red = result.faults
         named = {*self.kinds} or {found.kind for found in red if found is red[0] or re.search(self.match, str(found))}
         return [found for found in red if found.kind not in named]
 

@@ -201,9 +201,14 @@ class Result(Evidence, Cell):
         return sorted(met) if self.variation and self.outcome.fails and all(met) else []
 
     @property
+    def faults(self) -> list[Difference]:
+        """The differences that make it fail. A scenario's assertion that fails after one only repeats it."""
+        red = [found for found in self.differences if found.red and not found.limit]
+        return red[:1] + [it for it in red[1:] if (it.point, it.error_type) != (END, "AssertionError")]
+
+    @property
     def kinds(self) -> list[str]:
-        """Those of the differences that make it fail."""
-        return sorted({str(found.kind) for found in self.differences if found.red and not found.limit})
+        return sorted({str(found.kind) for found in self.faults})
 
     @property
     def is_delegated(self) -> bool:

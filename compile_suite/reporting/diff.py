@@ -63,7 +63,7 @@ def _further_differences(old: Result, new: Result) -> list[Difference]:
     """Those of a kind that a failure did not have, where it still has all that it had."""
     before = {it.sample_name: {*it.kinds} for it in old.parts if it.kinds}
     grown = [it for it in new.parts if it.sample_name in before and before[it.sample_name] < {*it.kinds}]
-    return [found for it in grown for found in it.differences if found.red and found.kind not in before[it.sample_name]]
+    return [found for it in grown for found in it.faults if found.kind not in before[it.sample_name]]
 
 
 def _change(old: Result | None, new: Result | None) -> tuple[str, str] | None:

@@ -207,3 +207,11 @@ def test_a_long_list_of_differences_loses_no_kind():
 def test_a_diff_calls_a_further_kind_broken():
     old, new = differing("requires_grad"), differing("requires_grad", "value")
     assert [it.category for it in changes([old], [new])] == ["newly broken"] and not changes([new], [old])
+
+
+@pytest.mark.parametrize(("error", "is_excused"), [("AssertionError", True), ("RuntimeError", False)])
+def test_a_scenario_s_own_assertion_is_no_further_kind(tmp_path, error, is_excused):
+    failure = differing("value", "error")
+    failure.differences[1].error_type = error
+    entries = read(tmp_path, ENTRY.replace('"error"', '"mismatch"').replace("Cannot access", "^value"))
+    assert bool(explanation(failure, XfailList(entries))) is is_excused
