@@ -126,6 +126,13 @@ FAULTS = {
         "adds=True",
         "conformance/test_backends.py",
     ),
+    "bringup": Fault(
+        "it starts again from nothing",
+        "cli/bringup.py",
+        '"--compile-resume", ',
+        "",
+        "cli/test_resuming.py",
+    ),
     "doctor": Fault(
         "only the first device that is asked for must work",
         "cli/doctor.py",

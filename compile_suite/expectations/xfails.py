@@ -92,7 +92,7 @@ class Xfail:
 
     def matches(self, result: Result) -> bool:
         return (
-            result.outcome == self.outcome
+            result.outcome in self.outcome.split(" or ")
             and re.search(self.match, result.message) is not None
             and (not self.samples or self._is_among(result.sample_name, self.samples))
         )
@@ -236,8 +236,9 @@ def _flag(value: Any) -> bool:
 
 
 def _check_outcome(value: str) -> None:
-    if value not in _OUTCOMES:
-        raise Refusal(unknown("outcome", value, _OUTCOMES))
+    for outcome in value.split(" or "):
+        if outcome not in _OUTCOMES:
+            raise Refusal(unknown("outcome", outcome, _OUTCOMES))
 
 
 def _check_kind(value: str) -> None:

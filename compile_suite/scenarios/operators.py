@@ -29,7 +29,7 @@ CALLS: dict[str, tuple[str, ...]] = {
     # Its backward asks for the sizes, the strides and the offset of a view.
     "aten.sym_storage_offset": ("(lambda a: a[2:, 1:].as_strided((2, 2), (6, 1), 70).sin())(x(4, 5, 6))  # dynamic",),
     "aten.as_strided": (
-        "(lambda a: a.sin().as_strided((2, 2), (1, 1), 3))(x(8))",  # elements overlap, so their gradients are summed
+        "(lambda a: a.sin().as_strided((4, 4), (1, 1), 3))(x(12))",  # elements overlap, so their gradients are summed
         "(lambda a: a.sin()[2:].as_strided((2, 2), (3, 1), 4))(x(16))",  # an offset counts from the storage's start
     ),
 }

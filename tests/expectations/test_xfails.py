@@ -44,6 +44,7 @@ def test_files_saved_by_people_read_as_the_clean_one(tmp_path, saved):
         ('["aot"]', '"aot"', ":3: modes: expected a list"),
         (">=2.9,", "2.9,", ":4: torch"),
         ('"error"', '"pass"', ":5: outcome: unknown outcome"),
+        ('"error"', '"error or crush"', ":5: outcome: unknown outcome 'crush'"),
         ("Cannot access", "(", ":6: match"),
         ("outcome", "=======\noutcome", ":5: unresolved merge conflict"),
         ('match = "Cannot access"\n', "", ":1: this entry needs 'match'"),
@@ -191,6 +192,12 @@ def differing(*kinds, **fields):
 def test_an_entry_excuses_only_the_kinds_that_it_names(tmp_path, lines, kinds, is_excused):
     entries = read(tmp_path, ENTRY.replace('"error"', '"mismatch"').replace('match = "Cannot access"', lines))
     assert bool(explanation(differing(*kinds), XfailList(entries))) is is_excused
+
+
+def test_an_entry_may_name_several_outcomes(tmp_path):
+    (entry,) = read(tmp_path, ENTRY.replace('"error"', '"error or crash"'))
+    explained = [entry.explains(result(outcome=it, message="Cannot access")) for it in ("error", "crash", "timeout")]
+    assert explained == [True, True, False]
 
 
 def test_an_unknown_kind_is_refused(tmp_path):
