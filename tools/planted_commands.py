@@ -115,7 +115,7 @@ FAULTS = {
     "accept": Fault(
         "red cells exit 0",
         "cli/results.py",
-        "return 1 if red else 0",
+        "return 1 if red or merged.stopped else 0",
         "return 0",
         "plugin/test_workflow.py",
     ),

@@ -23,6 +23,20 @@ from compile_suite.reporting.text import plural, printable, totals
 _TIERS = "default,full,ops,modules"
 
 
+class _Deadline:
+    """A pytest plugin that interrupts the run."""
+
+    has_expired = False
+
+    def expire(self) -> None:
+        self.has_expired = True
+        os.kill(os.getpid(), signal.SIGINT)
+
+    def pytest_runtest_logstart(self) -> None:
+        if self.has_expired:  # the interrupt was swallowed, as happens in a finaliser or during an import
+            raise KeyboardInterrupt
+
+
 def bringup_command(arguments: argparse.Namespace) -> int:
     seconds, folder = options.parse_minutes(arguments.minutes) * 60, arguments.out
     results, baselines, page = (folder / name for name in ("results.json", "baselines", "report.html"))
@@ -34,25 +48,20 @@ def bringup_command(arguments: argparse.Namespace) -> int:
     flags += [f"--compile-import={module}" for module in arguments.imports]
     # Small chunks, or xdist would deal out a quarter of the list at once, and so lose its order.
     flags += ["--compile-resume", "--compile-telling-first", "-n", "auto", "--maxschedchunk=2", "-q", "--tb=no"]
-    is_out_of_time = threading.Event()
-
-    def stop() -> None:
-        is_out_of_time.set()
-        os.kill(os.getpid(), signal.SIGINT)
-
+    deadline = _Deadline()
     with contextlib.ExitStack() as restore:
         restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
         # A cell that has no record is then judged by eager alone.
         restore.enter_context(mock.patch.dict(os.environ, EXPECTTEST_ACCEPT="1"))
         if seconds:
-            restore.callback((timer := threading.Timer(seconds, stop)).cancel)
+            restore.callback((timer := threading.Timer(seconds, deadline.expire)).cancel)
             timer.start()
-        status = run_pytest([*flags, *arguments.rest])
+        status = run_pytest([*flags, *arguments.rest], deadline)
     if not results.exists() or not (merged := merge([results])).cells:
-        raise Refusal("no cell has run" + ", since the time ran out" * is_out_of_time.is_set())
+        raise Refusal("no cell has run" + ", since the time ran out" * deadline.has_expired)
     write_output(page, render_html(merged), PAGE)
     print(printable(_closing_words(merged, folder)))
-    return 2 if status > 1 and not is_out_of_time.is_set() else int(not merged.green)
+    return 2 if status > 1 and not deadline.has_expired else int(not merged.green)
 
 
 def _closing_words(merged: Merged, folder: Path) -> str:

@@ -52,12 +52,17 @@ class Witnesses:
     def find(self, chosen: Sequence[Trial], gradients: bool) -> None:
         for option in self._options:
             for setting in self._settings(option):
-                is_witness = functools.partial(self._is_witness, option, setting, gradients)
-                if not (is_shown := any(map(is_witness, (*chosen, *self.added)))):
-                    trials = filter(None, map(differentiated, self._calls(option, setting)))
-                    self.added += (found := [*itertools.islice(filter(is_witness, trials), 1)])
-                    is_shown = bool(found)
+                # A gradient alone will not do where a result can show it: the backward is another operator.
+                is_shown = any(self._find_one(option, setting, chosen, it) for it in sorted({False, gradients}))
                 self.shown[option.name] = is_shown or self.shown.get(option.name, False)
+
+    def _find_one(self, option: Parameter, setting: Setting, chosen: Sequence[Trial], gradients: bool) -> bool:
+        is_witness = functools.partial(self._is_witness, option, setting, gradients)
+        if any(map(is_witness, (*chosen, *self.added))):
+            return True
+        trials = filter(None, map(differentiated, self._calls(option, setting)))
+        self.added += (found := [*itertools.islice(filter(is_witness, trials), 1)])
+        return bool(found)
 
     def _settings(self, option: Parameter) -> Iterator[Setting]:
         known = [it for it in self._values[option.name] if it is not None]

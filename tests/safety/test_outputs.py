@@ -52,7 +52,7 @@ def furnished(project):
         (["report", "r.json", "--html", "new.html", "--markdown", "README.md"], "is not a summary"),
         (["report", "r.json", "--html", "index.html"], "is not a page"),
         (["report", "r.json", "--html", "config.json"], "is not a page"),
-        (["report", "r.json", "--html", "same", "--markdown", "same"], "both name"),
+        (["report", "r.json", "--html", "same", "--markdown", "same"], "name the same file"),
         (["report", "r.json", "--html", "locked.html"], "it is read-only"),
         (["report", "r.json", "--html", "loop"], "symbolic links"),
         (["report", "r.json", "--html", "train.py/page.html"], "Not a directory"),
