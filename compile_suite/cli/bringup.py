@@ -67,5 +67,6 @@ def bringup_command(arguments: argparse.Namespace) -> int:
 def _closing_words(merged: Merged, folder: Path) -> str:
     lines = ["", f"{plural(len(merged.cells), 'cell')} so far: {totals(merged.cells)}"]
     lines += ["it has stopped early; the same command goes on from here"] * merged.stopped
-    lines += [f"to review: {folder / 'report.html'} and {folder / 'baselines'}"]
+    made = (path for path in (folder / "report.html", folder / "baselines") if path.exists())
+    lines += [f"to review: {' and '.join(map(str, made))}"]
     return "\n".join([*lines, f"to adopt: {shlex.join(['compile-suite', 'accept', str(folder / 'results.json')])}"])

@@ -60,10 +60,15 @@ def _suspected(results: Sequence[Result]) -> dict[int, tuple[tuple[str, ...], ..
         id(part): names for cells in columns.values() for names, parts in suspects(cells).items() for part in parts
     }
     return {
-        id(result): tuple(sorted({blame[id(part)] for part in result.failures if not part.ok} - {()}))
+        id(result): _narrowest({blame[id(part)] for part in result.failures if not part.ok} - {()})
         for result in results
         if result.failures
     }
+
+
+def _narrowest(ties: set[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
+    """A tie adds nothing if another sample of the cell points to a part of it."""
+    return tuple(sorted(tie for tie in ties if not any({*other} < {*tie} for other in ties)))
 
 
 def _core_operators(results: Sequence[Result], core: Core) -> list[str]:
