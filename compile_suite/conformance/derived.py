@@ -17,6 +17,7 @@ from compile_suite.eager.passive import tensors_in
 # An odd number of them, so that a kernel meets some in its vector loop and some in its tail.
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 3.0, 1e-4, 30.0, -30.0, 100.0, -100.0)
 _NONFINITE = (math.inf, -math.inf, math.nan, 2.0)
+_WIDE = 2**33
 
 
 def _reversed(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,6 +92,27 @@ def special_values(base: Candidate, operands: int) -> Iterator[Trial]:
     special = replace(base, args=(*tensors, *base.args[operands:]), remark="with special values")
     with_number = [replace(special, args=(tensors[0][:, 0].clone(), 1.5, *base.args[2:]))] * (operands == 2)
     yield from filter(None, (attempt(undifferentiated(it), backward=True) for it in (special, *with_number)))
+
+
+def wide_integers(base: Candidate) -> Iterator[Trial]:
+    """Many devices compute int64 in 32 bits. There is no such call where the true result overflows."""
+    first, *rest = base.args
+    if not (isinstance(first, torch.Tensor) and first.dtype == torch.int64):
+        return
+    wide = replace(base, args=(first * _WIDE + first, *rest), remark="with wide values")
+    in_floats = attempt(wide.mapped(torch.Tensor.double))
+    if in_floats and not all((it.double().abs() < 2**62).all() for it in tensors_in(in_floats.result)):
+        return
+    if (tried := attempt(wide, backward=True)) and not any(it.is_floating_point() for it in tensors_in(tried.result)):
+        yield tried
+
+
+def ties(base: Candidate) -> Iterator[Trial]:
+    """They are at zero, which no rounding moves, so that a wrong index is not excused as a near tie."""
+    first, *rest = (plain := undifferentiated(base)).args
+    for word, values in (("smallest", first.clamp(min=0)), ("largest", first.clamp(max=0))):
+        tied = replace(plain, args=(values, *rest), remark=f"with ties for the {word}")
+        yield from filter(None, [attempt(tied, backward=True)])
 
 
 def with_a_number(base: Candidate) -> Iterator[Trial]:

@@ -33,6 +33,7 @@ _MOST_BASES = 6  # on which one new value of an option is tried
 _UNDEFINED = re.compile(r"(new_)?empty\w*")
 # C++ leaves the cast of an infinity to an integer undefined, and at NaN these polynomials read an unset variable.
 _NO_SPECIAL_VALUES = re.compile(r"byte|char|short|int|long|special\.\w+_polynomial_\w+")
+_FIRST_OF_EQUALS = re.compile(r"arg(max|min)|(max|min)\.reduction_with_dim|(arg)?sort")  # as torch documents
 _OPERANDS = {"UnaryUfuncInfo": 1, "BinaryUfuncInfo": 2, "ReductionOpInfo": 1}
 
 
@@ -171,6 +172,16 @@ class Operator:
             yield from self._special_values(base)
             yield from derived.with_a_number(base) if kind == "BinaryUfuncInfo" else ()
             yield from derived.longer(base) if kind == "ReductionOpInfo" else ()
+        if plain and not _NO_SPECIAL_VALUES.fullmatch(self._entry.name):
+            yield from derived.wide_integers(max(plain, key=_size))
+        if _FIRST_OF_EQUALS.fullmatch(self._entry.full_name) and not self._dtype.is_complex:
+            is_sort = "sort" in self._entry.name  # which owes an order of equals only if it is stable
+            owing = [it.candidate for it in trials if it.candidate.options.get("stable") or not is_sort]
+            yield from derived.ties(max(owing, key=_size)) if owing else ()
+
+
+def _size(candidate: Candidate) -> int:
+    return min(it.numel() for it in candidate.tensors)
 
 
 def _forward(candidate: Candidate) -> Trial | None:

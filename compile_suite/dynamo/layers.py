@@ -57,10 +57,13 @@ def _nodes(graph: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
 
 def _note_operators(evidence: Evidence, joint: torch.fx.GraphModule) -> None:
     """An operator that the backend's own table decomposes has reached it too."""
-    forward, backward = {*evidence.forward_ops}, {*evidence.backward_ops}
+    earlier = {*evidence.forward_ops}
+    forward, backward = {*earlier}, {*evidence.backward_ops}
     for node in _nodes(joint):
         found = backward if node.meta.get("partitioner_tag") == "is_backward" else forward
         for operator in (node.target, node.meta.get("original_aten")):
             if isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten":
                 found.add(str(operator))
     evidence.forward_ops, evidence.backward_ops = sorted(forward), sorted(backward)
+    left = {str(node.target) for node in _nodes(joint)}
+    evidence.decomposed_ops = sorted(({*evidence.decomposed_ops} | (forward - earlier)) - left)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compile_suite.files.output import is_stream
-from compile_suite.files.results import Results, check_results_output, write_results
+from compile_suite.files.results import Results, check_results_output, read_with_private, write_results
 from compile_suite.model import Refusal
 
 _REST = 20  # times as long as a write took, so that a large file does not slow its run
@@ -26,6 +26,9 @@ class ResultsFile:
         self.private: Path | None = None  # the file beside it, if the last write needed one
         self._writing, self._free_at = threading.RLock(), 0.0
         self._waiting: Results | None = None
+        self._replaced: Results | None = None
+        with contextlib.suppress(Refusal):
+            self._replaced = read_with_private(path) if path.is_file() and not is_stream(path) else None
 
     def update(self, results: Results) -> None:
         """At once, or as soon as the last write has had its rest. A stream gets only what ``save`` gives it."""
@@ -33,7 +36,7 @@ class ResultsFile:
             return
         with self._writing:
             if (rest := self._free_at - time.monotonic()) <= 0:
-                return self.save(results)
+                return self._write(results)
             if not self._waiting:
                 timer = threading.Timer(rest, self._catch_up)
                 timer.daemon = True
@@ -41,6 +44,11 @@ class ResultsFile:
             self._waiting = replace(results, cells=[*results.cells])
 
     def save(self, results: Results) -> None:
+        """A typo must not cost an earlier run its cells. Nor may they pass for this run's, so they are incomplete."""
+        never_began = not (results.cells or results.complete)
+        self._write(replace(self._replaced, complete=False) if never_began and self._replaced else results)
+
+    def _write(self, results: Results) -> None:
         with self._writing:
             started, self._waiting = time.monotonic(), None
             self.private = write_results(self.path, results)
@@ -57,4 +65,4 @@ class ResultsFile:
     def _catch_up(self) -> None:
         with self._writing, contextlib.suppress(Refusal):  # the last write says so
             if self._waiting:
-                self.save(self._waiting)
+                self._write(self._waiting)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 
 from compile_suite.model.result import Evidence
@@ -23,10 +24,11 @@ def delegated(*operators: object) -> None:
 
     Call it while a graph is compiled or run, with ATen overloads or names. Outside a check it does nothing.
     """
-    if not operators:
-        raise TypeError("delegated() needs the operators, such as torch.ops.aten.sin.default or 'sin'")
+    targets = [getattr(it, "target", it) for it in operators]
+    if not targets or not all(isinstance(it, str) or callable(it) for it in targets):
+        raise TypeError("delegated() takes one operator an argument, such as torch.ops.aten.sin.default or 'sin'")
     for collected in DECLARED:
-        collected.update(str(it if isinstance(it, str) else getattr(it, "target", it)) for it in operators)
+        collected.update(it.__name__ if inspect.isroutine(it) else str(it) for it in targets)
 
 
 def _bare(operator: str) -> str:

@@ -100,6 +100,7 @@ class Evidence:
     backward_graphs: int = 0
     extern_ops: list[str] = field(default_factory=list)
     forward_ops: list[str] = field(default_factory=list)  # the ATen overloads that AOTAutograd handed to the backend
+    decomposed_ops: list[str] = field(default_factory=list)  # those of them that its table replaced by others
     backward_ops: list[str] = field(default_factory=list)
     uses_inductor: bool = False
     reached_backend: bool = False  # whether it was handed a graph, whatever became of that

@@ -43,7 +43,6 @@ def rewrite(report: pytest.TestReport, result: Result) -> None:
 def _failure_text(result: Result) -> str:
     text = explain(result)
     if result.outcome.fails or result.missed_ops:
-        text += (
-            f"\n\nIf this is a known failure, add it to a .toml file in baselines/xfails/:\n\n{suggested_entry(result)}"
-        )
+        text += "\n\nIf this is a known failure, add it to a .toml file in xfails/ of your baselines:\n\n"
+        text += suggested_entry(result)
     return printable(text)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from compile_suite.model import Outcome, Result
 from compile_suite.model.variation import FORWARD, variation_named
+from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
 from compile_suite.reporting.facts import compilation, differences, distinct_failures, facts_of, reach, remarks_on
@@ -29,18 +30,22 @@ def explain(result: Result) -> str:
 
 
 def red_cells(results: Sequence[Result]) -> Iterator[str]:
-    first = first_failing_modes(results)
+    first = first_failing_modes(it for it in results if mode_named(it.mode).built_in)
     red, suspected = in_order(result for result in results if not result.ok), _suspected(results)
     sharing = defaultdict(list)
     for result in red:
-        sharing[result.column, result.environment, suspected.get(id(result)) or id(result)].append(result)
+        ways = frozenset((it.outcome, *it.kinds) for it in result.failures if not it.ok)
+        sharing[result.column, result.environment, suspected.get(id(result)) or id(result), ways].append(result)
     for result, *others in sharing.values():
-        layer = first.get(result.row)
+        # One backend is no layer of another.
+        layer = (first if mode_named(result.mode).built_in else first_failing_modes([result])).get(result.row)
         yield f"RED {result.scenario} [{result.column}, {result.environment}]" + (
             f", first failing mode: {layer}" if layer else ""
         )
-        yield f"    {headline(result)}"
-        yield from (f"    also: {it.outcome}: {it.message}" for it in distinct_failures(result)[1:] if not it.ok)
+        news = [it for it in distinct_failures(result) if not it.ok]
+        # What is new comes first, and the verdict names it.
+        yield f"    {result.verdict if news and result.failures[0].ok else headline(result)}"
+        yield from (f"    also: {it.outcome}: {it.message}" for it in news[1:])
         if operators := suspected.get(id(result)):
             yield f"    points to: {', and to '.join(map(named, operators))}"
         if others:

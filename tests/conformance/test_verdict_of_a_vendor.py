@@ -3,9 +3,14 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import pytest
+import torch
 from harness import result, results_file
+
+from compile_suite.model import delegation
+from compile_suite.reporting.terminal import red_cells
 
 QUIETLY = ("-q", "--tb=no", "--show-capture=no")
 
@@ -119,6 +124,54 @@ def test_the_table_replaces_no_other_file_and_needs_operators(chip, shared_proje
 def test_a_flag_that_another_option_cancels_is_still_seen_to_be_ignored(project):
     ran = project.command("run", "--op=avg_pool2d", "--mode=vendor:counts_the_padding", "--forward-only", *QUIETLY)
     assert ran.status == 1 and "points to: aten.avg_pool2d\n" in ran.output
+
+
+@pytest.mark.parametrize(
+    ("operator", "dtype", "sample"), [("neg", "int64", "wide values"), ("argmax", "float32", "ties for the")]
+)
+def test_narrow_integers_and_the_wrong_one_of_equals_are_red(project, operator, dtype, sample):
+    ran = project.command("run", f"--op={operator}", f"--dtype={dtype}", "--mode=vendor:subtle", *QUIETLY)
+    failures = ran.results["cells"][0]["failures"]
+    assert ran.status == 1 and failures and all(sample in it["sample_name"] for it in failures), ran.output
+
+
+def test_an_operator_that_is_decomposed_into_views_for_eager_gets_no_credit(project):
+    ran = project.command("run", "--op=pixel_shuffle", "--mode=vendor:decomposing", *QUIETLY)
+    assert ran.status == 0 and "1 delegated" in ran.output and "agreed" not in ran.output, ran.output
+
+
+def test_the_summary_keeps_backends_and_kinds_of_failure_apart():
+    def red(scenario, mode, outcome):
+        failure = result(scenario, mode=mode, outcome=outcome, ok=False, forward_ops=["aten.div.Tensor"])
+        return replace(failure, failures=[failure])
+
+    cells = [
+        red("ops/div[a]", "a:one", "error"),
+        red("ops/div[b]", "a:one", "crash"),
+        red("ops/div[a]", "b:two", "error"),
+    ]
+    heads = [line for line in red_cells(cells) if line.startswith("RED")]
+    assert [line.rpartition(" ")[2] for line in heads] == ["a:one", "b:two", "a:one"]
+
+
+def test_declared_operators_have_plain_names(monkeypatch):
+    monkeypatch.setattr(delegation, "DECLARED", [names := set()])
+    node = torch.fx.Graph().call_function(torch.floor)
+    delegation.delegated(node, torch.ops.aten.sin.default, "cos")
+    assert names == {"floor", "aten.sin.default", "cos"}
+    with pytest.raises(TypeError, match="one operator an argument"):
+        delegation.delegated([node])
+
+
+@pytest.mark.parametrize(
+    "command", [["run", "--op=flor"], ["run", "--mode=vendor:typo"], ["check", "it.py:build", "--mode=vendor:typo"]]
+)
+def test_a_typo_costs_earlier_results_no_cell(project, command):
+    project.write("it.py", "import torch\ndef build(): return torch.sin, (torch.ones(2),)")
+    results_file(path := project.folder / "kept.json", result())
+    ran = project.command(*command, "--json=kept.json")
+    kept = json.loads(path.read_text())
+    assert (ran.status, len(kept["cells"]), kept["complete"]) == (2, 1, False), ran.output
 
 
 @pytest.mark.parametrize("command", [["report"], ["shrink"], ["xfail"], ["accept"], ["repro", "--out=repro"]])

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import torch
+from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
 
@@ -169,3 +170,19 @@ def _avg_pool2d_counting_the_padding(values, kernel, stride=(), padding=0, ceil_
 
 
 counts_the_padding = replacing({aten.avg_pool2d.default: _avg_pool2d_counting_the_padding})
+
+
+def _last_maximum(values, dim=None, keepdim=False):
+    size = values.numel() if dim is None or not values.dim() else values.shape[dim]
+    return size - 1 - aten.argmax(values.flip([*range(values.dim())] if dim is None else [dim]), dim, keepdim)
+
+
+def _in_32_bits(values):
+    return aten.neg(values.int()).long() if values.dtype == torch.int64 else aten.neg(values)
+
+
+subtle = replacing({aten.argmax.default: _last_maximum, aten.neg.default: _in_32_bits})
+
+
+def decomposing(graph, inputs):
+    return aot_autograd(fw_compiler=boxed_nop, decompositions=core_aten_decompositions())(graph, inputs)

@@ -197,7 +197,8 @@ def _with_operators(ran: Result, samples: Samples) -> Result:
     if not (ran.forward_ops or ran.escaped_ops) and (ran.reached_backend or ran.outcome in _WITHOUT_A_TRACE):
         ran.forward_ops = sorted({operator for sample in samples for operator in sample.operators})
     # Where views and copies are all that there was to do, they are no mere conversions.
-    if not delegation.computing(ran.forward_ops) and (left := delegation.among(ran.passed_through, ran.forward_ops)):
+    to_do = {*ran.forward_ops} - {*ran.decomposed_ops}
+    if not delegation.computing(to_do) and (left := delegation.among(ran.passed_through, to_do)):
         delegation.note_delegation(ran, delegation.EAGER, left)
     return ran
 
