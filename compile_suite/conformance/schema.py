@@ -24,6 +24,7 @@ _NO_OPTION = re.compile(
 # These leave a result undefined, or promise something about the inputs that eager does not check.
 _NEVER_VARIED = re.compile(
     r"sparse\w*|sorted|unsafe|assume_unique|hermitian|check_errors|driver|storage_offset|size_average|reduce|training"
+    r"|rcond"  # the rank that lstsq then finds hangs on pivots that eager reads from unset memory
 )
 _WORDS = {
     "UPLO": ("L", "U"),

@@ -96,7 +96,9 @@ class Search:
             few = pair if fails(pair) else _fewest(samples, fails, named)
             if fails(few, again := self._run(few, True)):
                 samples, ran = few, again
-        ran, named = (_only_of(ran, samples.index(named)), named) if named else (ran, samples[0])
+        if named:
+            ran = _only_of(ran, samples.index(named))
+        named = named or samples[min(_leads(ran), default=0)]
         others = [it.name for it in samples if it is not named]
         beside = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
         self._report(named, replace(ran, message=f"{ran.message} (only in one graph with {beside})"), samples)
