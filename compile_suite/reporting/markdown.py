@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 
 from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
-from compile_suite.reporting.coverage import AGREED, STATES, Coverage, coverages
+from compile_suite.reporting.coverage import AGREED, DELEGATED, STATES, Coverage, coverages
 from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
 from compile_suite.reporting.merge import Merged
@@ -63,19 +64,22 @@ def _library(cells: list[Result]) -> list[str]:
 
 
 def _operators(found: list[Coverage]) -> list[str]:
-    """The totals, and each operator that did not agree in some column. The rest is one folded list."""
+    """The totals, and a row for each operator that has cells or a reason to show. The rest are folded lists."""
+    folded = (AGREED, DELEGATED)
     totals = [[it.column, *(str(len(it.operators(state, core_only=True))) for state in STATES)] for it in found]
     lines = ["", "### ATen operators", *_table(["core set", *STATES], totals)]
     rows = [
         [name, "yes" if name in it.core else "no", it.column, state, ", ".join(it.cells_of(name)) or it.why_not(name)]
-        for state in STATES[1:]
+        for state in STATES
+        if state not in folded
         for it in found
         for name in it.operators(state)
     ]
     lines += _table(["operator", "core", "column", "state", "cells, or why"], rows) if rows else []
-    for it in found:
-        agreed = markdown(", ".join(it.operators(AGREED)))
-        lines += ["", f"<details><summary>Agreed in {markdown(it.column)}</summary>", "", agreed, "", "</details>"]
+    for it, state in itertools.product(found, folded):
+        if names := markdown(", ".join(it.operators(state))):
+            title = f"{state.capitalize()} in {markdown(it.column)}"
+            lines += ["", f"<details><summary>{title}</summary>", "", names, "", "</details>"]
     return lines
 
 

@@ -46,6 +46,7 @@ def test_each_report_has_the_coverage(four_wrong, shared_project):
     markdown, page = ((shared_project.folder / name).read_text() for name in ("a.md", "a.html"))
     assert re.search(r"\| aten.gelu.default \| yes \| .* \| differed \| ops/nn.functional.gelu", markdown)
     assert re.search(r"aten.var.dim .* never tried \| torch decomposes it", markdown)
+    assert re.search(r"Delegated in vendor:plain.*\n\n.*aten.neg.default", markdown)
     assert "aten.gelu.default (core): ops/nn.functional.gelu[float32]" in page
 
 
