@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, overload
 
-from compile_suite.modes import parse_mode
+from compile_suite.model import Mode
+from compile_suite.modes import FAKE, parse_mode
 
 Body = TypeVar("Body", bound=Callable[..., Any])
 
@@ -31,6 +32,12 @@ class Options:
     modes: tuple[str, ...] = ()
     strict: bool = False
     timeout: float | None = None
+    export: bool = True
+
+    def runs_in(self, mode: Mode) -> bool:
+        if self.modes:
+            return mode.name in self.modes
+        return self.fake if mode is FAKE else self.export or not mode.exports
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ def scenario(
     modes: str | Iterable[str] = ...,
     strict: bool = ...,
     timeout: float | None = ...,
+    export: bool = ...,
 ) -> Callable[[Body], Body]: ...
 def scenario(body: Any = None, /, **given: Any) -> Any:
     """Make a function a scenario: pytest runs it once for each mode and device. See docs/reference/scenarios.md."""

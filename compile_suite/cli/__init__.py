@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def running(sub: argparse.ArgumentParser, hunts: bool = False) -> None:
         modes = "dynamo, aot, inductor (the default)" if hunts else "eager, dynamo, aot, inductor, fake, own"
+        modes += ", export, aoti"
         text = f"comma-separated: {modes}, a registered backend's name, MODULE:FUNCTION"
         sub.add_argument("--mode", default="inductor" if hunts else None, help=text)
         text = "an option for your backend, as in torch.compile(options=...)"
@@ -93,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     bringup.add_argument("--device", required=True, help="such as cuda")
     bringup.add_argument("--minutes", metavar="M", help="stop after this time")
     bringup.add_argument("--out", metavar="DIR", type=Path, default=Path("bringup"), help="(default: bringup)")
-    bringup.add_argument("--mode", help="comma-separated (default: all built-in modes)")
+    bringup.add_argument("--mode", help="comma-separated (default: eager, dynamo, aot, inductor, fake)")
     bringup.add_argument("--tier", help="comma-separated (default: default, full, ops, modules)")
     importing(bringup)
 
@@ -112,6 +113,10 @@ def _parser() -> argparse.ArgumentParser:
         serving(sub)
         sub.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
         sub.add_argument("--fullgraph", action="store_true", help="compile with fullgraph=True")
+        text = "for export and aoti: a variable of the target's file, which goes to torch.export.export"
+        sub.add_argument("--dynamic-shapes", metavar="NAME", default="", help=text)
+    text = "compare this exported program or package with the target, and export nothing"
+    check.add_argument("--artifact", metavar="FILE.pt2", type=Path, help=text)
 
     text = "check a script that already calls torch.compile, unchanged"
     script = command("script", "script", text, "[OPTIONS] {FILE.py | -m MODULE} [ITS ARGUMENTS]")

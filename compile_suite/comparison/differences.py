@@ -119,8 +119,11 @@ class _Comparer:
         paths = sorted({**eager.nodes, **mode.nodes}.items(), key=lambda item: item[1].role != "output")
         for path, node in paths:
             expected, actual = eager.nodes.get(path), mode.nodes.get(path)
-            if path in self.rules.unrepeatable or not self._is_owed(node):
+            if path in self.rules.unrepeatable or not self._is_owed(node, expected, actual):
                 explained.add(path)
+                is_effect = node.role == "state" and not (self.rules.owed.effects or node.incidental)
+                if is_effect and _essence(expected) != _essence(actual):
+                    self.found.uncompared.setdefault(f"{self.rules.name} does not keep or show it", {})[path] = None
                 continue
             if expected is None or actual is None:
                 if node.parent not in explained and (self.rules.owed.values or not node.parent):
@@ -144,13 +147,14 @@ class _Comparer:
             if (*indices,) in self.references[0].rankings and len({*given[path]}) < len(given[path]):
                 self._add(Kind.VALUE, eager, path, f"an index occurs twice in {self.rules.name}, and not in eager")
 
-    def _is_owed(self, node: Node) -> bool:
+    def _is_owed(self, node: Node, expected: Node | None, actual: Node | None) -> bool:
         owed = self.rules.owed
         if node.role == "output":
             return True
         if node.role == "gradient":
             return owed.values and owed.gradients
-        return owed.values and (owed.effects or "dtype" in node.facts)
+        is_kept = expected and actual and actual.is_kept and all("dtype" in it.facts for it in (expected, actual))
+        return owed.values and (owed.effects or bool(is_kept))
 
     def _facts(self, index: int, step: Observation, path: str, expected: Node, actual: Node) -> bool:
         differs = False
@@ -327,6 +331,10 @@ def _lists_of_integers(step: Observation) -> dict[str, list[int]]:
         if node.whole is not None:
             lists[node.parent].append(node.whole)
     return lists
+
+
+def _essence(node: Node | None) -> object:
+    return node and (node.facts.get("value"), node.numbers and node.numbers.digest)
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:

@@ -70,11 +70,12 @@ class Observer:
         keeping: Keeping | None = None,
         reference: Trace | None = None,
         shelf: Path | None = None,
+        keeps: Callable[[torch.Tensor], bool] = lambda _: True,
     ) -> None:
         self.trace = Trace()
         self._stem = stem
         self.file = NumberFile(stem, keeping or Keeping(), reference, shelf)
-        self._readable, self._draws, self._steps = readable, draws, steps
+        self._readable, self._draws, self._steps, self._keeps = readable, draws, steps, keeps
         # Kept across observations, so that a result which reuses the memory of an earlier one shows.
         self._owners: weakref.WeakKeyDictionary[Any, _Owner] = weakref.WeakKeyDictionary()
 
@@ -192,7 +193,7 @@ class Observer:
 
     def _tensor(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> list[tuple[str, Any]]:
         walk.tensors.append(Sighting(path, node.role, tensor))
-        facts = node.facts
+        facts, node.is_kept = node.facts, self._keeps(tensor)
         facts["dtype"] = str(tensor.dtype).removeprefix("torch.")
         if not tensor.is_nested:
             facts["shape"] = [size if isinstance(size, int) else None for size in tensor.shape]

@@ -88,6 +88,7 @@ class Node:
     candidates: Candidates | None = None  # of indices, in the float64 run
     marks: Mark = Mark.NONE  # likewise
     data: bool = False  # though incidental, its numbers are the program's, and must agree if both runs have them
+    is_kept: bool = True  # of a tensor: whether a mode without Python effects shows its state there
 
 
 @dataclass

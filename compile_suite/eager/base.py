@@ -41,6 +41,10 @@ class Adapter:
         """In a process that runs many programs: the evidence since it was last asked for, and the graphs that ran."""
         return Evidence(), ()
 
+    def keeps(self, tensor: torch.Tensor) -> bool:
+        """For a mode without Python effects: whether the last call has left in this tensor what eager would."""
+        return True
+
     def readable(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor whose values a snapshot stores for this one."""
         return tensor

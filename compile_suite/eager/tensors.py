@@ -92,3 +92,9 @@ def unobserved() -> Iterator[None]:
         torch._C._DisableFuncTorch(),
     ):
         yield
+
+
+def generator_states() -> list[list[int]]:
+    accelerator = torch.get_device_module()
+    started = getattr(accelerator, "is_initialized", bool)() and hasattr(accelerator, "get_rng_state")
+    return [state.tolist() for state in (torch.get_rng_state(), *([accelerator.get_rng_state()] if started else []))]

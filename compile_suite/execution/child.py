@@ -40,7 +40,9 @@ def record(job: Job) -> Recording:
     adapter = _standing(job.mode, job.cache)[0] if job.home else job.mode.start(job.cache, bool(options.ops))
     lasting = job.home / job.stem.name if job.home else job.stem
     reference = Trace.load(job.reference) if job.reference else None
-    observer = Observer(job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference)
+    observer = Observer(
+        job.stem, adapter.readable, adapter.draws, adapter.steps, job.keeping, reference, keeps=adapter.keeps
+    )
     driver = RecordingDriver(job, adapter, observer, reference)
     if job.program.confined:
         from compile_suite.standalone.confinement import CONFINEMENT
@@ -50,6 +52,7 @@ def record(job: Job) -> Recording:
         evidence=adapter.evidence,
         traits=adapter.traits,
         extras=driver.extras,
+        made_up=driver.made_up,
         operators=adapter.operators.at_any_depth,
     )
     try:

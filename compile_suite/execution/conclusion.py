@@ -9,9 +9,15 @@ from compile_suite.execution.reference import Reference
 from compile_suite.isolation.process import Died, Lost, TimedOut
 from compile_suite.model import Mode, Outcome, Result, Signature
 from compile_suite.model.limit import explain_limit
+from compile_suite.model.origin import ALL_EXTRAS
+from compile_suite.model.point import Point, point_labelled
+from compile_suite.reporting.shrunk import place
 
 _UNINITIALISED = "it returns uninitialised memory, as from torch.empty"
 _UNSEEDED = "it depends on something unseeded, such as the clock, uninitialised memory or a racy kernel"
+_CHECKS = "a package checks the sizes, strides and dtypes of its inputs only where AOTI_RUNTIME_CHECK_INPUTS=1 is set"
+_UNCHECKED = f"the package took an input that it should have refused: {_CHECKS}, and their other values never"
+_MAY_BE_UNCHECKED = f"if the file was built for other inputs than these: {_CHECKS}"
 
 
 def conclude_from_eager(result: Result, mode: Mode, reference: Reference) -> bool:
@@ -49,6 +55,7 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
         result.outcome, result.message = first.kind.outcome, str(first)
         result.signature, result.call = first.signature, first.call
         result.notes[:0] = dict.fromkeys(explain_limit(found.limit) for found in result.differences if found.limit)
+        _explain(result, recording)
     elif recording.unexpected:
         alike = "" if mode.is_reference else f", and {mode.name} raises alike"
         result.outcome, result.message = Outcome.INVALID, f"eager raises{alike}, at {recording.unexpected}"
@@ -64,19 +71,50 @@ def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tup
         result.outcome = Outcome.FALLBACK if result.message else Outcome.PASS
 
 
+def _explain(result: Result, recording: Recording) -> None:
+    causes = recording.traits.explanations.get(result.call, []) if result.outcome is Outcome.ERROR else []
+    result.lines = [*causes[0][1]] if causes else []
+    notes = [f"{what} is at {place(lines[0])}: {lines[0].text}" for what, lines in causes]
+    if result.call in recording.made_up:
+        notes.append(f"the harness added call {result.call}: the first call with {recording.made_up[result.call]}")
+    result.notes[:0] = notes
+
+
+def conclude_stage(result: Result, artifact: str, is_unchecked: bool) -> None:
+    """``is_unchecked`` says that a package took a call which its exported program refuses."""
+    if artifact:
+        result.message += f" (in {artifact})"
+        result.notes[:0] = [_MAY_BE_UNCHECKED] * (result.stage == "packaging")
+    else:
+        result.message += f" (it begins at {result.stage})" + f"; {_UNCHECKED}" * is_unchecked
+
+
 def note_limits(result: Result, mode: Mode, recording: Recording, reference: Reference) -> None:
     """Say what the cell left out, or did otherwise than the program asked."""
+    waived = ", ".join(mode.compiler.owed.waived)
     result.leave_unchecked(
         *(f"not compared: {path} differs between eager runs" for path in sorted(reference.runs.incidental)),
-        *(f"not made: {step}, which the harness adds, since {why}" for step, why in reference.runs.dropped.items()),
+        *(
+            f"not made: {_step(step, recording)}, which the harness adds, since {why}"
+            for step, why in reference.runs.dropped.items()
+        ),
         *(
             f"not passed on: {name}=, which the backend does not take"
             for name in sorted(recording.traits.refused_settings)
         ),
-        *(f"not compared: {promise}, which {mode.name} does not promise" for promise in mode.compiler.owed.waived),
+        *[f"not compared: {waived}, which {mode.name} does not promise"] * bool(waived),
         *reference.unchecked,
         *recording.unchecked,
+        *(
+            f"not compared: {_step(Point(call=number).label, recording)}, since {why}"
+            for number, why in recording.traits.left_to_eager.items()
+        ),
     )
+    left_out = {*recording.traits.left_to_eager, *(point_labelled(step).call for step in reference.runs.dropped)}
+    result.calls -= len(recording.traits.left_to_eager)
+    made_up = [what for number, what in recording.made_up.items() if number not in left_out]
+    if made_up and result.outcome.agrees and ALL_EXTRAS not in reference.runs.dropped:
+        result.notes.append(f"the harness added calls with: {'; '.join(dict.fromkeys(made_up))}")
     if reference.runs.program.variation.warm and mode.builds_kernels and result.graphs:
         result.notes.append(f"graphs that came from torch's caches: {recording.traits.cache_hits}")
     if mode.compiles and (traced := reference.runs.program.numpy_draws):
@@ -86,6 +124,11 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
         result.leave_unchecked(
             *(f"replaced: the program's own {call}, which the mode 'own' keeps" for call in result.replaced_settings)
         )
+
+
+def _step(label: str, recording: Recording) -> str:
+    what = recording.made_up.get(point_labelled(label).call)
+    return label + f" ({what})" * bool(what)
 
 
 def drawn_as_traced(names: Sequence[str]) -> str:

@@ -21,6 +21,7 @@ from compile_suite.eager.numpy_draws import drawing_as_traced
 from compile_suite.eager.tensors import can_backpropagate, is_attached, unobserved
 from compile_suite.execution.errors import describe
 from compile_suite.execution.jobs import Job
+from compile_suite.model.compiler import FOR_EXPORT
 from compile_suite.model.origin import ALL_EXTRAS
 from compile_suite.model.point import END, Backward, Point, backward_of
 from compile_suite.standalone import backward as backwards
@@ -55,6 +56,7 @@ class RecordingDriver(Driver):
         self.devices_seen: list[str] = []
         self.calls = self._observations = self._failed_call = 0
         self.extras: set[int] = set()  # the calls that the harness added to the program's own
+        self.made_up: dict[int, str] = {}
         self.extra_points: set[Point] = set()  # and the backward passes that it may leave out
         self.unchecked: dict[str, None] = {}
         self._job, self._variation, self._adapter, self._observer = job, job.program.variation, adapter, observer
@@ -77,8 +79,9 @@ class RecordingDriver(Driver):
             raise Invalid("run.compile takes no backend: the cell's mode chooses it")
         if keywords.get("disable"):
             raise Invalid("run.compile(disable=True) turns compilation off")
-        inspect.signature(torch.compile).bind(function, **keywords)  # so that a typo fails in eager too
-        keywords = keywords | dict.fromkeys(self._variation.keywords, True)
+        for_compile = {name: value for name, value in keywords.items() if name not in FOR_EXPORT}
+        inspect.signature(torch.compile).bind(function, **for_compile)  # so that a typo fails in eager too
+        keywords = (keywords if self._job.mode.exports else for_compile) | dict.fromkeys(self._variation.keywords, True)
         return functools.partial(Call, function, self._adapter.compile(function, keywords), keywords=keywords)
 
     def call(self, call: Call) -> Any:
@@ -142,6 +145,12 @@ class RecordingDriver(Driver):
     def pass_over(self, calls: int) -> None:
         self.calls += calls
 
+    def describe(self, what: str, is_made: bool = True) -> None:
+        if is_made:
+            self.made_up[self.calls + 1] = what
+        else:
+            self.unchecked[f"not made: a call with {what}, since it is too large; give one yourself"] = None
+
     def left_out_the_last_call(self) -> bool:
         return self._is_dropped(Point(call=self.calls)) or self._is_dropped(backward_of(self.calls))
 
@@ -164,7 +173,6 @@ class RecordingDriver(Driver):
                     result, shown = self._make(call._replace(number=point.call))
                 wait_for(self.device)
             except (Exception, SystemExit) as error:
-                self._stop_if_refused(error)
                 self._failed_call = point.call
                 self.raised(point, error, global_state(self.device))
                 raise
@@ -255,16 +263,6 @@ class RecordingDriver(Driver):
                 gross = replace(self._job.rules, rtol=_GROSS, atol=_GROSS)
                 trace.stopped = bool(compare(Trace(expected), Trace(trace.observations[-1:]), gross).red)
         if trace.stopped or (len(trace.observations) == self._job.depth and point != END):
-            raise Stopped
-
-    def _stop_if_refused(self, error: BaseException) -> None:
-        """The mode's state and eager's would part here, so nothing later is compared."""
-        mode = self._job.mode
-        if self.calls > 1 and type(error).__name__ in mode.compiler.owed.refusals:
-            self.unchecked[f"not compared: from call {self.calls} on, which {mode.name} refuses: {describe(error)}"] = (
-                None
-            )
-            self._observer.trace.stopped = True
             raise Stopped
 
     def _refuse_switches(self) -> None:

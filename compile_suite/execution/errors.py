@@ -7,7 +7,7 @@ import re
 import traceback
 
 from compile_suite.comparison.trace import Raised
-from compile_suite.isolation.stacks import is_harness
+from compile_suite.files.places import is_harness
 from compile_suite.model.limit import limit_behind
 from compile_suite.standalone.compiler import is_compiler_failure
 

@@ -29,6 +29,7 @@ class Program(abc.ABC):
     confined: bool = False  # whether it was written to run elsewhere, and so may neither write nor send
     early_variables: tuple[tuple[str, str], ...] = ()  # those that it sets before it imports torch
     numpy_draws: tuple[str, ...] = ()  # the functions of numpy.random that eager is to replace, as Dynamo did
+    is_exported: bool = False  # whether a mode that exports is to run it, for which it may make other calls
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
@@ -45,7 +46,7 @@ class Program(abc.ABC):
         """What a repro script needs to build it again."""
 
     def in_mode(self, mode: Mode) -> Program:
-        return replace(self, variation=self.variation.in_mode(mode))
+        return replace(self, variation=self.variation.in_mode(mode), is_exported=self.is_exported or mode.exports)
 
     def secrets(self) -> Secrets:
         """Those that are known without a run, which may not live to tell its own."""
@@ -104,6 +105,7 @@ class Recording:
     traits: Traits = field(default_factory=Traits)
     sequence: tuple[int, ...] = ()  # in a process that goes on from its last job: the graphs that ran
     extras: set[int] = field(default_factory=set)  # the calls that the harness added
+    made_up: dict[int, str] = field(default_factory=dict)  # what those are that have other inputs than the program's
     failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those, or an added backward, raised
     unchecked: list[str] = field(default_factory=list)
     calls: int = 0

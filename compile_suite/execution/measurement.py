@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from compile_suite.execution.activity import doing
-from compile_suite.execution.conclusion import conclude, conclude_from_eager, conclude_lost, note_limits
+from compile_suite.execution.conclusion import conclude, conclude_from_eager, conclude_lost, conclude_stage, note_limits
 from compile_suite.execution.effects import Effect, conclude_confined, effects_of
 from compile_suite.execution.jobs import Recording, graph_caches_of
 from compile_suite.execution.reference import REPEAT, Reference
@@ -16,6 +17,7 @@ from compile_suite.isolation.process import Lost, read_output
 from compile_suite.model import Difference, Evidence, Kind, Mode, Result
 from compile_suite.model.comparison import NOTHING, Comparison
 from compile_suite.model.delegation import note_delegation
+from compile_suite.model.traits import Traits
 
 _FOLLOWING_DRAWS = Mode(REPEAT.name, "compile_suite.eager.adapter:FollowingDraws", compiles=False)
 _OTHER_SEEDS = range(1, 65)  # an event of any probability is then mistaken for a fault in under 0.6% of cells
@@ -30,14 +32,16 @@ class Measurement:
     def __init__(
         self, result: Result, mode: Mode, reference: Reference, stops_early: bool = False, shown: Path | None = None
     ) -> None:
-        self.result, self._stops_early = result, stops_early
+        self.result, self._stops_early, self._blank = result, stops_early, copy.deepcopy(result)
         self.output, self.exception = read_output(reference.stem), reference.recording.exception  # of the last run
         self._effects: list[Effect] = []  # that were held back in it
+        self.traits = Traits()  # of the last run
         if not conclude_from_eager(result, mode, reference):
             try:
                 self._judge(mode, reference, shown) if shown else self._measure(mode, reference)
             except Lost as lost:
                 conclude_lost(result, lost)
+            self._find_stage(mode, reference)
         if reference.runs.program.confined:
             conclude_confined(result, effects_of(reference.stem), reference.lost, self._effects)
         _note_origin(result, reference)
@@ -47,10 +51,41 @@ class Measurement:
         _add_registrations(recording.comparison, recording.evidence, reference)
         conclude(self.result, mode, recording, reference.runs.program.options.ops)
         note_limits(self.result, mode, recording, reference)
-        if mode.own_generator and recording.traits.draws and not self.result.outcome.fails:
+        further = mode.at(mode.later_stage) if mode.later_stage else mode.own_generator
+        if not further or self.result.outcome.fails or (mode.later_stage and not self.result.outcome.agrees):
+            return
+        if recording.traits.draws:  # a decomposition, too, may draw other numbers than its operator
             runs = reference.runs
             with contextlib.closing(Runs(runs.runner, runs.program, runs.device, runs.timeout, draw_seed=0)) as apart:
-                self._try_own_generator(mode.own_generator, Reference(apart))
+                self._try_own_generator(further, Reference(apart))
+        elif mode.later_stage:
+            self._try_later_stage(further, reference)
+
+    def _try_later_stage(self, mode: Mode, reference: Reference) -> None:
+        result, recording = self.result, self._compared(mode, reference)
+        if recording.comparison.red or recording.invalid:
+            conclude(result, mode, recording, ())
+            note_limits(result, mode, recording, reference)
+        else:
+            result.excuses += [it.value for it in recording.comparison.accepted if it.value not in result.excuses]
+            result.leave_unchecked(*(note for note in recording.comparison.unchecked if note not in result.unchecked))
+
+    def _find_stage(self, mode: Mode, reference: Reference) -> None:
+        """The result has the stage of its last run. A failure begins at the first one that fails alike."""
+        result = self.result
+        if not result.outcome.fails or result.is_misregistered:
+            result.stage = ""
+        elif mode.earlier_stages and result.stage == mode.compiler.stage:
+            is_unchecked = False
+            for stage in () if self.traits.artifact else mode.earlier_stages:
+                earlier = Measurement(copy.deepcopy(self._blank), mode.at(stage), reference, self._stops_early)
+                if _fails_alike(earlier.result, result):
+                    result.stage = stage
+                    break
+                is_unchecked |= _would_refuse(earlier, result.call)
+            conclude_stage(result, self.traits.artifact, mode.builds_kernels and is_unchecked)
+        elif mode.earlier_stages:
+            conclude_stage(result, "", False)
 
     def _judge(self, mode: Mode, reference: Reference, shown: Path) -> None:
         comparison = reference.runs.compare(mode, shown, reference.stem)
@@ -61,7 +96,7 @@ class Measurement:
 
     def _compared(self, mode: Mode, reference: Reference, may_stop: bool = True) -> Recording:
         """Run the mode, and let rounding and chance explain what they can."""
-        runs, stem = reference.runs, reference.runs.new_stem()
+        runs, stem, self.result.stage = reference.runs, reference.runs.new_stem(), mode.compiler.stage
         try:
             with doing(f"running {mode.name}"):
                 if runs.program.variation.warm:
@@ -69,7 +104,7 @@ class Measurement:
                 else:
                     stops = self._stops_early and may_stop and not runs.draws
                     recording = runs.make(mode, stem, reference.stem, stops_early=stops)
-            self.exception, self._effects = recording.exception, recording.effects
+            self.exception, self._effects, self.traits = recording.exception, recording.effects, recording.traits
             if (first := recording.comparison).unsettled:
                 recording.comparison = reference.float64.judge(mode, stem, reference.stem, first, recording.stopped)
             if runs.draws:
@@ -83,21 +118,33 @@ class Measurement:
 
     def _try_own_generator(self, mode: Mode, apart: Reference) -> None:
         """The compiler's own generator draws other numbers than eager, so what depends on them is left out."""
-        result = self.result
+        result, name = self.result, mode.name + " after decomposing" * (mode.compiler.stage == "decomposing")
         if why := _follow_draws(apart):
-            return result.leave_unchecked(f"not run: {mode.name}, since on other random numbers {why}")
+            return result.leave_unchecked(f"not run: {name}, since on other random numbers {why}")
         try:
             recording = self._compared(mode, apart)
             if recording.comparison.red or recording.invalid:
                 evidence = Evidence(**{name: getattr(result, name) for name in vars(Evidence())})
                 conclude(result, mode, replace(recording, evidence=evidence), ())
             else:
-                result.notes.append(f"{mode.name} agrees too, in all that does not depend on the draws")
+                result.notes.append(f"{name} agrees too, in all that does not depend on the draws")
                 left = [note for note in recording.comparison.unchecked if note not in result.unchecked]
-                result.leave_unchecked(*(f"in {mode.name}, {note}" for note in left))
+                result.leave_unchecked(*(f"in {name}, {note}" for note in left))
         except Lost as lost:
-            conclude_lost(result, lost, f"in {mode.name}, ")
+            conclude_lost(result, lost, f"in {name}, ")
         _note_origin(result, apart)
+
+
+def _fails_alike(one: Result, other: Result) -> bool:
+    """Torch raises the same few classes at every stage."""
+    errors = [found and found.error_type and found.detail for found in (it.first_difference for it in (one, other))]
+    return one.signature == other.signature and errors[0] == errors[1]
+
+
+def _would_refuse(exported: Measurement, call: int) -> bool:
+    """Whether the exported program does not take this call. A crash names none."""
+    refused = exported.traits.outside | {*exported.traits.explanations} - {1}
+    return call in refused if call else bool(refused)
 
 
 def _add_registrations(comparison: Comparison, evidence: Evidence, reference: Reference) -> None:

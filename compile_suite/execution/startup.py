@@ -161,6 +161,7 @@ def warm_up(needs: Needs, cache: Path, assuming: bool) -> None:
     }  # most backends use AOT
     # Tracing a backward starts autograd's engine, after which a build for an accelerator cannot fork.
     training = not torch.accelerator.current_accelerator()
+    wanted = {mode.toolchain or mode for mode in wanted}
     for mode in MODES.values():
         if mode.compiles and mode in wanted:
             with assuming_vector_headers_build() if assuming else contextlib.nullcontext(), _without_progress_bars():
@@ -205,7 +206,8 @@ def check_modes(needs: Needs, cache: Path) -> None:
 
     for device, mode in needs:
         mode.start(cache)  # a backend that cannot be loaded is refused here
-        if mode.builds_kernels and (device, mode) not in _warmed and (problem := mode_problem(device, mode, cache)):
+        probe = mode.toolchain or mode
+        if mode.builds_kernels and (device, probe) not in _warmed and (problem := mode_problem(device, probe, cache)):
             raise Refusal(f"{mode.name} cannot run on {device}: {problem}")
     if any(mode.compiles for _, mode in needs) and (switch := active_switch()):
         raise Refusal(switch)
@@ -223,7 +225,7 @@ def mode_problem(device: str, mode: Mode, cache: Path, training: bool = False) -
     adapter = mode.start(cache)
     try:
         with as_current(torch.device(device)), adapter.watching():
-            values = torch.ones(32, device=device, requires_grad=training)
+            values = torch.ones(32, device=device, requires_grad=training and mode.compiler.owed.gradients)
             adapter.call(Call(pointwise, adapter.compile(pointwise, {}), (values,), {}, {}))
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and "TORCHDYNAMO_VERBOSE" not in line]
@@ -245,6 +247,10 @@ def describe_device(name: str, cache: Path) -> DeviceReport:
     model = getattr(torch.get_device_module(device), "get_device_name", lambda: "")()
     return DeviceReport(
         summary=", ".join(filter(None, [model, f"{free_gib(device):.0f} GiB free"])),
-        toolchains={mode.name: mode_problem(name, mode, cache) for mode in MODES.values() if mode.builds_kernels},
+        toolchains={
+            mode.name: mode_problem(name, mode, cache)
+            for mode in MODES.values()
+            if mode.builds_kernels and not mode.toolchain
+        },
         capabilities=[capability for capability, probe in CAPABILITIES.items() if probe(device)],
     )

@@ -9,6 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".git")
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def is_harness(file: str) -> bool:
+    return file.startswith(_PACKAGE) and not file.startswith(f"{_PACKAGE}scenarios")
 
 
 def project_root(directory: Path, arguments: list[str]) -> Path:

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
-from pathlib import Path
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-
-
-def is_harness(file: str) -> bool:
-    return file.startswith(_PACKAGE) and not file.startswith(f"{_PACKAGE}scenarios")
+from compile_suite.files.places import is_harness
 
 
 def without_harness(dump: str) -> str:

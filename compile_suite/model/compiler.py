@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from compile_suite.model.outcome import Kind
 
 TORCH_COMPILE = "torch:compile"
+FOR_EXPORT = ("dynamic_shapes", "calls", "artifact")  # keywords that no other mode gets
 _FOR_INDUCTOR = ("mode", "options")
 
 
@@ -21,8 +22,7 @@ class Owed:
     values: bool = True  # otherwise only the metadata of its results
     gradients: bool = True  # otherwise every call is made under no_grad, in eager too
     aliasing: bool = True  # which tensors share memory, and which objects are one
-    effects: bool = True  # changes to Python state; those to tensors are always owed
-    refusals: tuple[str, ...] = ()  # the errors, by class name, with which it may refuse any call but the first
+    effects: bool = True  # changes to Python state; otherwise only those to the tensors that its adapter keeps
 
     def covers(self, kind: Kind) -> bool:
         if kind in (Kind.REQUIRES_GRAD, Kind.ATTACHED):
@@ -43,10 +43,13 @@ class Compiler:
     backend: str = ""  # a registered name or MODULE:FUNCTION; without one, the function's default
     options: tuple[str, ...] = ()  # for the backend, as KEY=VALUE
     owed: Owed = Owed()
+    stage: str = ""  # of a mode that exports: how far the program is taken
+    brief: str = ""  # a shorter function that does the same to a listing, if there is one
 
     def compile(self, region: Callable[..., Any], keywords: Mapping[str, Any]) -> Callable[..., Any]:
         """An adapter that watches the backend gives its own among the keywords."""
         ours: dict[str, Any] = {"options": self.option_values} if self.options else {}
+        ours |= {"stage": self.stage} if self.stage else {}
         if self.backend:
             ours["backend"] = pkgutil.resolve_name(self.backend) if ":" in self.backend else self.backend
         return pkgutil.resolve_name(self.function)(region, **{**ours, **keywords})
@@ -63,7 +66,12 @@ class Compiler:
         """Those of the mode, as source."""
         backend = self.backend.replace(":", ".") if ":" in self.backend else repr(self.backend)
         given = {"backend": self.backend and backend, "options": self.options and repr(self.option_values)}
+        given["stage"] = self.stage and repr(self.stage)
         return {name: value for name, value in given.items() if value}
+
+    @property
+    def for_listings(self) -> Compiler:
+        return replace(self, function=self.brief or self.function)
 
     @property
     def name(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,22 @@ class Mode:
     arguments: tuple[Any, ...] = field(default=(), compare=False)  # for the adapter, after its setup
     compiles: bool = True
     built_in: bool = True  # otherwise it is the user's backend, and the layer beneath stands in for its baselines
-    opt_in: bool = False  # it runs only where a scenario or the command asks for it
+    opt_in: bool = False  # it runs only where it is asked for
     builds_kernels: bool = False  # so it needs a toolchain, and torch's bisector can take it apart
     own_generator: Mode | None = None  # the same, but drawing random numbers as it does for users
     as_written: bool = False  # it adds no torch.compile, and runs those of the program
     lazy_imports: tuple[str, ...] = ()  # what its first use would import
+    earlier_stages: tuple[str, ...] = ()  # than that of its compiler; they are run to find where a failure begins
+    later_stage: str = ""  # a cell that passes is run at this one too
+    toolchain: Mode | None = None  # a quicker mode that needs the same one
+
+    @property
+    def exports(self) -> bool:
+        return bool(self.compiler.stage)
+
+    def at(self, stage: str) -> Mode:
+        """The same mode, at that stage and no other."""
+        return replace(self, compiler=replace(self.compiler, stage=stage), earlier_stages=(), later_stage="")
 
     def start(self, cache: Path, logs_operators: bool = False) -> Any:
         """A new adapter, in a child."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from compile_suite.model.outcome import Kind, Outcome
 from compile_suite.model.point import END, Point
-from compile_suite.model.shrunk import Shrunk
+from compile_suite.model.shrunk import Line, Shrunk
 from compile_suite.model.signature import Signature
 from compile_suite.model.variation import column_name
 
@@ -159,6 +159,8 @@ class Result(Evidence, Cell):
     message: str = ""  # for people, and for the pattern of an xfail entry
     signature: Signature | None = None  # of a failure
     call: int = 0  # the call of the region that went wrong, if one did
+    stage: str = ""  # of a failure in a mode that exports: where it begins
+    lines: list[Line] = field(default_factory=list)  # and the user's lines behind an error, the innermost first
     differences: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # the notes that say what a green does not cover

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from compile_suite.model.result import Difference
+from compile_suite.model.shrunk import Line
 
 
 @dataclass
@@ -18,3 +19,8 @@ class Traits:
     coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
     misregistered: dict[str, Difference] = field(default_factory=dict)  # the custom operators that fail opcheck
     not_opchecked: set[str] = field(default_factory=set)  # sentences on the tests that it could not make
+    # Of a mode that exports. The numbers are those of calls.
+    artifact: str = ""  # the file that was run in place of a program of ours
+    outside: set[int] = field(default_factory=set)  # what was exported does not cover these
+    left_to_eager: dict[int, str] = field(default_factory=dict)  # those of them that it did not run, and why
+    explanations: dict[int, list[tuple[str, tuple[Line, ...]]]] = field(default_factory=dict)  # of errors

@@ -6,6 +6,7 @@ import difflib
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from compile_suite.model.compiler import Compiler, Owed
 from compile_suite.model.errors import Refusal, unknown
@@ -15,6 +16,14 @@ from compile_suite.model.options import split_list
 _BACKEND = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _REGISTERED = re.compile(r"\w[\w.-]*")
 _INDUCTOR = "compile_suite.inductor.adapter:Inductor"
+_EXPORT = "compile_suite.export.adapter:Export"
+_SAVING = Compiler(
+    function="compile_suite.standalone.exporting:Exported",
+    brief="compile_suite.standalone.stages:exported",
+    owed=Owed(gradients=False, aliasing=False, effects=False),
+    stage="saving and loading",
+)
+_PACKAGING = replace(_SAVING, stage="packaging")
 
 _TABLE = (
     EAGER := Mode("eager", "compile_suite.eager.adapter:Eager", compiles=False),
@@ -41,9 +50,31 @@ _TABLE = (
         compiles=False,
         opt_in=True,
     ),
+    EXPORT := Mode(
+        "export",
+        _EXPORT,
+        _SAVING,
+        opt_in=True,
+        earlier_stages=("exporting",),
+        later_stage="decomposing",
+        lazy_imports=("torch.export._trace", "torch.export.pt2_archive._package", "torch.export._unlift"),
+    ),
+    AOTI := Mode(
+        "aoti",
+        _EXPORT,
+        _PACKAGING,
+        EXPORT,
+        opt_in=True,
+        builds_kernels=True,
+        own_generator=Mode("aoti with its own generator", _EXPORT, _PACKAGING, arguments=(False,)),
+        earlier_stages=("exporting", "decomposing"),
+        toolchain=INDUCTOR,
+        lazy_imports=INDUCTOR.lazy_imports,
+    ),
 )
 MODES = {mode.name: mode for mode in _TABLE}
 DEFAULT_MODES = tuple(mode for mode in _TABLE if not mode.opt_in)
+SCENARIO_MODES = (*DEFAULT_MODES, FAKE)  # the last runs only where a scenario asks for it
 # It is no layer, and no matrix has it unasked: like a named backend, it is the user's own.
 OWN = Mode("own", "compile_suite.inductor.adapter:AsWritten", beneath=DYNAMO, built_in=False, as_written=True)
 _NAMED = {**MODES, OWN.name: OWN}

@@ -30,7 +30,7 @@ class ConformanceFile(pytest.File):
         except Refusal as refusal:
             self.config.stash.setdefault(REFUSALS, []).append(str(refusal))
             return
-        chosen = columns([mode for mode in settings.modes if not mode.opt_in], settings.variations)
+        chosen = columns([mode for mode in settings.modes if mode.compiler.owed.values], settings.variations)
         places = [Place(device, mode, variation) for device in settings.devices for variation, mode in chosen]
         for row in rows:
             for place in places:

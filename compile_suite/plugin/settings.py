@@ -15,7 +15,7 @@ from compile_suite.model.errors import unknown
 from compile_suite.model.options import parse_devices, split_list
 from compile_suite.model.samples import CONFORMANCE_TIERS, OPS
 from compile_suite.model.variation import VARIATIONS, Variation, parse_variations
-from compile_suite.modes import MODES, parse_modes
+from compile_suite.modes import MODES, SCENARIO_MODES, parse_modes
 
 CATALOG = Path(__file__).resolve().parents[1] / "scenarios"
 
@@ -27,7 +27,10 @@ MARKERS = (
 )
 
 _VALUES = {
-    "mode": ("MODES", "comma-separated: eager, dynamo, aot, inductor, fake (the default); own, or a backend"),
+    "mode": (
+        "MODES",
+        "comma-separated: eager, dynamo, aot, inductor, fake (the default); export, aoti, own, or a backend",
+    ),
     "vary": ("NAMES", f"add cells that use each program in another way: {', '.join(VARIATIONS)}"),
     "device": ("DEVICES", "comma-separated (default: cpu)"),
     "json": ("FILE", "write the results here"),
@@ -105,7 +108,7 @@ class Settings:
         repeated += [("import", module) for module in given.compile_import]
         calls = given.compile_replay_calls
         repeated += [("replay-calls", calls), ("replay-bytes", given.compile_replay_bytes)]
-        modes = parse_modes(given.compile_mode, MODES.values(), given.compile_backend_option)
+        modes = parse_modes(given.compile_mode, SCENARIO_MODES, given.compile_backend_option)
         dtypes = () if given.compile_dtype is None else split_list(given.compile_dtype, "dtype")
         if given.compile_resume and (given.compile_replay or not given.compile_json):
             raise Refusal("resuming needs the results file of the earlier run (--json), and does not go with replay")

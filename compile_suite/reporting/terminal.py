@@ -162,6 +162,6 @@ def _details(results: Sequence[Result]) -> list[str]:
     if not culprit and (compared := reach(max(results, key=lambda result: result.calls))):
         details.append(f"compared {compared}")
     details += dict.fromkeys(str(fact) for result in results for fact in compilation(result))
-    if shown and shown[-1].traceback:
+    if shown and shown[-1].traceback and not shown[-1].lines:
         details += _TORCH_FRAMES.sub("  ... in torch\n", shown[-1].traceback).rstrip().splitlines()[-30:]
     return details

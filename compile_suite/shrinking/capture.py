@@ -20,11 +20,12 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.dynamo.lines import users_lines
 from compile_suite.eager.tensors import unobserved
 from compile_suite.model.mode import Setup
 from compile_suite.shrinking import values
 from compile_suite.shrinking.listing import Invocation, Listing
-from compile_suite.shrinking.places import modules_of, users_lines
+from compile_suite.shrinking.places import modules_of
 from compile_suite.shrinking.printing import Printer
 from compile_suite.shrinking.watches import Reach, Recorded, Traced, Unsupported, Watch
 from compile_suite.standalone.compiler import AOT_SETTINGS, INDUCTOR_SETTINGS

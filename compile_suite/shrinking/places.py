@@ -1,50 +1,28 @@
-"""Which lines are the user's, and what the modules of a call are named."""
+"""The lines behind a node, and what the modules of a call are named."""
 
 from __future__ import annotations
 
 import inspect
 import linecache
-import os
-import re
 import traceback
-from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 
-from compile_suite.dynamo.breaks import original_name
-from compile_suite.isolation.stacks import is_harness
+from compile_suite.dynamo.lines import lines_in, users_lines
 from compile_suite.model.shrunk import Line
 from compile_suite.standalone.reach import Reach
 from compile_suite.standalone.run import Call
 from compile_suite.standalone.settings import without_own_compile
 
-_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
-_TORCH, _PYTHON = (os.path.dirname(str(module.__file__)) + os.sep for module in (torch, inspect))
-
-
-def is_users(file: str) -> bool:
-    """A library counts, since its maintainer may be the user."""
-    standard = file.startswith(_PYTHON) and "-packages" not in file
-    return not (standard or file.startswith(("<", _TORCH)) or is_harness(file))
-
-
-def users_lines(frames: Iterable[tuple[str, int, str]]) -> tuple[Line, ...]:
-    return tuple(
-        Line(file=file, number=number, function=original_name(function), text=linecache.getline(file, number).strip())
-        for file, number, function in frames
-        if is_users(file)
-    )
-
 
 def lines_of(node: torch.fx.Node) -> tuple[Line, ...]:
     """The innermost first. A frame of torch's own, such as an optimizer's step, has those that are calling it now."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
     callers = (
         (it.f_code.co_filename, number, it.f_code.co_name)
         for it, number in traceback.walk_stack(inspect.currentframe())
     )
-    return users_lines((file, int(number), function) for file, number, function in frames) or users_lines(callers)
+    return lines_in(node) or users_lines(callers)
 
 
 def definition_of(line: Line) -> Line:

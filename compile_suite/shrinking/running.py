@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.eager.tensors import is_traced, storage_of
+from compile_suite.eager.tensors import generator_states, is_traced, storage_of
 from compile_suite.scripts.layout import within
 from compile_suite.shrinking import values
 from compile_suite.shrinking.listing import Invocation, Listing, Step
@@ -148,7 +148,7 @@ def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path, most_writ
         calls.append(replace(call, files=(file,)))
         prepared.written.append(values.written(inputs, most_written))
         _describe_inputs(prepared, inputs)
-    child, generator = replace(child, calls=tuple(calls)), _generators()
+    child, generator = replace(child, calls=tuple(calls)), generator_states()
     steppers = [_stepped(child, call, names) for call in calls]
     if steppers[-1].error and prepared.needs_gradients:
         child = _with_copies_to_write_to(child, names)
@@ -156,7 +156,7 @@ def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path, most_writ
     last = steppers[-1]
     outputs = [it for it in child.outputs if it not in last.forms or values.is_storable(last.values[it])]
     prepared.listing, prepared.forms, prepared.raising = replace(child, outputs=(*outputs,)), last.forms, last.raising
-    prepared.errors, prepared.draws = [stepper.error for stepper in steppers], generator != _generators()
+    prepared.errors, prepared.draws = [stepper.error for stepper in steppers], generator != generator_states()
     return None if depth() else prepared
 
 
@@ -166,9 +166,3 @@ def _describe_inputs(prepared: Prepared, inputs: Values) -> None:
     prepared.needs_gradients |= any(tensor.requires_grad for tensor in tensors)
     prepared.sizes |= {size for tensor in tensors for size in tensor.shape}
     prepared.elements = max(prepared.elements, sum(tensor.numel() for tensor in tensors))
-
-
-def _generators() -> list[list[int]]:
-    accelerator = torch.get_device_module()
-    started = getattr(accelerator, "is_initialized", bool)() and hasattr(accelerator, "get_rng_state")
-    return [state.tolist() for state in (torch.get_rng_state(), *([accelerator.get_rng_state()] if started else []))]

@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 
+from compile_suite.dynamo.lines import is_users, users_lines
 from compile_suite.eager.adapter import Eager
 from compile_suite.model.mode import Setup
 from compile_suite.shrinking.capture import watching_call
-from compile_suite.shrinking.places import definition_of, is_users, modules_of, users_lines
+from compile_suite.shrinking.places import definition_of, modules_of
 from compile_suite.shrinking.watches import Changed, Part, Watch, Weighed
 from compile_suite.standalone.reach import reachable
 from compile_suite.standalone.run import Call

@@ -27,6 +27,7 @@ _FORM = (
     "it must return (callable, args) or (callable, args, kwargs), "
     "where args is a tuple, or a list of tuples for several calls; a dict in place of a tuple holds keywords"
 )
+_EXPORTING = ("is_exported", "dynamic_shapes", "artifact")
 
 
 class _Address(NamedTuple):
@@ -43,6 +44,9 @@ class CheckOrigin(Origin):
     function: str
     folder: str
     options: dict[str, bool]
+    is_exported: bool = False
+    dynamic_shapes: str = ""
+    artifact: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +62,8 @@ class CheckTarget(Source[CheckOrigin]):
     directory: str = field(default_factory=os.getcwd)  # where it was typed
     keywords: tuple[str, ...] = ()  # those of torch.compile that are on
     flags: tuple[str, ...] = ()  # for the rerun command
+    dynamic_shapes: str = ""  # the name of a variable in its file
+    artifact: str = ""  # a .pt2 file, which is run in place of an export of ours
 
     def loading(self) -> Request[None]:
         return request(_load, self._address())
@@ -73,23 +79,32 @@ class CheckTarget(Source[CheckOrigin]):
             with refusing(f"{address.function}()"):
                 built = builder()
             _check_form(built, address.function)
+            _check_declaration(built, self.dynamic_shapes, options.get("dynamic_shapes"))
             return built
 
-        check_target(driver, build, dict.fromkeys(self.keywords, True), not self.variation.without_gradients)
+        options: dict[str, Any] = dict.fromkeys(self.keywords, True)
+        if self.is_exported:
+            declared = _variable(address, self.dynamic_shapes) if self.dynamic_shapes else None
+            options |= {"dynamic_shapes": declared, "artifact": self.artifact}
+        check_target(driver, build, options, not self.variation.without_gradients)
         if driver.devices_seen and driver.device.type not in driver.devices_seen:
             raise Invalid(
                 f"no tensor is on {driver.device}: {address.function}() puts them on {driver.devices_seen[0]}"
             )
 
     def origin(self) -> CheckOrigin:
-        return CheckOrigin(**self._address()._asdict(), options=dict.fromkeys(self.keywords, True))
+        exporting = {name: getattr(self, name) for name in _EXPORTING}
+        return CheckOrigin(**self._address()._asdict(), options=dict.fromkeys(self.keywords, True), **exporting)
 
     @classmethod
     def restored(cls, cell: Cell, origin: CheckOrigin) -> CheckTarget:
-        return cls(scenario=f"{origin.place}:{origin.function}", directory=origin.folder, keywords=(*origin.options,))
+        typed, exporting = f"{origin.place}:{origin.function}", {name: getattr(origin, name) for name in _EXPORTING}
+        return cls(scenario=typed, directory=origin.folder, keywords=(*origin.options,), **exporting)
 
     def rerun(self, mode: Mode, device: str) -> list[str]:
         flags = [f"--{flag}" for flag in (*self.choosing(mode), f"device={device}")]
+        flags += [f"--dynamic-shapes={self.dynamic_shapes}"] * bool(mode.exports and self.dynamic_shapes)
+        flags += [f"--artifact={self.artifact}"] * bool(mode.exports and self.artifact)
         return ["compile-suite", "check", self.scenario, *flags, *self.flags]
 
     @classmethod
@@ -100,16 +115,29 @@ class CheckTarget(Source[CheckOrigin]):
     def write_out(cls, origin: CheckOrigin, focus: Focus) -> Written:
         """The calls of ``check_target`` in standalone/check.py, as far as the focus."""
         last, left_out = focus.point.call, [point.call for point in focus.left_out if not point.backward]
-        rounds = 1 if ALL_EXTRAS in origin.dropped else min(3, last or 3)
+        most = 2 if origin.is_exported else 3
+        rounds = 1 if ALL_EXTRAS in origin.dropped else min(most, last or most)
         third = "torch.no_grad() if number > 2 * len(calls) else contextlib.nullcontext()" * (rounds == 3)
         each = [f"if number in {left_out}:", "    continue"] * bool(left_out)
         each += focus.in_a_loop("region(*args, **kwargs)", third)
         keywords = "".join(f", {name}=True" for name in origin.options if name.isidentifier())
+        made, setup = "calls" + f" * {rounds}" * (rounds > 1), []
+        if origin.is_exported:
+            declared = f"module.{origin.dynamic_shapes}" if origin.dynamic_shapes else "None"
+            keywords += f", dynamic_shapes={declared}, calls=calls" + f", artifact={origin.artifact!r}" * bool(
+                origin.artifact
+            )
+            if rounds > 1:
+                setup = [f"later = [it.arguments for it in later_calls(fn, calls[0], {declared}) if it.arguments]"]
+                made += " + later"
+        elif rounds > 1:
+            setup = ["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"]
         lines = [
             f"fn, *given = module.{origin.function}()",
-            f"region, calls = compiler(fn{keywords}), calls_of(*given)",
-            *["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"] * (rounds > 1),
-            f"for number, (args, kwargs) in enumerate(calls{f' * {rounds}' * (rounds > 1)}, 1):",
+            "calls = calls_of(*given)",
+            f"region = compiler(fn{keywords})",
+            *setup,
+            f"for number, (args, kwargs) in enumerate({made}, 1):",
             *indented(each),
             *focus.after_all_calls,
         ]
@@ -137,17 +165,39 @@ def _load(address: _Address) -> None:
     _builder(address)
 
 
-def _builder(address: _Address) -> Any:
-    place, is_file, function, folder = address
+def _module(address: _Address) -> Any:
+    place, is_file, _, folder = address
     if sys.path[0] != folder:
         sys.path.insert(0, folder)
     sys.argv[:] = [place]
     with refusing(f"importing {place}"):
-        found: Any = import_file(_module_name(place), place) if is_file else importlib.import_module(place)
-    for name in function.split("."):
+        return import_file(_module_name(place), place) if is_file else importlib.import_module(place)
+
+
+def _builder(address: _Address) -> Any:
+    found = _module(address)
+    for name in address.function.split("."):
         if not callable(found := getattr(found, name, None)):
-            raise Refusal(f"{place} has no function {function!r}")
+            raise Refusal(f"{address.place} has no function {address.function!r}")
     return found
+
+
+def _variable(address: _Address, name: str) -> Any:
+    variables = vars(_module(address))
+    if variables.get(name) is None:
+        raise Refusal(f"{address.place} has no variable {name!r} with dynamic shapes, for --dynamic-shapes")
+    return variables[name]
+
+
+def _check_declaration(built: Any, name: str, dynamic_shapes: Any) -> None:
+    from compile_suite.standalone.check import calls_of
+    from compile_suite.standalone.shapes import declared_dimensions
+
+    try:
+        declared_dimensions(built[0], calls_of(*built[1:])[0], dynamic_shapes)
+    except Exception as error:
+        why = str(error).partition("\n")[0]
+        raise Refusal(f"{name} does not fit the first call: {type(error).__name__}: {why}") from None
 
 
 def _module_name(file: str) -> str:

@@ -13,8 +13,8 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 
+from compile_suite.files.places import is_harness
 from compile_suite.files.secrets import known_secrets, masked, watching_variables
-from compile_suite.isolation.stacks import is_harness
 from compile_suite.model import Refusal
 
 _UNPICKLER = os.path.join("torch", "serialization.py")

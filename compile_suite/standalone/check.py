@@ -9,22 +9,25 @@ from typing import Any
 import torch
 import torch._dynamo
 
+from compile_suite.standalone.later_calls import later_calls
 from compile_suite.standalone.reach import Reach, reachable
-from compile_suite.standalone.run import Driver, Names
-
-Arguments = tuple[tuple[Any, ...], Names]
+from compile_suite.standalone.run import Arguments, Driver
 
 
 def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, Any], has_gradients: bool = True) -> None:
-    """The given calls; each again, to show what tracing froze; and for a module in eval mode, each under no_grad."""
+    """The given calls; each again, to show what tracing froze; and for a module in eval mode, each under no_grad.
+
+    If the options have ``dynamic_shapes``, it is to be exported, and calls with other values and sizes follow.
+    """
     with driver.device if driver.device.type != "cpu" else contextlib.nullcontext():
         function, *given = build()
-        bind = driver.region(function, options)
+        calls, exports = calls_of(*given), "dynamic_shapes" in options
+        later = later_calls(function, calls[0], options["dynamic_shapes"]) if exports else []
+        bind = driver.region(function, options | {"calls": calls} if exports else options)
 
         def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:
             return driver.attempt(bind(*arguments), reachable(function, *arguments), context, extra)
 
-        calls = calls_of(*given)
         returned = [call(arguments) for arguments in calls]
 
         def again(context: Callable[[], Any]) -> None:
@@ -41,6 +44,10 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
             again(contextlib.nullcontext)
             if has_gradients and torch.is_grad_enabled() and _serves(function, calls):
                 again(torch.no_grad)
+        for what, arguments in later:
+            driver.describe(what, is_made=bool(arguments))
+            if arguments:
+                call(arguments, extra=True)
 
 
 def calls_of(args: Any, kwargs: Any = None) -> list[Arguments]:

@@ -15,7 +15,14 @@ INDUCTOR_SETTINGS = {
     "compile_threads": 1,  # cells are the unit of parallelism
 }
 AOT_SETTINGS = {"enable_remote_autograd_cache": False}
-_COMPILER_MODULES = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._subclasses", "torch.fx")
+_COMPILER_MODULES = (
+    "torch._dynamo",
+    "torch._inductor",
+    "torch._functorch",
+    "torch._subclasses",
+    "torch.fx",
+    "torch._export",
+)
 
 
 @contextlib.contextmanager

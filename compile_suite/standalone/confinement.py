@@ -29,7 +29,7 @@ from compile_suite.standalone.overlay import WRITING_FLAGS, Overlay, database_na
 
 CONFINEMENT: list[Confinement] = []  # that of this process, if it has one
 
-_COMPILING = ("torch._dynamo.output_graph", "torch._functorch", "torch._inductor", "triton")
+_COMPILING = ("torch._dynamo.output_graph", "torch._functorch", "torch._inductor", "torch.export.pt2_archive", "triton")
 # For each event, what it does and which of its arguments it does that to.
 _TO_FILES = {f"os.{name}": ("change", 0) for name in ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")}
 _TO_FILES |= {"os.remove": ("remove", 0), "os.rmdir": ("remove", 0), "os.rename": ("move", 0), "os.link": ("make", 1)}

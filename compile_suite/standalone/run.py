@@ -20,6 +20,7 @@ import torch
 from compile_suite.standalone.compiler import is_compiler_failure
 
 Names = dict[str, Any]
+Arguments = tuple[tuple[Any, ...], Names]
 Backwards = Literal["owed", "extra"] | Callable[[Any], None] | None
 
 
@@ -89,6 +90,10 @@ class Driver(abc.ABC):
     def pass_over(self, calls: int) -> None: ...
 
     @abc.abstractmethod
+    def describe(self, what: str, is_made: bool = True) -> None:
+        """The next call, which the harness has made up."""
+
+    @abc.abstractmethod
     def left_out_the_last_call(self) -> bool:
         """Or its backward. The answer is the same in every mode."""
 
@@ -101,7 +106,7 @@ class Run:
         self._driver = driver
 
     def compile(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Mark the region under test. Takes the keywords of ``torch.compile``, and works as a decorator."""
+        """Mark the region under test. It takes ``dynamic_shapes`` and the keywords of ``torch.compile``."""
         if function is None:
             return functools.partial(self.compile, **options)
         return Region(self._driver, function, self._driver.region(function, options))

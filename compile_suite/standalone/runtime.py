@@ -79,6 +79,9 @@ class ScriptDriver(ScriptRun):
     def pass_over(self, calls: int) -> None:
         self.calls += calls
 
+    def describe(self, what: str) -> None:
+        pass
+
     def left_out_the_last_call(self) -> bool:
         return self.calls in (*self.left_out, *self.without_backward)
 

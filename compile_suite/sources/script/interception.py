@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule, skip_code
 
-from compile_suite.isolation.stacks import is_harness
+from compile_suite.files.places import is_harness
 from compile_suite.standalone.reach import is_installed
 from compile_suite.standalone.settings import own_settings
 

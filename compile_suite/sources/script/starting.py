@@ -18,8 +18,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from compile_suite.files.places import is_harness
 from compile_suite.files.secrets import watching_variables
-from compile_suite.isolation.stacks import is_harness
 from compile_suite.recording.watching import Watcher
 from compile_suite.sources.script.stopping import prepare_to_stop
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from compile_suite.isolation.stacks import is_harness
+from compile_suite.files.places import is_harness
 from compile_suite.standalone.reach import Reach, is_installed
 
 _PLAIN = (type(None), int, float, str, torch.dtype, torch.device, torch.Tensor)

@@ -1,0 +1,1 @@
+"""The adapter of the modes export and aoti, and what explains their failures."""

@@ -1,0 +1,253 @@
+"""A region as an exported program, or as the package that AOTInductor makes of one."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from compile_suite.standalone.reach import Reach
+from compile_suite.standalone.run import Arguments, Invalid
+from compile_suite.standalone.shapes import (
+    LITERALS,
+    Dimensions,
+    as_declaration,
+    declared_dimensions,
+    differing_axes,
+    has_form_of,
+    is_hint,
+    is_plain_tensor,
+    is_within,
+    leaves_by_path,
+    with_leaves,
+)
+from compile_suite.standalone.stages import taken_to
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Exported:
+    """It is called as the region is. The first call is the example.
+
+    With ``calls`` or ``dynamic_shapes``, one program serves every call. Otherwise the calls are not known, and may have
+    nothing to do with each other. Each form of call then gets a program, which is exported again from its example when
+    a dimension first changes.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        stage: str,
+        dynamic_shapes: Any = None,
+        calls: Sequence[Arguments] = (),  # the user's own; any that follow them are the harness's
+        artifact: str = "",
+        dynamic: bool | None = None,
+        options: Any = None,
+        **_: Any,
+    ) -> None:
+        self.function = getattr(function, "_orig_mod", function)
+        self.stage, self.dynamic_shapes, self.calls = stage, dynamic_shapes, calls
+        self.artifact, self.dynamic, self.options = artifact, dynamic, options
+        self.is_single = bool(calls) or dynamic_shapes is not None
+        self.programs: list[Shipped] = []
+        self.count = 0
+        self.failure: Exception | None = None
+        # Of the last call: the program that ran, and whether it was free to refuse, and the error with which it did.
+        self.ran: Shipped | None = None
+        self.is_outside = False
+        self.refusal: Exception | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.count, self.ran, self.is_outside, self.refusal = self.count + 1, None, False, None
+        program = self._program_for(arguments := (args, kwargs))
+        self._prepare(program)
+        self.is_outside = not program.owes(arguments)
+        if self.calls and self.count > len(self.calls) and (self.is_outside or not program.admits(arguments)):
+            return self.function(*args, **kwargs)  # nobody asked for this call
+        try:
+            self.ran = program
+            return program.run(arguments)
+        except Exception as error:
+            if not self.is_outside:
+                raise
+            self.ran, self.refusal = None, error
+        return self.function(*args, **kwargs)  # so that the state goes on as eager's does
+
+    def _prepare(self, program: Shipped) -> None:
+        if self.failure:  # it would only take as long to fail again
+            raise self.failure
+        try:
+            program.prepare()
+        except Exception as error:
+            self.programs.remove(program)  # eager may well reject its example too
+            self.failure = error if self.calls else None
+            raise
+
+    def _program_for(self, arguments: Arguments) -> Shipped:
+        program = next((it for it in self.programs if self.is_single or it.fits(arguments)), None)
+        if not program:
+            self.programs.append(program := Shipped(self, arguments))
+        for call in () if self.dynamic_shapes is not None else self.calls or [arguments]:
+            if has_form_of(call, program.example):
+                program.make_dynamic(differing_axes(call, program.example))
+        return program
+
+    def runner_of(self, program: torch.export.ExportedProgram) -> Callable[..., Any]:
+        return taken_to(self.stage, program, dict(self.options or {}))
+
+
+class Shipped:
+    """One program. It has its own copy of the state, and what it writes there is copied back for all to see."""
+
+    def __init__(self, region: Exported, example: Arguments) -> None:
+        self.region, self.example = region, example
+        self.program: Any = None
+        self.runner: Any = None
+        self.hidden: set[str] = set()  # the state that it may change, and does not show
+        self._written: Tensors = {}  # its own
+        self._held = {path: it for path, it in leaves_by_path(example).items() if self._holds(it)}
+        self.module = as_module(region.function, self._held)
+        self._dimensions: Dimensions = declared_dimensions(region.function, example, region.dynamic_shapes)
+        self._surroundings, self._stamps = self._surroundings_now(), None
+        for path, leaf in leaves_by_path(example).items():
+            if is_plain_tensor(leaf) and path not in self._held and region.dynamic_shapes is None:
+                axes = range(leaf.ndim) if region.dynamic else getattr(leaf, "_dynamo_weak_dynamic_indices", ())
+                self._dimensions |= {(path, axis): torch.export.Dim.AUTO for axis in axes}
+
+    def _holds(self, leaf: Any) -> bool:
+        """Whether an argument of a function goes into the module that is exported, as it would in a user's own."""
+        if isinstance(self.region.function, torch.nn.Module):
+            return False
+        if isinstance(leaf, (torch.Tensor, *LITERALS)):
+            return isinstance(leaf, torch.nn.Buffer)
+        return callable(leaf) or not (self.region.is_single and hasattr(leaf, "__dict__"))
+
+    def _surroundings_now(self) -> object:
+        devices = [kind for kind in ("cpu", "cuda", "xpu") if torch.is_autocast_enabled(kind)]
+        return [(it, torch.get_autocast_dtype(it)) for it in devices], [it.training for it in self.module.modules()]
+
+    def fits(self, arguments: Arguments) -> bool:
+        return has_form_of(arguments, self.example) and self._surroundings == self._surroundings_now()
+
+    def make_dynamic(self, places: Any) -> None:
+        if new := {place: torch.export.Dim.DYNAMIC for place in places if place not in self._dimensions}:
+            self._dimensions, self.runner = self._dimensions | new, None
+
+    def owes(self, arguments: Arguments) -> bool:
+        return has_form_of(arguments, self.example) and is_within(self._dimensions, arguments, self.example)
+
+    def admits(self, arguments: Arguments) -> bool:
+        """Under a hint such as ``Dim.AUTO``, only the program's guards say what was promised."""
+        if self.program and any(map(is_hint, self._dimensions.values())):
+            module, given = self.program.module(), leaves_by_path(self._inputs(arguments))
+            try:
+                module._guards_fn(*(given[path] for path in leaves_by_path(self._inputs(self.example))))
+            except AssertionError:
+                return False
+        return True
+
+    def state(self) -> Tensors:
+        """The module's, by the names that the program has for it."""
+        constants = self.program.constants if self.program else {}
+        named = [
+            *self.module.named_parameters(remove_duplicate=False),
+            *self.module.named_buffers(remove_duplicate=False),
+        ]
+        return {name: it for name, it in constants.items() if isinstance(it, torch.Tensor)} | dict(named)
+
+    def _stamps_now(self) -> Any:
+        return [(id(it), 0 if it.is_inference() else it._version) for it in self.state().values()]
+
+    def prepare(self) -> None:
+        """A program is a snapshot, so it is built again once something else has changed the module's state."""
+        if self.runner and self._stamps == self._stamps_now():
+            return
+        if self.runner and self.region.artifact:
+            raise Invalid("the file refused a call that changes the model's state, so the two cannot be kept in step")
+        self.runner = None
+        with torch.random.fork_rng(devices=[]):
+            self._load() if self.region.artifact else self._build()
+        self._stamps = self._stamps_now()
+
+    def _build(self) -> None:
+        example, shapes = self._inputs(self.example), self.region.dynamic_shapes
+        shapes = as_declaration(self.module, example, self._dimensions) if shapes is None else shapes
+        self.program = torch.export.export(self.module, *example, dynamic_shapes=shapes)
+        self.runner = self.region.runner_of(self.program)
+        state, written = self.state(), _written_by(self.program)
+        shown = {name for name in written if all(state[name] is not it for it in self._held.values())}
+        if hasattr(self.runner, "load_constants"):  # a package shows its state only in tensors that it is lent
+            self._written = {name: state[name].clone() for name in shown & {*self.runner.get_constant_fqns()}}
+            if self._written:
+                self.runner.load_constants(self._written, check_full_update=False, user_managed=True)
+        else:
+            self._written = {name: operator.attrgetter(name)(self.runner) for name in shown}
+        self.hidden = written - {*self._written}
+
+    def _load(self) -> None:
+        """The file's state is its own, and is never replaced by the model's."""
+        buffers = dict(self.module.named_buffers(remove_duplicate=False))
+        if self.region.stage == "packaging":
+            self.runner = torch._inductor.aoti_load_package(self.region.artifact)
+        else:
+            self.runner = torch.export.load(self.region.artifact).module()
+            alike = {name: it.shape for name, it in buffers.items()}
+            self._written = {name: it for name, it in self.runner.named_buffers() if alike.get(name) == it.shape}
+        self.hidden = {*buffers} - {*self._written}
+
+    def _inputs(self, arguments: Arguments) -> Arguments:
+        def without_held(path: str, leaf: Any) -> Any:
+            if path in self._held and leaf is not self._held[path]:
+                raise ValueError(f"it was exported with another {type(leaf).__name__} among its arguments")
+            return None if path in self._held else leaf
+
+        return with_leaves(arguments, without_held) if self._held else arguments
+
+    def run(self, arguments: Arguments) -> Any:
+        args, kwargs = self._inputs(arguments)
+        try:
+            return self.runner(*args, **kwargs)
+        finally:
+            state = self.state()
+            for name, own in self._written.items():
+                if state[name] is not own:
+                    state[name].detach().copy_(own)
+            self._stamps = self._stamps_now()
+
+
+def _written_by(program: Any) -> set[str]:
+    """Tracing has counted the writes to each of the program's inputs."""
+    values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+    specs = [spec for spec in program.graph_signature.input_specs if spec.target]
+    written = {spec.target for spec in specs if getattr(values[spec.arg.name], "_version", 0)}
+    return written | {*program.graph_signature.buffers_to_mutate.values()}
+
+
+def as_module(function: Any, held: dict[str, Any]) -> torch.nn.Module:
+    """Export takes only a module. This one has the function's signature, and owns the modules that it reaches."""
+    if isinstance(function, torch.nn.Module):
+        return function
+    module, names, seen = torch.nn.Module(), dict[str, str](), set[torch.nn.Module]()
+    for found in Reach(function, held.values()).objects:
+        if isinstance(found, torch.nn.Module) and found not in seen:
+            module.add_module(f"module{len(module._modules)}", found)
+            seen.update(found.modules())
+    for path, leaf in held.items():
+        if isinstance(leaf, torch.Tensor):
+            module.register_buffer(names.setdefault(path, f"buffer{len(names)}"), leaf)
+
+    def put_back(path: str, leaf: Any) -> Any:
+        return getattr(module, names[path]) if path in names else held.get(path, leaf)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = with_leaves((args, kwargs), put_back) if held else (args, kwargs)
+        return function(*args, **kwargs)
+
+    with contextlib.suppress(TypeError, ValueError):  # a builtin has none
+        vars(forward)["__signature__"] = inspect.signature(function)
+    module.forward = forward
+    return module

@@ -1,0 +1,120 @@
+"""Calls that an exported program has not seen. It is nearly always right on its example."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from compile_suite.standalone.run import Arguments
+from compile_suite.standalone.shapes import (
+    Dimensions,
+    bounds_of,
+    declared_dimensions,
+    is_hint,
+    is_plain_tensor,
+    leaves_by_path,
+    linear_form,
+    with_leaves,
+)
+
+Sizes = dict[tuple[str, int], int]  # as in ``Dimensions``
+
+_MOST_NUMBERS = 1 << 24  # in the inputs of a call at the top of a range
+_NUMBERS_PER_INTEGER = 1 << 10  # it is most often a token, which becomes a row of numbers at once
+
+
+class LaterCall(NamedTuple):
+    what: str
+    arguments: Arguments | None  # none where it is too large to make
+
+
+def later_calls(function: Any, example: Arguments, dynamic_shapes: Any) -> list[LaterCall]:
+    """New values; then each declared dimension at its edges while the others stay; and then all at their least."""
+    tensors = [it for it in leaves_by_path(example).values() if is_plain_tensor(it)]
+    repeats = len({*map(id, tensors)}) < len(tensors)
+    calls = [LaterCall("new values" + ", and no tensor given twice" * repeats, renewed(example))] * bool(tensors)
+    ranges = _ranges(example, declared_dimensions(function, example, dynamic_shapes))
+    for name, together in ranges.items():
+        for size, fits in _edges(example, together):
+            calls.append(LaterCall(f"{name} = {size}", renewed(example, _sizes(together, size)) if fits else None))
+    if len(ranges) > 1:
+        least = {name: max(1, _bounds(together)[0]) for name, together in ranges.items()}
+        sizes = {place: it for name, size in least.items() for place, it in _sizes(ranges[name], size).items()}
+        calls.append(
+            LaterCall(" and ".join(f"{name} = {size}" for name, size in least.items()), renewed(example, sizes))
+        )
+    return calls
+
+
+def _ranges(example: Arguments, dimensions: Dimensions) -> dict[str, Dimensions]:
+    """The dimensions that change together. Those that have no name are taken to, if they have one size."""
+    leaves, ranges = leaves_by_path(example), dict[str, Dimensions]()
+    for (path, axis), dim in dimensions.items():
+        name = f"each size {leaves[path].shape[axis]}" if is_hint(dim) else linear_form(dim)[0].__name__
+        ranges.setdefault(name, {})[path, axis] = dim
+    return ranges
+
+
+def _bounds(together: Dimensions) -> tuple[int, int | None]:
+    bounds = [bounds_of(linear_form(dim)[0]) for dim in together.values()]
+    return max(least for least, _ in bounds), min((most for _, most in bounds if most is not None), default=None)
+
+
+def _sizes(together: Dimensions, value: int) -> Sizes:
+    return {place: linear_form(dim)[1] * value + linear_form(dim)[2] for place, dim in together.items()}
+
+
+def _edges(example: Arguments, together: Dimensions) -> Iterator[tuple[int, bool]]:
+    """Each value, and whether its call is small enough. Torch's default for the least is 0, so that is not tried."""
+    (path, axis), dim = next(iter(together.items()))
+    _, factor, offset = linear_form(dim)
+    own, (least, most) = (leaves_by_path(example)[path].shape[axis] - offset) // factor, _bounds(together)
+    fitting = top = 2 * own + 1 if most is None else most
+    while fitting > 2 * own + 1 and _weight(example, _sizes(together, fitting)) > _MOST_NUMBERS:
+        fitting //= 2
+    for value in sorted({1, 2, least, fitting, top} - {0, own}):
+        if least <= value <= top:
+            yield value, value <= fitting
+
+
+def _weight(example: Arguments, sizes: Sizes) -> int:
+    tensors = {path: it for path, it in leaves_by_path(example).items() if is_plain_tensor(it)}
+    is_token = {path: it.dtype in (torch.int32, torch.int64) for path, it in tensors.items()}
+    return max(
+        _shape(path, it, sizes).numel() * (_NUMBERS_PER_INTEGER if is_token[path] else 1)
+        for path, it in tensors.items()
+    )
+
+
+def _shape(path: str, tensor: torch.Tensor, sizes: Sizes) -> torch.Size:
+    return torch.Size(sizes.get((path, axis), size) for axis, size in enumerate(tensor.shape))
+
+
+def renewed(example: Arguments, sizes: Sizes | None = None) -> Arguments:
+    """The same call with other tensors, each of which is made from the example's numbers.
+
+    They are mixed along the last axis, and fractions are made somewhat smaller. So a probability stays one, an index
+    stays in its range, and each row of a mask keeps its count.
+    """
+    generator = torch.Generator().manual_seed(0)
+
+    def new(path: str, old: Any) -> Any:
+        if not is_plain_tensor(old) or type(old) is not torch.Tensor or not old.numel() or old.is_quantized:
+            return old
+        values, shape = old.detach().cpu(), _shape(path, old, sizes or {})
+        for axis, size in enumerate(shape):
+            is_mixed = axis == old.ndim - 1 and size == old.shape[axis]
+            order = torch.randperm(size, generator=generator) if is_mixed else torch.arange(size) % old.shape[axis]
+            values = values.index_select(axis, order)
+        if old.is_floating_point() and old.itemsize > 1 and (not old.any() or (old != old.round()).any()):
+            factors = 1 - torch.rand(shape, generator=generator) / 2
+            values = values * factors if old.any() else factors
+        like: Any = {"dtype": old.dtype, "device": old.device}
+        if shape == old.shape and 0 not in old.stride():
+            return torch.empty_strided(shape, old.stride(), **like).copy_(values)
+        return torch.empty_permuted(shape, old.dim_order(), **like).copy_(values)
+
+    with torch.device("cpu"):
+        return with_leaves(example, new)
