@@ -83,7 +83,7 @@ def _confirmed(
     failure: Result, first_mode: str, written: Written, confirming: Confirming, bisects: bool
 ) -> tuple[bool, list[str]]:
     shows, path = confirming.shows_failure(), confirming.path
-    is_first = first_mode == failure.mode and mode_named(failure.mode).builds_kernels
+    is_first = first_mode == failure.mode and mode_named(failure.mode).can_be_bisected
     culprit = confirming.culprit() if bisects and shows and is_first else ""
     is_private = source_of(failure).is_the_users(origin_of(failure))
     text = draft(failure, first_mode, path, REMARKS[shows], confirming.output, culprit, is_private=is_private)

@@ -29,6 +29,9 @@ def conclude_from_eager(result: Result, mode: Mode, reference: Reference) -> boo
         result.outcome, result.message = Outcome.SKIP, eager.skip
     elif why := _why_not_varied(mode, reference):
         result.outcome, result.message, result.call = Outcome.SKIP, why, eager.call
+        if not (result.variation or reference.runs.program.expects_errors):  # no plain cell need show its error
+            result.outcome, result.uncheckable = Outcome.INVALID, True
+            result.message = f"eager raises at {eager.unexpected} ({mode.name} makes each call under no_grad)"
     elif difference := reference.unrepeatable:
         cause = _UNINITIALISED if reference.poisoned else _UNSEEDED
         result.outcome, result.message = Outcome.INVALID, f"eager cannot be repeated: {cause} ({difference})"

@@ -211,6 +211,7 @@ def _note_origin(result: Result, reference: Reference) -> None:
             draw_seed=runs.draw_seed,
             has_settings=reference.recording.traits.has_settings,
             cuda_graphs=reference.recording.traits.cuda_graphs,
+            is_exported=runs.program.is_exported,
             rtol=options.rtol,
             atol=options.atol,
             strict=options.strict,

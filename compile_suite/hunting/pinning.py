@@ -49,7 +49,7 @@ def scenario_text(script: Path, facts: Facts) -> str:
     except (SyntaxError, ValueError) as error:
         raise Refusal(f"{script} is not valid Python: {error}") from None
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
-    compiler = mode_named(facts.mode).compiler.name
+    compiler = mode_named(facts.mode).compiler.for_listings.name
     calls = [it for it in ast.walk(module) if isinstance(it, ast.Call) and ast.unparse(it.func) == compiler]
     if not (calls and {"program", "run"} <= {*functions}):
         raise Refusal(f"{script} must still have the functions program and run, and its call of {compiler}")
@@ -58,13 +58,15 @@ def scenario_text(script: Path, facts: Facts) -> str:
     statements = [node for node in statements if not ast.unparse(node).startswith(_FOR_THE_SCRIPT)]
     setup = _setup_among(statements)
     sources = {node: _source_of(node, text) for node in statements if node not in setup}
+    for name in ("taken_to", "exported") if compiler == "exported" else ():  # the mode does that now
+        sources.pop(functions.get(name), None)  # type: ignore[arg-type]
     sources[functions["run"]] = sources[functions["run"]].replace("def run", "def exercise", 1)
     origin, device = facts.origin, facts.device.partition(":")[0]
     options: dict[str, object] = {"rtol": origin.rtol, "atol": origin.atol, "strict": origin.strict or None}
     options["timeout"] = origin.timeout if hangs else None
     options["modes"] = repr(modes_of_pin(facts)) if mode_named(facts.mode).opt_in else None
     chosen = ", ".join(f"{name}={value}" for name, value in options.items() if value is not None)
-    keywords = [ast.unparse(it) for it in calls[-1].keywords if it.arg not in ("backend", "options")]
+    keywords = [ast.unparse(it) for it in calls[-1].keywords if it.arg not in ("backend", "options", "stage")]
     shared = sorted({name for node in setup for name in bound_by(node)})
     lines = [f"global {', '.join(shared)}"] * bool(shared) + [*map(ast.unparse, setup)]
     scenario = _SCENARIO.format(

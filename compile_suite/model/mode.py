@@ -29,7 +29,7 @@ class Mode:
     compiles: bool = True
     built_in: bool = True  # otherwise it is the user's backend, and the layer beneath stands in for its baselines
     opt_in: bool = False  # it runs only where it is asked for
-    builds_kernels: bool = False  # so it needs a toolchain, and torch's bisector can take it apart
+    builds_kernels: bool = False  # so it needs a toolchain
     own_generator: Mode | None = None  # the same, but drawing random numbers as it does for users
     as_written: bool = False  # it adds no torch.compile, and runs those of the program
     lazy_imports: tuple[str, ...] = ()  # what its first use would import
@@ -40,6 +40,11 @@ class Mode:
     @property
     def exports(self) -> bool:
         return bool(self.compiler.stage)
+
+    @property
+    def can_be_bisected(self) -> bool:
+        """Torch's bisector takes apart only what ``torch.compile`` builds."""
+        return self.builds_kernels and not self.exports
 
     def at(self, stage: str) -> Mode:
         """The same mode, at that stage and no other."""

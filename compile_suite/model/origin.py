@@ -18,6 +18,7 @@ class Origin:
     draw_seed: int | None = None  # set where it failed on the compiler's own random generator
     has_settings: bool = True  # whether the program may call torch.compile itself, or choose Inductor's settings
     cuda_graphs: bool = False  # whether it asks for them
+    is_exported: bool = False
     rtol: float | None = None
     atol: float | None = None
     strict: bool = False

@@ -74,8 +74,9 @@ def script_path(result: Result, folder: Path) -> Path:
 
 
 def script_for(result: Result, focus: Focus, written: Written) -> Script:
-    compiler = mode_named(result.mode, result.backend_options).compiler
+    compiler = replace(mode_named(result.mode, result.backend_options).compiler, stage=result.stage)
     if isinstance(written, WrittenListing):
+        compiler = compiler.for_listings
         parts = _listing_parts(result, focus, written, compiler)
     else:
         parts = _program_parts(result, focus, written, compiler)
@@ -138,10 +139,11 @@ def _program_parts(result: Result, focus: Focus, written: Written, compiler: Com
     if not (focus.difference and focus.difference.path):
         setup.append("gc.disable()  # some failures come and go with the timing of a collection")
     ending = [CONFINING] * written.confined + _ending(f"in_another_process({eager})", setup, "run(compiler)", focus)
+    declares = "dynamic_shapes" in written.users_code and not compiler.stage
     blocks = (f"as_current(torch.device({focus.device!r}))",) * (":" in focus.device)
     code = [
         "\n".join(["def run(compiler):", *indented(within([(blocks, "\n".join(written.run))]))]),
-        f"def compiler(function, **keywords):\n    return {call}",
+        f"def compiler(function, {'dynamic_shapes=None, ' * declares}**keywords):\n    return {call}",
     ]
     ending = ending if written.users_code else [_MAIN, *indented(ending)]
     return _Parts(
@@ -161,7 +163,8 @@ def _ending(eager: str, setup: list[str], compiled: str, focus: Focus) -> list[s
 def _may_use_inductor(result: Result) -> bool:
     """A run that died did not say."""
     mode = mode_named(result.mode)
-    return result.uses_inductor or mode.builds_kernels or not (mode.built_in or result.differences)
+    builds = mode.builds_kernels and result.stage in ("", "packaging")
+    return result.uses_inductor or builds or not (mode.built_in or result.differences)
 
 
 def _setup(result: Result, focus: Focus, draws: bool) -> list[str]:
@@ -173,7 +176,7 @@ def _setup(result: Result, focus: Focus, draws: bool) -> list[str]:
 def _comment(result: Result, focus: Focus, notes: Sequence[str]) -> list[str]:
     (shared,) = shareable([replace(result, message=str(focus.difference or result.message))])
     # A comment in the first two lines could declare an encoding, so foreign text starts on the third.
-    lines = ["# Exits 0 if torch.compile agrees with eager.", "#"]
+    lines = [f"# Exits 0 if {'the exported program' if result.stage else 'torch.compile'} agrees with eager.", "#"]
     lines += _wrapped(f"With torch {result.torch} on {result.device}: {shared.message}", most=2)
     return lines + [line for note in notes for line in _wrapped(f"Note: {note}.")]
 

@@ -25,7 +25,7 @@ class Altered(Adapter):
         super().__init__(setup)
         self._inner: Adapter = mode.start(setup.cache)
         self.evidence, self.operators, self.traits = self._inner.evidence, self._inner.operators, self._inner.traits
-        self._alteration = alteration
+        self._alteration, self.keeps = alteration, self._inner.keeps  # type: ignore[method-assign]
         self._forwards: dict[torch.nn.Module, Callable[..., Any]] = {}  # kept, since Dynamo guards their identity
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""An adapter that writes down each of Dynamo's graphs as a listing, with the real inputs of its executions."""
+"""An adapter that writes down each graph as a listing, with the real inputs of its executions."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.dynamo.lines import users_lines
 from compile_suite.eager.tensors import unobserved
+from compile_suite.model.compiler import FOR_EXPORT
 from compile_suite.model.mode import Setup
 from compile_suite.shrinking import values
 from compile_suite.shrinking.listing import Invocation, Listing
 from compile_suite.shrinking.places import modules_of
 from compile_suite.shrinking.printing import Printer
+from compile_suite.shrinking.tracing import Tracing
 from compile_suite.shrinking.watches import Reach, Recorded, Traced, Unsupported, Watch
 from compile_suite.standalone.compiler import AOT_SETTINGS, INDUCTOR_SETTINGS
 from compile_suite.standalone.run import Call, Invalid
@@ -49,11 +50,11 @@ def _hook(number: int, *given: Any) -> None:
     _hooks[number](*given)
 
 
-class Capturing(Dynamo):
+class Capturing(Tracing):
     """The graphs run as they are. Subgraphs, as of a checkpoint or an autograd function, are listings of their own."""
 
     def __init__(self, setup: Setup, watch: Watch) -> None:
-        super().__init__(setup, lambda graph, inputs, **_: self._compile(graph))
+        super().__init__(setup)
         self._watch, self._number = watch, 0
         self._modules: dict[int, str] = {}
         self._setup: dict[str, Any] = {}
@@ -67,7 +68,8 @@ class Capturing(Dynamo):
         self._modules = {id(module): path for path, module in modules_of(call).items()}
         inner, own = without_own_compile(call.function)
         keywords = own if self._watch.keeps_backend else merged_settings(own, call.keywords)
-        keywords = {key: repr(it) for key, it in keywords.items() if key != "dynamic" and _is_literal(repr(it))}
+        keywords = {key: repr(it) for key, it in keywords.items() if key not in ("dynamic", *FOR_EXPORT)}
+        keywords = {key: source for key, source in keywords.items() if _is_literal(source)}
         settings = [*_settings()]
         if self._watch.keeps_backend and (own or inner is not call.function):
             keywords.setdefault("backend", "backend" if "backend" in own else "'inductor'")
@@ -83,7 +85,7 @@ class Capturing(Dynamo):
                 self._watch.write(Unsupported(call.number, stack[::-1]))
             raise
 
-    def _compile(self, root: torch.fx.GraphModule) -> Callable[..., Any]:
+    def runner_of(self, root: torch.fx.GraphModule) -> Callable[..., Any]:
         for graph in (module for module in root.modules() if isinstance(module, torch.fx.GraphModule)):
             printer = Printer(graph, self._modules)
             listing = replace(printer.listing(), **self._setup)
@@ -95,9 +97,10 @@ class Capturing(Dynamo):
 
     def _instrument(self, module: torch.fx.GraphModule, printer: Printer, listing: int) -> None:
         graph = module.graph
-        placeholders = [node for node in printer.given if node.op == "placeholder"]
-        start = next(node for node in graph.nodes if node.op != "placeholder")
-        points = [(start, placeholders), *((it.next, [it]) for it in printer.given if it.op != "placeholder")]
+        first = [*itertools.takewhile(lambda node: node.op in ("placeholder", "get_attr"), graph.nodes)]
+        start = next(node for node in graph.nodes if node not in first)
+        placeholders = [node for node in printer.given if node in first]  # at once, since they may share storage
+        points = [(start, placeholders), *((it.next, [it]) for it in printer.given if it not in first)]
         for before, nodes in points:
             names = [printer.names[node] for node in nodes]
 

@@ -1,4 +1,4 @@
-"""Two adapters that sum up each tensor of the failing call: as Python computes it, and as Dynamo's graphs do."""
+"""Two adapters that sum up each tensor of the failing call: as Python computes it, and as the graphs do."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Interpreter, Node
+from torch.fx._pytree import tree_flatten_spec
 from torch.overrides import TorchFunctionMode
 
-from compile_suite.dynamo.adapter import Dynamo
 from compile_suite.eager.adapter import Eager
 from compile_suite.eager.tensors import has_values, is_traced, materialized, unobserved
 from compile_suite.model.mode import Setup
 from compile_suite.shrinking.capture import watching_call
 from compile_suite.shrinking.places import lines_of
+from compile_suite.shrinking.tracing import Tracing
 from compile_suite.shrinking.values import tensors_in
 from compile_suite.shrinking.watches import Computed, Digest, Watch
 from compile_suite.standalone.run import Call
@@ -47,9 +48,9 @@ class _Digesting(TorchFunctionMode):
         return result
 
 
-class DigestingGraphs(Dynamo):
+class DigestingGraphs(Tracing):
     def __init__(self, setup: Setup, watch: Watch) -> None:
-        super().__init__(setup, lambda graph, inputs, **_: self._compile(graph))
+        super().__init__(setup)
         self._watch, self._number = watch, 0
 
     def call(self, call: Call) -> tuple[Any, Any]:
@@ -57,9 +58,15 @@ class DigestingGraphs(Dynamo):
         with watching_call(self._watch, call):
             return super().call(call)
 
-    def _compile(self, graph: GraphModule) -> Callable[..., Any]:
-        def run(*inputs: Any) -> Any:
-            return _Stepping(graph, self._watch).run(*inputs) if self._number == self._watch.call else graph(*inputs)
+    def runner_of(self, graph: GraphModule) -> Callable[..., Any]:
+        forward = graph.forward
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if self._number != self._watch.call:
+                return forward(*args, **kwargs)
+            stepping, spec = _Stepping(graph, self._watch), getattr(graph, "_in_spec", None)  # export's has one
+            inputs = tree_flatten_spec((args, kwargs), spec) if spec else args
+            return stepping.run(*inputs, enable_io_processing=False)
 
         return run
 

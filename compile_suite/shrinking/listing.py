@@ -83,6 +83,7 @@ class Listing:
     symbolic: dict[str, tuple[int, ...]] = field(default_factory=dict, compare=False)  # the dimensions, by name
     keywords: tuple[tuple[str, str], ...] = ()  # for torch.compile, as source
     settings: tuple[str, ...] = ()  # statements that set torch up
+    held: frozenset[str] = frozenset()  # the inputs that an exported program keeps, and so are given only once
 
     @cached_property
     def names(self) -> list[str]:
@@ -151,6 +152,10 @@ class Listing:
         """The statements that make the dimensions of the inputs symbolic."""
         marked = [name for name in self.inputs if self.symbolic.get(name)] if self.sizes is Sizes.MARKED else []
         return [f"torch._dynamo.maybe_mark_dynamic({name}, {[*self.symbolic[name]]})" for name in marked]
+
+    def holding(self) -> list[str]:
+        """The statements, for the first call, that make buffers of the inputs which are held."""
+        return [f"{name} = torch.nn.Buffer({name}.detach())" for name in self.inputs if name in self.held]
 
     def all_keywords(self) -> dict[str, str]:
         return dict(self.keywords) | ({"dynamic": "True"} if self.sizes is Sizes.DYNAMIC else {})

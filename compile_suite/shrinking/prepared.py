@@ -51,5 +51,6 @@ class Prepared:
     compact: bool = True
     needs_gradients: bool = False
     sizes: set[int] = field(default_factory=set)  # of the inputs' dimensions
+    varying: dict[str, list[int]] = field(default_factory=dict)  # by input, the dimensions that differ between calls
     elements: int = 0  # of the inputs of the largest call
     written: list[list[str] | None] = field(default_factory=list)  # for each call, its inputs as source

@@ -1,4 +1,4 @@
-"""Turns a graph of Dynamo's into a listing, in the words that a person would have written."""
+"""Turns a graph of Dynamo's, or an exported one, into a listing, in the words that a person would have written."""
 
 from __future__ import annotations
 
@@ -61,7 +61,9 @@ class Printer:
         numbers = self.floats or any(node.users and isinstance(_example(node), _SYMBOLIC) for node in self.given)
         sizes = Sizes.DYNAMIC if numbers else Sizes.MARKED if any(symbolic.values()) else Sizes.STATIC
         outputs = [name for name in dict.fromkeys(outputs) if name in made]
-        return Listing(tuple(self._steps), tuple(outputs), sizes=sizes, symbolic=symbolic)
+        held = (node for node in self._nodes if node.op == "get_attr" and isinstance(_example(node), torch.Tensor))
+        names = frozenset(self.names[node] for node in held if "example_value" not in node.meta)
+        return Listing(tuple(self._steps), tuple(outputs), sizes=sizes, symbolic=symbolic, held=names)
 
     def _name_for(self, node: Node) -> str:
         wish = node.name
@@ -108,7 +110,7 @@ class Printer:
         elif node.target == "item" and self.names[node.all_input_nodes[0]] in self.floats:
             self.names[node] = self.names[node.all_input_nodes[0]]
         else:
-            return name == "_log_api_usage_once"
+            return name == "_log_api_usage_once" or name.startswith("_assert_tensor_metadata")
         return True
 
     def _operator(self, node: Node) -> None:
@@ -212,7 +214,7 @@ def _spelled(function: Any) -> tuple[str, tuple[str, ...]]:
 
 
 def _example(node: Node) -> Any:
-    return node.meta.get("example_value")
+    return node.meta.get("example_value", node.meta.get("val"))
 
 
 def _symbolic_dimensions(node: Node) -> tuple[int, ...]:

@@ -181,6 +181,7 @@ class Reducer:
             if listing.sizes is Sizes.MARKED:
                 yield Proposal(replace(listing, sizes=Sizes.DYNAMIC))
             yield Proposal(replace(listing, keywords=()))
+            yield Proposal(replace(listing, held=frozenset()))
             yield Proposal(replace(listing, calls=tuple(replace(call, blocks=()) for call in listing.calls)))
             yield Proposal(replace(listing, steps=tuple(replace(step, blocks=()) for step in listing.steps)))
             yield Proposal(listing, Edit(compact=not prepared.compact))

@@ -46,9 +46,11 @@ def call_listing(driver: Driver, listing: Listing) -> None:
     exec(compile("\n".join(listing.function()), "listing.py", "exec"), names)
     program, keywords = names["program"], {key: eval(source, names) for key, source in listing.all_keywords().items()}
     bind = driver.region(*((torch.compile(program, **keywords), {}) if "backend" in keywords else (program, keywords)))
+    held: Values = {}
     for call in listing.calls:
-        inputs = values.load(call.files)
-        exec("\n".join(listing.marks()), {**names, **inputs})
+        inputs = {**names, **values.load(call.files), **held}
+        exec("\n".join([*listing.marks(), *(() if held else listing.holding())]), inputs)
+        held = {name: inputs[name] for name in listing.inputs if name in listing.held}
         bound = bind(tuple(inputs[name] for name in listing.inputs), {})
         driver.attempt(bound, context=_inside(call.blocks), backward="owed" if listing.backward else None)
 
@@ -154,10 +156,15 @@ def prepare(parent: Listing, child: Listing, edit: Edit, folder: Path, most_writ
         child = _with_copies_to_write_to(child, names)
         steppers = [_stepped(child, call, names) for call in calls]
     last = steppers[-1]
+    prepared.varying = {name: _varying([it.forms[name].shape for it in steppers]) for name in child.inputs}
     outputs = [it for it in child.outputs if it not in last.forms or values.is_storable(last.values[it])]
     prepared.listing, prepared.forms, prepared.raising = replace(child, outputs=(*outputs,)), last.forms, last.raising
     prepared.errors, prepared.draws = [stepper.error for stepper in steppers], generator != generator_states()
     return None if depth() else prepared
+
+
+def _varying(shapes: list[tuple[int, ...] | None]) -> list[int]:
+    return [axis for axis, sizes in enumerate(zip(*(it or () for it in shapes), strict=False)) if len({*sizes}) > 1]
 
 
 def _describe_inputs(prepared: Prepared, inputs: Values) -> None:

@@ -13,9 +13,11 @@ from compile_suite.files.generated import remove_generated, write_generated
 from compile_suite.model import Origin
 from compile_suite.scripts.focus import Focus
 from compile_suite.scripts.writing import WIDTH, Script, WrittenListing, one_line, script_for
+from compile_suite.shrinking.listing import Sizes
 from compile_suite.shrinking.trials import Trial
 
 MOST_LINES = 60
+_LINES_OF_EXPORT = 30  # that a script carries in place of a call of torch.compile
 _CARRIES_DATA = "its inputs are tensors from the program that it was shrunk from"
 
 
@@ -23,7 +25,8 @@ def write_script(
     path: Path, trial: Trial, origin: Origin, most_lines: float = MOST_LINES, carries_data: bool = False
 ) -> Script:
     inputs: Sequence[list[str] | None] = trial.prepared.written
-    if (script := _script(trial, origin, inputs, carries_data)).text.count("\n") > most_lines:
+    exporting = _LINES_OF_EXPORT * bool(trial.result.stage)
+    if (script := _script(trial, origin, inputs, carries_data)).text.count("\n") > most_lines + exporting:
         script = _script(trial, origin, inputs := [None] * len(inputs), carries_data)
     remove_script(path)
     for number, (call, written) in enumerate(zip(trial.listing.calls, inputs, strict=True), 1):
@@ -53,22 +56,39 @@ def _script(trial: Trial, origin: Origin, inputs: Sequence[list[str] | None], ca
         notes=[_CARRIES_DATA] * carries_data,
         imports=listing.imports(),
         settings=listing.settings,
-        keywords=listing.all_keywords(),
+        keywords=_declaration(trial) if result.stage else listing.all_keywords(),
         draws=trial.prepared.draws,
     )
     return script_for(result, focus, written)
 
 
+def _declaration(trial: Trial) -> dict[str, str]:
+    """The dimensions that ``Exported`` made dynamic, as a keyword of export's."""
+    listing, shapes = trial.listing, []
+    for name in listing.inputs:
+        marked = listing.symbolic.get(name, ()) if listing.sizes is Sizes.MARKED else ()
+        marked = (*range(len(trial.prepared.forms[name].shape or ())),) if listing.sizes is Sizes.DYNAMIC else marked
+        hints = dict.fromkeys(trial.prepared.varying[name], "DYNAMIC") | dict.fromkeys(marked, "AUTO")
+        dims = ", ".join(f"{axis}: torch.export.Dim.{hint}" for axis, hint in sorted(hints.items()))
+        shapes.append(f"{{{dims}}}" if dims and name not in listing.held else "None")
+    return {"dynamic_shapes": f"({', '.join(shapes)},)"} if {*shapes} - {"None"} else {}
+
+
 def _calls(trial: Trial, focus: Focus, inputs: Sequence[list[str] | None]) -> Iterator[str]:
     listing, names = trial.listing, ", ".join(trial.listing.inputs)
-    unpacked = names + "," * (len(listing.inputs) == 1)
     yield from ["torch.manual_seed(0)"] * trial.prepared.draws
     for number, call in enumerate(listing.calls[: focus.point.call or None], 1):
+        held = listing.held if number > 1 else ()
+        unpacked = ", ".join("_" if name in held else name for name in listing.inputs) + "," * (
+            len(listing.inputs) == 1
+        )
         loading = [f'{unpacked} = torch.load(pathlib.Path(__file__).with_suffix(".{number}.pt")).values()']
-        for line in loading if (written := inputs[number - 1]) is None else written:
+        written = inputs[number - 1]
+        for line in loading if written is None else (it for it in written if it.partition(" = ")[0] not in held):
             wraps = "torch.tensor(" in line  # so it can be broken inside its brackets
             yield from textwrap.wrap(line, WIDTH, subsequent_indent="    ", break_long_words=False) if wraps else [line]
-        yield from listing.marks()
+        yield from [] if trial.result.stage else listing.marks()
+        yield from listing.holding() if number == 1 else []
         raises = trial.prepared.errors[number - 1]
         yield from focus.written_out(number, f"function({names})", call.blocks, raises, listing.backward)
     yield from [] if focus.point.call else ['return "returns"']

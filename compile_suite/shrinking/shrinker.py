@@ -204,7 +204,7 @@ class Shrinker:
         confirming = Confirming(self._bench.launcher, self._script, script, signature, timeout, self._confined)
         with self._stage("the run of the script"):
             self.shrunk.confirmed, self._output = confirming.shows_failure(), confirming.output
-            if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).builds_kernels:
+            if self._bench.bisects and self.shrunk.confirmed and mode_named(best.result.mode).can_be_bisected:
                 self.shrunk.culprit = confirming.culprit()
 
     def _narrow(self) -> None:

@@ -22,16 +22,19 @@ class Symptom:
     backward: Backward | None = None
     raised_in: str = ""
     own_generator: bool = False
+    stage: str = ""
 
     @staticmethod
     def of(result: Result, difference: Difference | None = None) -> Symptom:
         own_generator = result.origin.get("draw_seed") is not None
         if not (difference := difference or result.first_difference):
-            return Symptom(result.signature or Signature(outcome=result.outcome), own_generator=own_generator)
+            return Symptom(
+                result.signature or Signature(outcome=result.outcome), own_generator=own_generator, stage=result.stage
+            )
         kind = Kind.VALUE if difference.kind in NUMBERS else difference.kind
         path = difference.path if kind is Kind.PYTHON_STATE else ""
         signature = replace(difference.signature, kind=kind, where="", path=path)
-        return Symptom(signature, difference.point.backward, difference.raised_in, own_generator)
+        return Symptom(signature, difference.point.backward, difference.raised_in, own_generator, result.stage)
 
     @property
     def kind(self) -> Kind | None:

@@ -48,6 +48,7 @@ class Whole:
     def __init__(self, engine: Engine, runner: Runner, program: Program, cell: Cell, failure: Result) -> None:
         self._engine, self._runner, self._cell, self._failure = engine, runner, cell, failure
         self._mode, self._symptom = mode_named(cell.mode, cell.backend_options), Symptom.of(failure)
+        self._mode = self._mode.at(failure.stage) if failure.stage else self._mode
         self._program = program.in_mode(self._mode)
         self.can_disable = DYNAMO in self._mode.layers  # only Dynamo heeds torch.compiler.disable
         self._results: dict[Alteration, Result] = {}
@@ -65,6 +66,8 @@ class Whole:
         """The calls that must be compiled. The others run in eager, so the program does all that it did."""
         last = self._failure.call or self._failure.calls
         calls = list(range(1, last + 1))
+        if not self.can_disable:  # nor can it leave a call to eager
+            return []
         while True:
             fewer = (kept for kept in (calls[-1:], *without_chunks(calls)) if kept != calls and last in kept)
             if not (kept := next((it for it in fewer if self._fails(Alteration(calls=frozenset(it)))), None)):
@@ -73,7 +76,7 @@ class Whole:
 
     def innermost_part(self) -> Part | None:
         """The smallest part that the failure cannot do without: first a function, and then one module that runs it."""
-        ordered = self._parts()
+        ordered = self._parts() if self.can_disable else []
         functions = [part for part in ordered if not part.is_module or not part.definition]
         found = _first_needed(functions, lambda parts: self.cured_by(*parts))
         if not (found and self.cured_by(found)):
@@ -90,6 +93,8 @@ class Whole:
 
     def cured_by(self, *parts: Part) -> bool:
         """A run that now ends in another error, as any graph break does under ``fullgraph``, shows nothing."""
+        if not self.can_disable:
+            return False
         result = self._run(alteration := Alteration(disabled=parts))
         is_cut_short = result.outcome.fails and result.outcome is not Outcome.MISMATCH
         return not (self._fails(alteration) or (is_cut_short and result.call <= self._failure.call))
@@ -113,11 +118,13 @@ class Whole:
 
     def lines_outside_graphs(self) -> tuple[tuple[Line, ...], str]:
         """Where a fault that is in no graph shows, the innermost line first, and why there."""
+        if self._failure.lines:
+            return (*self._failure.lines,), "export was tracing it when it raised, or made the guard there"
         for event in self._captured.read(Unsupported):
             if event.call == self._failure.call and self._symptom.signature.error_type:
                 return event.stack, "Dynamo was tracing it when it raised"
         if self._symptom.kind not in (None, Kind.PYTHON_STATE) and (lines := self._first_foreign_value()):
-            return lines, "Dynamo's graph first departs from eager there"
+            return lines, "the traced graph first departs from eager there"
         if changes := [event.line for event in self._surveyed.read(Changed)]:
             return (changes[0],), f"eager changes {self._surveyed.path} there"
         return (), ""
@@ -129,7 +136,7 @@ class Whole:
                 if part.is_module:
                     return f"for the module {part.name}, set module.forward = torch.compiler.disable(module.forward)"
                 return f"put @torch.compiler.disable on {part.name}"
-        if self._failure.uses_inductor or self._mode.builds_kernels:
+        if self._failure.uses_inductor or (self._mode.builds_kernels and self._failure.stage in ("", "packaging")):
             setting = _first_needed(_SETTINGS, lambda settings: self._agrees(Alteration(settings=tuple(settings))))
             if setting and self._agrees(Alteration(settings=(setting,))):
                 return f"set torch._inductor.config.{setting[0]} = {setting[1]}"
@@ -165,10 +172,8 @@ class Whole:
     def _watched(self, adapter: str, compiles: bool, path: str = "") -> Watch:
         call = self._failure.call
         reach = Reach.ALL if not call else Reach.BACKWARD if self._symptom.needs_backward else Reach.FORWARD
-        watch, compiler = (
-            Watch(self._runner.new_stem().parent, call, reach, path, self._mode.as_written),
-            DYNAMO.compiler,
-        )
+        watch = Watch(self._runner.new_stem().parent, call, reach, path, self._mode.as_written)
+        compiler = self._mode.at("exporting").compiler if compiles and self._mode.exports else DYNAMO.compiler
         mode = Mode("watching", f"compile_suite.shrinking.{adapter}", compiler, arguments=(watch,), compiles=compiles)
         self._engine.watch(self._program, self._cell.device, mode)
         return watch

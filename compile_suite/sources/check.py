@@ -27,7 +27,7 @@ _FORM = (
     "it must return (callable, args) or (callable, args, kwargs), "
     "where args is a tuple, or a list of tuples for several calls; a dict in place of a tuple holds keywords"
 )
-_EXPORTING = ("is_exported", "dynamic_shapes", "artifact")
+_EXPORTING = ("dynamic_shapes", "artifact")
 
 
 class _Address(NamedTuple):
@@ -44,7 +44,6 @@ class CheckOrigin(Origin):
     function: str
     folder: str
     options: dict[str, bool]
-    is_exported: bool = False
     dynamic_shapes: str = ""
     artifact: str = ""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,8 @@ from compile_suite.standalone.shapes import (
 from compile_suite.standalone.stages import taken_to
 
 Tensors = dict[str, torch.Tensor]
+
+_NORM = re.compile("(batch|instance)_norm")  # the sixth argument of each says whether it trains
 
 
 class Exported:
@@ -220,10 +223,13 @@ class Shipped:
 
 
 def _written_by(program: Any) -> set[str]:
-    """Tracing has counted the writes to each of the program's inputs."""
+    """Tracing has counted the writes to each of the program's inputs, but for those to running statistics."""
     values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     specs = [spec for spec in program.graph_signature.input_specs if spec.target]
     written = {spec.target for spec in specs if getattr(values[spec.arg.name], "_version", 0)}
+    nodes = (node for module in program.graph_module.modules() for node in module.graph.nodes)
+    if any(_NORM.search(str(node.target)) and any(it is True for it in node.args[5:6]) for node in nodes):
+        written |= {name for name, it in program.named_buffers() if it.ndim == 1}
     return written | {*program.graph_signature.buffers_to_mutate.values()}
 
 

@@ -11,6 +11,7 @@ import torch
 import torch._dynamo
 
 from compile_suite.standalone.copies import Restorer, in_modes, set_variables
+from compile_suite.standalone.later_calls import renewed
 from compile_suite.standalone.run import Call, Driver, Names
 
 Saved = tuple[tuple[str, tuple[str, ...]], bytes]  # the module and names of a function, and a copy of its arguments
@@ -28,16 +29,18 @@ def replay_calls(
     differentiated: Sequence[int] = (),
     loops: Sequence[Sequence[Saved]] = (),
     restoring: Restoring = contextlib.nullcontext,
+    renews: bool = False,
 ) -> None:
     """The calls as they were; those at the given indices again with gradients; and then each loop.
 
     Each index takes four call numbers, whether or not it uses them, so that a number always means the same call.
+    With ``renews``, each of the first calls is followed by one with new values.
     """
     replayer = _Replayer(driver, restoring)
     limit = _RECOMPILE_LIMIT + len(calls) + 4 * len(differentiated)
     with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
         for saved in calls:
-            replayer.as_recorded(saved)
+            replayer.as_recorded(saved, renews)
         for index in differentiated:
             replayer.with_gradients(calls[index])
     for loop in loops:
@@ -51,9 +54,13 @@ class _Replayer:
         self._first_values: dict[tuple[str, str], Any] = {}  # of the globals that copies have set
         self._regions: dict[object, Callable[[Any, Names], Call]] = {}
 
-    def as_recorded(self, saved: Saved) -> None:
+    def as_recorded(self, saved: Saved, renews: bool) -> None:
         call, modes = self._restore(saved, restorer := Restorer())
+        args, kwargs = renewed((call.args, call.kwargs)) if renews else ((), {})
         self._make(call, modes, restorer, extra=False)
+        if renews:
+            self._driver.describe("new values")
+            self._make(call._replace(args=args, kwargs=kwargs), modes, restorer, extra=True)
 
     def with_gradients(self, saved: Saved) -> None:
         """For every floating input. If eager cannot do that, for one alone, which may then be written to."""

@@ -64,9 +64,10 @@ class Replay:
 
     def _replay(self, engine: Engine, task: tuple[str, str]) -> Iterator[Result]:
         name, device = task
-        for variation, columns in itertools.groupby(self.columns, key=lambda column: column[0]):
-            program, gaps = self._replayable(engine, name, device, variation)
-            if not variation.is_added:
+        groups = itertools.groupby(self.columns, key=lambda it: (it[0].in_mode(it[1]), it[1].exports))
+        for number, ((variation, exports), columns) in enumerate(groups):
+            program, gaps = self._replayable(engine, name, device, variation, exports)
+            if not number:
                 self.kept.append(len({call.name for call, _ in (*program.numbered().values(), *gaps)}))
                 self.not_replayed += [{"callable": name, "test": call.test, "why": why} for call, why in gaps]
             for _, mode in columns:
@@ -80,7 +81,7 @@ class Replay:
                 yield result
 
     def _replayable(
-        self, engine: Engine, name: str, device: str, variation: Variation
+        self, engine: Engine, name: str, device: str, variation: Variation, exports: bool
     ) -> tuple[RecordedCalls, list[Gap]]:
         """A call that eager cannot replay gives way to the next best.
 
@@ -94,6 +95,7 @@ class Replay:
             chosen, reaching, fitting = choose(candidates, self.caps, spares, loops)
             gaps = [(call, call.problem) for call in chosen if call.problem] + lost
             program = self._program(name, [call for call in chosen if not call.problem], reaching, fitting, variation)
+            program = replace(program, is_exported=exports)
             eager = _run(engine, program, EAGER, device) if program.calls else None
             # A skip that names no call is a variation that applies to none of them.
             if not eager or not (eager.uncheckable or (eager.outcome is Outcome.SKIP and eager.call)):
@@ -166,7 +168,8 @@ def _briefly(engine: Engine, program: RecordedCalls, mode: Mode, device: str) ->
     """A failure is told with no spare call but its own, so that its script is short and it shrinks quickly."""
     result = _run(engine, program, mode, device)
     if result.outcome.fails and sum(call.is_spare for call in program.calls) > FEW_SPARES:
-        calls = [call for number, call in enumerate(program.calls, 1) if not call.is_spare or number == result.call]
+        blamed, _ = program.numbered().get(result.call, (None, ""))
+        calls = [call for call in program.calls if not call.is_spare or call is blamed]
         brief = replace(program, calls=tuple(calls))
         if (again := _run(engine, brief, mode, device)).outcome is result.outcome:
             return again, brief

@@ -69,11 +69,14 @@ class RecordedCalls(Source[ReplayOrigin]):
         def saved(calls: Sequence[Call]) -> list[tuple[tuple[str, tuple[str, ...]], bytes]]:
             return [(call.target, call.payload) for call in calls]
 
-        replay_calls(driver, saved(self.calls), self.differentiated, [*map(saved, self.loops)], restoring)
+        replay_calls(
+            driver, saved(self.calls), self.differentiated, [*map(saved, self.loops)], restoring, self.is_exported
+        )
 
     def numbered(self) -> dict[int, tuple[Call, str]]:
         """For each call number of a run, the recorded call and how it is made."""
-        made = [(call, "") for call in self.calls]
+        ways = ("", "with new values") if self.is_exported else ("",)
+        made = [(call, how) for call in self.calls for how in ways]
         made += [
             (self.calls[index], "with gradients for its inputs") for index in self.differentiated for _ in range(4)
         ]
@@ -107,6 +110,7 @@ class RecordedCalls(Source[ReplayOrigin]):
         stored = [(tuple(target), call) for target, call in zip(origin.each_target, origin.calls, strict=True)]
         calls = f"CALLS = [(target, base64.b64decode(copy)) for target, copy in {stored!r}]"
         loops = f"[[CALLS[index] for index in loop] for loop in {origin.loops!r}]"
+        loops += ", renews=True" * origin.is_exported
         program = f"replay_calls(driver, CALLS[:{origin.count}], {origin.differentiated!r}, {loops})"
         focused, run = focus.through_driver(program)
         return Written(run=run, definitions=[calls, focused], path=origin.path, notes=[CARRIES_DATA], confined=True)
