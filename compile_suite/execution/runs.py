@@ -77,7 +77,7 @@ class Runs:
             rtol=options.rtol,
             atol=options.atol,
             strict=options.strict and (mode.compiles or not owed.values),
-            exact_strides=self.program.exact_strides() if mode.compiles else (),
+            exact_strides=self.program.exact_strides() if mode.compiles and not mode.exports else (),
             owed=owed,
             unrepeatable=self.incidental,
             draws=self.draws,

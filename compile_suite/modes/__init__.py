@@ -91,7 +91,8 @@ def mode_named(name: str, options: Sequence[str] = ()) -> Mode:
 @functools.cache
 def parse_mode(name: str, options: tuple[str, ...] = ()) -> Mode:
     """For a name that a user typed. Only torch knows which are registered, so here a slip of ours alone is refused."""
-    if not _BACKEND.fullmatch(name) and (not _REGISTERED.fullmatch(name) or any(_is_slip(name, it) for it in _NAMED)):
+    is_backend = _REGISTERED.fullmatch(name) and not any(_is_slip(name, it) for it in _NAMED)
+    if not (name in _NAMED or is_backend or _BACKEND.fullmatch(name)):
         raise Refusal(unknown("mode", name, [*_NAMED, "MODULE:FUNCTION"]))
     return mode_named(name, options)
 

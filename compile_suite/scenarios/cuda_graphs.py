@@ -38,7 +38,7 @@ def _repeat(step: Callable[[], Any], times: int, captured: bool, device: torch.d
 
 @pytest.mark.parametrize("captured", CAPTURED)
 @pytest.mark.parametrize("implementation", [needing("foreach", "foreach"), needing("fused", "fused_adam")])
-@scenario
+@scenario(export=False)
 def optimizer_step(run: Run, implementation: str, captured: bool) -> None:
     """Replaying a captured Adam step advances the weights and the step count each time."""
     weight = parameter([0, 0], run.device, grad=[1, -1])
@@ -51,7 +51,7 @@ def optimizer_step(run: Run, implementation: str, captured: bool) -> None:
 
 
 @pytest.mark.parametrize("capturable", [needing(False, name="neither"), needing(True, "capturable", name="one")])
-@scenario
+@scenario(export=False)
 def groups_differ_in_capturable(run: Run, capturable: bool) -> None:
     """A capturable group and an ordinary one take the same steps."""
     weights = [parameter([0, 0], run.device, grad=[1, -1]) for _ in range(2)]
@@ -72,7 +72,7 @@ def capture_refuses_an_ordinary_group(run: Run) -> None:
 
 
 @pytest.mark.parametrize("captured", CAPTURED)
-@scenario(requires="grad_scaler")
+@scenario(requires="grad_scaler", export=False)
 def scaled_backward(run: Run, captured: bool) -> None:
     """A captured forward and scaled backward feed a step that is taken outside the graph."""
     weight = parameter([1, 2], run.device, grad=[0, 0])
@@ -88,7 +88,7 @@ def scaled_backward(run: Run, captured: bool) -> None:
 
 @pytest.mark.parametrize("captured", CAPTURED)
 @pytest.mark.parametrize("name", FUSED[1:])
-@scenario(requires="grad_scaler")
+@scenario(requires="grad_scaler", export=False)
 def scaled_fused_step(run: Run, name: str, captured: bool) -> None:
     """A fused optimizer needs no synchronisation, so the whole scaled step can be captured, and the scale grows."""
     weight, slope = parameter([0, 0], run.device, grad=[0, 0]), torch.tensor([1.0, -1.0], device=run.device)
@@ -110,7 +110,7 @@ def scaled_fused_step(run: Run, name: str, captured: bool) -> None:
 
 
 @pytest.mark.parametrize("phase", ["inference", "training"])
-@scenario
+@scenario(export=False)
 def reduce_overhead(run: Run, phase: str) -> None:
     """Under `mode="reduce-overhead"`, warm-up, recording and replay each see their own input."""
     weight = parameter([1, 2], run.device)

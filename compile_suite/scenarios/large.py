@@ -34,7 +34,7 @@ def _check_step(run: Run, kind: str) -> None:
 
 
 @pytest.mark.parametrize("kind", [needing("fused", "fused_adagrad"), needing("sparse", "sparse")])
-@scenario(tier="large", requires="bfloat16", memory_gib=14, timeout=1200, links=ISSUE)
+@scenario(tier="large", requires="bfloat16", memory_gib=14, timeout=1200, links=ISSUE, export=False)
 def adagrad_step(run: Run, kind: str) -> None:
     """The first and the last row both take a fused step, and a step with a sparse gradient."""
     _check_step(run, kind)

@@ -212,8 +212,10 @@ class Shipped:
 
     def run(self, arguments: Arguments) -> Any:
         args, kwargs = self._inputs(arguments)
+        has_casts = self.region.stage in ("decomposing", "packaging")  # those of autocast are in its graph by now
         try:
-            return self.runner(*args, **kwargs)
+            with torch._C._DisableAutocast() if has_casts else contextlib.nullcontext():
+                return self.runner(*args, **kwargs)
         finally:
             state = self.state()
             for name, own in self._written.items():

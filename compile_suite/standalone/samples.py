@@ -56,14 +56,22 @@ def function_of(source: str) -> Function:
 def unpack(source: str, data: bytes, device: torch.device) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
     function = function_of(source)
     args, kwargs, after = torch.load(io.BytesIO(data), map_location=device, weights_only=False)
+    # It is no input, since one named "device" hides torch.device in the code of an exported program.
     if str(kwargs.get("device")) == "cpu":
-        kwargs["device"] = str(device)
+        function, kwargs = (
+            functools.partial(function, device=str(device)),
+            {k: v for k, v in kwargs.items() if k != "device"},
+        )
 
     def sample(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         return result if after is None else after(result)
 
     return sample, args, kwargs
+
+
+def _with_plain_tuples(function: Function) -> Function:
+    return lambda *args, **kwargs: tuple(out) if isinstance(out := function(*args, **kwargs), tuple) else out
 
 
 @contextlib.contextmanager
@@ -78,6 +86,8 @@ def _compiling(settings: Collection[str]) -> Iterator[dict[str, Any]]:
 def check_samples(driver: Driver, samples: Sequence[tuple[str, bytes]], settings: Collection[str]) -> None:
     """One call and its backward. Of several samples, the n-th is ``args[n]`` and gives ``out[n]``."""
     unpacked = [unpack(source, data, driver.device) for source, data in samples]
+    if "exported" in settings:  # a program that returns one of torch's named tuples cannot be saved
+        unpacked = [(_with_plain_tuples(function), args, kwargs) for function, args, kwargs in unpacked]
     functions = [function for function, _, _ in unpacked]
 
     def together(*given: Any) -> list[Any]:

@@ -111,7 +111,7 @@ def across_a_graph_break(run: Run) -> None:
     assert_values(torch.stack([result[0, 0].float() for result in results]), [1, 1, 1, FINE])
 
 
-@scenario
+@scenario(export=False)
 def left_by_an_error(run: Run) -> None:
     """An error that leaves the region also turns it off."""
     kind = run.device.type

@@ -8,7 +8,7 @@ from compile_suite import Run, scenario
 from compile_suite.scenarios._shared import UPSTREAM, assert_values
 
 
-@scenario(links=UPSTREAM + "194479")
+@scenario(links=UPSTREAM + "194479", export=False)
 def detached_output_unhooks_its_slices(run: Run) -> None:
     """Slices still need gradients when their base is also returned detached."""
 
@@ -34,7 +34,7 @@ def eval_dropout_loses_input_mutation(run: Run) -> None:
     assert_values(hidden, -3)
 
 
-@scenario(links=UPSTREAM + "197896")
+@scenario(links=UPSTREAM + "197896", export=False)
 def method_closure_append_lost(run: Run) -> None:
     """A method of an object made inside the region appends to the list that it captured."""
     journal: list[str] = []

@@ -33,7 +33,7 @@ def index_add_accepts_negative_index(run: Run) -> None:
         accumulate(bins, torch.tensor([3, -2, 0], device=run.device), amounts)
 
 
-@scenario(tier="full", timeout=45, links=UPSTREAM + "148073")
+@scenario(tier="full", timeout=45, links=UPSTREAM + "148073", export=False)
 def coupled_recurrence_never_compiles(run: Run) -> None:
     """Two dozen steps of a scalar recurrence with gradients compile in good time."""
 

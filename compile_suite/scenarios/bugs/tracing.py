@@ -11,7 +11,7 @@ from compile_suite import Run, scenario
 from compile_suite.scenarios._shared import UPSTREAM, assert_values
 
 
-@scenario
+@scenario(export=False)
 def new_attribute_comes_first_in_vars(run: Run) -> None:
     """An attribute that is added inside the region comes last in the object's dictionary."""
 
@@ -29,7 +29,7 @@ def new_attribute_comes_first_in_vars(run: Run) -> None:
     assert note(torch.ones(2, device=run.device), Record())[1] == ["old", "new"]
 
 
-@scenario
+@scenario(export=False)
 def number_of_attributes_is_unguarded(run: Run) -> None:
     """An object with more attributes than at the first call has a longer dictionary."""
 
@@ -42,7 +42,7 @@ def number_of_attributes_is_unguarded(run: Run) -> None:
     assert_values(weigh(ones, types.SimpleNamespace(a=1, b=2, c=3)), 3)
 
 
-@scenario(links=UPSTREAM + "93722")
+@scenario(links=UPSTREAM + "93722", export=False)
 def lists_that_become_one_are_unguarded(run: Run) -> None:
     """Two items that were separate lists at the first call may be one list at the second."""
 
@@ -56,7 +56,7 @@ def lists_that_become_one_are_unguarded(run: Run) -> None:
     assert_values(count(ones, [[1]] * 2), 4)
 
 
-@scenario
+@scenario(export=False)
 def oldest_key_of_ordered_dict_is_unguarded(run: Run) -> None:
     """The oldest item is removed, also when a later call has the keys in another order."""
 
@@ -103,7 +103,7 @@ def larger_integer_becomes_a_float(run: Run) -> None:
     assert_values(band(torch.ones(1, 3, device=run.device), 0.5), [[1, 1, 0]])
 
 
-@scenario(requires=["autocast", "bfloat16"])
+@scenario(requires=["autocast", "bfloat16"], export=False)
 def autocast_block_is_never_left(run: Run) -> None:
     """After an autocast block around ``take``, autocast is no longer nested, so its cache of casts is cleared."""
 

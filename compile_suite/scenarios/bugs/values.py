@@ -10,7 +10,7 @@ from compile_suite import Run, scenario
 from compile_suite.scenarios._shared import UPSTREAM, assert_values, parameter
 
 
-@scenario(links=UPSTREAM + "126514")
+@scenario(links=UPSTREAM + "126514", export=False)
 def adam_zero_warmup_rate_gives_nan(run: Run) -> None:
     """An AdamW step at a warm-up rate of zero leaves the weights as they are."""
     weight = parameter([1, 2, 3], run.device, grad=[0.5, 0, -1])
@@ -38,7 +38,7 @@ def adding_zeros_flips_infinity(run: Run) -> None:
     assert_values(inverse_of_rounded(torch.tensor([1.5, -0.25], device=run.device)), [0.5, math.inf])
 
 
-@scenario(requires=["autocast", "bfloat16", "float16"], links=UPSTREAM + "194754")
+@scenario(requires=["autocast", "bfloat16", "float16"], links=UPSTREAM + "194754", export=False)
 def autocast_object_change_unguarded(run: Run) -> None:
     """Changing the dtype of a stored autocast object takes effect at the next call."""
     region = torch.autocast(run.device.type, dtype=torch.bfloat16)
@@ -97,7 +97,7 @@ def minimum_loses_zero_sign(run: Run) -> None:
     assert_values(run.compile(lambda first, second: first.minimum(second))(first.clone(), second.clone()), [2, 0, -1])
 
 
-@scenario(strict=True, links=UPSTREAM + "197109")
+@scenario(strict=True, links=UPSTREAM + "197109", export=False)
 def channel_shuffle_drops_channels_last(run: Run) -> None:
     """Shuffling the channels of a channels-last tensor keeps the memory format that eager keeps."""
     channels = torch.arange(6.0, device=run.device).view(1, 6, 1, 1)

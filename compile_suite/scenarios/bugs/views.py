@@ -80,7 +80,7 @@ def overlapping_arguments_fail_with_dynamic_sizes(run: Run) -> None:
     assert_values(storage, [1, 12, 13, 4])
 
 
-@scenario
+@scenario(export=False)
 def two_views_of_a_result_stop_sharing(run: Run) -> None:
     """Two returned views of one result share its storage, also after a write."""
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.compile_requires("grad_scaler")
 
 
 @pytest.mark.parametrize("fused", [needing(False, name="forloop"), needing(True, "fused_adam", name="fused")])
-@scenario
+@scenario(export=False)
 def overflow_skips_the_step(run: Run, fused: bool) -> None:
     """A step whose gradients overflow changes no weight and halves the scale."""
     weight = parameter([1, 2], run.device)
@@ -39,7 +39,7 @@ def overflow_skips_the_step(run: Run, fused: bool) -> None:
     assert scaler.get_scale() == 2.0
 
 
-@scenario
+@scenario(export=False)
 def clipping_after_unscale(run: Run) -> None:
     """After `unscale_`, clipping sees the true norm, and `step` does not unscale again."""
     weight = parameter([0, 0], run.device)
@@ -59,7 +59,7 @@ def clipping_after_unscale(run: Run) -> None:
     assert_values(weight, [-0.6, -0.8])
 
 
-@scenario
+@scenario(export=False)
 def accumulation(run: Run) -> None:
     """Scaled gradients add up over several batches, and are unscaled once."""
     weight = parameter([0, 0], run.device)
@@ -77,7 +77,7 @@ def accumulation(run: Run) -> None:
     assert_values(weight, [-2, -4])
 
 
-@scenario
+@scenario(export=False)
 def gradient_penalty(run: Run) -> None:
     """A penalty on gradients that were taken from the scaled loss trains as it would without scaling."""
     weight = parameter([1, 2], run.device)
@@ -95,7 +95,7 @@ def gradient_penalty(run: Run) -> None:
     assert_values(weight, [-4, -8])  # the gradient is 2w + 8w
 
 
-@scenario
+@scenario(export=False)
 def several_optimizers(run: Run) -> None:
     """Each optimizer skips by its own gradients, and one overflow is enough to back off."""
     weights = [parameter([1], run.device), parameter([1], run.device)]
@@ -121,7 +121,7 @@ def several_optimizers(run: Run) -> None:
         by_default=lambda config: config["implementation"] == "fused" or config["optimizer"] == "SGD",
     ),
 )
-@scenario
+@scenario(export=False)
 def spoiled_after_unscale(run: Run, config: dict[str, Any]) -> None:
     """Gradients that turn NaN after `unscale_` go unnoticed: the step is taken, and the scale stays."""
     weight = parameter([[1, 2], [3, 4]], run.device, grad=[[4, 4], [4, 4]])

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.compile_requires("grad_scaler")
 
 
 @pytest.mark.parametrize("kind", ["contiguous", "transposed", "strided", needing("mixed_dtypes", "float64")])
-@scenario
+@scenario(export=False)
 def dense(run: Run, kind: str) -> None:
     """Unscaling divides each gradient by the scale, in place, whatever its strides and dtype."""
     weights = [parameter([[0, 0], [0, 0]], run.device, grad=[[4, 8], [12, 16]])]
@@ -41,7 +41,7 @@ def dense(run: Run, kind: str) -> None:
 
 
 @pytest.mark.parametrize("value", ["8", "inf", "nan"])
-@scenario(requires="sparse")
+@scenario(requires="sparse", export=False)
 def sparse(run: Run, value: str) -> None:
     """A sparse gradient is unscaled, and one that holds inf or NaN skips the step."""
     weight = parameter([1, 1, 1], run.device)
@@ -62,7 +62,7 @@ def sparse(run: Run, value: str) -> None:
 
 
 @pytest.mark.parametrize("indices", [[0, 0], [0, 1]], ids=["duplicates", "distinct"])
-@scenario(requires=["sparse", "float16"])
+@scenario(requires=["sparse", "float16"], export=False)
 def sparse_float16_sum_overflows(run: Run, indices: list[int]) -> None:
     """Two finite float16 values at one index overflow once summed, and that counts as an overflow."""
     weight = parameter([1, 1], run.device, dtype=torch.float16)
@@ -81,7 +81,7 @@ def sparse_float16_sum_overflows(run: Run, indices: list[int]) -> None:
     assert_values(found, indices[0] == indices[1])
 
 
-@scenario
+@scenario(export=False)
 def twice_is_an_error(run: Run) -> None:
     """A second `unscale_` before `update` is refused, and divides nothing again."""
     weight = parameter([1], run.device, grad=[8])
@@ -94,7 +94,7 @@ def twice_is_an_error(run: Run) -> None:
     assert_values(weight.grad, 2)
 
 
-@scenario(requires="float16")
+@scenario(requires="float16", export=False)
 def float16_is_an_error(run: Run) -> None:
     """Float16 gradients are refused."""
     weight = parameter([1], run.device, grad=[8], dtype=torch.float16)

@@ -36,7 +36,7 @@ def _stepper(
 
 
 @pytest.mark.parametrize("config", from_optim_db(lambda config: True, _in_default_tier))
-@scenario
+@scenario(export=False)
 def three_steps(run: Run, config: dict[str, Any]) -> None:
     """Three steps go the way of the gradient, and foreach and fused end where the for-loop does."""
     start = [torch.randn(2, 3, device=run.device), torch.randn(4, 2, device=run.device)]

@@ -17,7 +17,7 @@ AFTER_ONE_STEP = {"Adagrad": [0.5, 2.5], "Adam": [0.5, 2.5], "AdamW": [0.495, 2.
 
 
 @pytest.mark.parametrize("name", FUSED)
-@scenario
+@scenario(export=False)
 def known_step(run: Run, name: str) -> None:
     """One fused step gives the values of the documented formula."""
     weight = parameter([1, 2], run.device, grad=[2, -4])
@@ -56,7 +56,7 @@ def operator(run: Run, name: str) -> None:
 
 
 @pytest.mark.parametrize("name", FUSED)
-@scenario(requires=["autocast", "grad_scaler", "float16"])
+@scenario(requires=["autocast", "grad_scaler", "float16"], export=False)
 def with_autocast_and_scaler(run: Run, name: str) -> None:
     """Under autocast and GradScaler, fused trains as unfused does, and skips the same step."""
     device = run.device

@@ -25,7 +25,7 @@ RATES = {
         ("Adam", "LinearLR", "tensor"),
     ],
 )
-@scenario
+@scenario(export=False)
 def twelve_steps(run: Run, name: str, scheduler: str, rate: str) -> None:
     """Each step uses the scheduled rate. The baseline shows which kind of rate recompiles."""
     weight = parameter([0, 0], run.device, grad=[1, -1])  # Adam and SGD then both move by exactly the rate
@@ -41,7 +41,7 @@ def twelve_steps(run: Run, name: str, scheduler: str, rate: str) -> None:
     assert_values(weight, [-travelled, travelled], rtol=1e-4)
 
 
-@scenario
+@scenario(export=False)
 def scheduler_inside_the_region(run: Run) -> None:
     """A scheduler that steps inside the region keeps its count and its tensor rate."""
     weight = parameter([0, 0], run.device, grad=[1, -1])

@@ -62,7 +62,8 @@ class Conformance(Source[SampleOrigin]):
         if first.support:
             check_draws(driver, first.function, first.data, first.support)
         else:
-            check_samples(driver, [(it.function, it.data) for it in self.samples], first.settings)
+            settings = [*first.settings, *["exported"] * self.is_exported]
+            check_samples(driver, [(it.function, it.data) for it in self.samples], settings)
 
     def exact_strides(self) -> tuple[str, ...]:
         shared = len(self.samples) > 1
@@ -83,8 +84,9 @@ class Conformance(Source[SampleOrigin]):
     @classmethod
     def write_out(cls, origin: SampleOrigin, focus: Focus) -> Written:
         draws = f"check_draws(driver, *SAMPLES[0], {origin.support!r})"
+        settings = origin.settings + ["exported"] * origin.is_exported
         focused, run = focus.through_driver(
-            draws if origin.support else f"check_samples(driver, SAMPLES, {origin.settings!r})"
+            draws if origin.support else f"check_samples(driver, SAMPLES, {settings!r})"
         )
         samples = (f"({it['function']!r}, base64.b64decode({it['data']!r}))" for it in (vars(origin), *origin.beside))
         return Written(run=run, definitions=[f"SAMPLES = [{', '.join(samples)}]", focused])
@@ -112,7 +114,7 @@ class Conformance(Source[SampleOrigin]):
             return engine.run(cell, kind(**{**vars(self), "samples": samples}), beneath)
 
         try:
-            plan = _planned(engine, subject, gradients=not self.variation.forward_only)
+            plan = _planned(engine, subject, gradients=mode.compiler.owed.gradients and not self.variation.forward_only)
         except Lost as lost:
             return engine.unrun(cell, Outcome.INVALID, f"its samples cannot be made: {lost}")
         alone = bool(subject.aspect) or self.variation.every_backward  # which sets outputs against each other
