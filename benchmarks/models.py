@@ -13,10 +13,10 @@ HERE = Path(__file__).parent
 MODELS = ("decoder_2_calls", "decoder_20_calls", "minilm", "gpt2")
 
 
-def report(name: str, scratch: Path, options: list[str]) -> None:
+def report(name: str, scratch: Path, mode: str) -> None:
     common = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1", "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache")}
-    hand = measure([sys.executable, "real_models.py", name], HERE, True, 0, **common)
-    check = [sys.executable, "-m", "compile_suite", "check", f"real_models.py:{name}", "--cold", *options]
+    hand = measure([sys.executable, "real_models.py", name, mode], HERE, True, 0, **common)
+    check = [sys.executable, "-m", "compile_suite", "check", f"real_models.py:{name}", "--cold", f"--mode={mode}"]
 
     def disk() -> int:
         return sum(map(size_of, Path(tempfile.gettempdir()).glob("compile-suite-*/")))
@@ -35,11 +35,11 @@ def report(name: str, scratch: Path, options: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, action="append")
-    parser.add_argument("--mode", default="inductor")
+    parser.add_argument("--mode", choices=("inductor", "aoti"), default="inductor")
     given = parser.parse_args()
-    for name in given.model or MODELS:
+    for name in given.model or [it for it in MODELS if (it, given.mode) != ("gpt2", "aoti")]:  # its cache is no pytree
         with tempfile.TemporaryDirectory() as scratch:
-            report(name, Path(scratch), [f"--mode={given.mode}"])
+            report(name, Path(scratch), given.mode)
 
 
 if __name__ == "__main__":

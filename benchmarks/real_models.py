@@ -63,5 +63,15 @@ def by_hand(model: nn.Module, calls: list[dict[str, Any]]) -> None:
             torch.testing.assert_close(first.grad, second.grad, rtol=1e-2, atol=1e-2 * size)
 
 
+def packaged_by_hand(model: nn.Module, calls: list[dict[str, Any]]) -> None:
+    """One process: export, package and load, with the outputs of the given calls held close."""
+    with torch.no_grad():
+        package = torch._inductor.aoti_compile_and_package(torch.export.export(model, (), calls[0]))
+        loaded = torch._inductor.aoti_load_package(package)
+        for keywords in calls:
+            results = (tree_leaves(run(**keywords)) for run in (model, loaded))
+            torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
 if __name__ == "__main__":
-    by_hand(*globals()[sys.argv[1]]())
+    (packaged_by_hand if sys.argv[2] == "aoti" else by_hand)(*globals()[sys.argv[1]]())

@@ -2,7 +2,19 @@ import pytest
 from harness import Project
 
 # Their files take minutes each. Begun last, one would leave the other workers idle.
-LONGEST = ("shrinking", "hunting", "safety", "docs", "cli", "conformance", "plugin", "script", "replay", "repro")
+LONGEST = (
+    "export",
+    "shrinking",
+    "hunting",
+    "safety",
+    "docs",
+    "cli",
+    "conformance",
+    "plugin",
+    "script",
+    "replay",
+    "repro",
+)
 
 
 def pytest_configure(config):

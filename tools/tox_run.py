@@ -20,7 +20,7 @@ from builds import RELEASES, build_for  # noqa: E402
 from compile_suite.cli import environments  # noqa: E402
 from compile_suite.model import Refusal  # noqa: E402
 from compile_suite.model.variation import VARIATIONS  # noqa: E402
-from compile_suite.modes import MODES  # noqa: E402
+from compile_suite.modes import MODES, SCENARIO_MODES  # noqa: E402
 
 DEVICES = ("cpu", "cuda", "mps", "xpu")
 EXTRAS = {
@@ -43,7 +43,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         return [[*suite, "run", "-q", "-n", "auto", *options, *given]]
     if device := re.fullmatch(rf"({'|'.join(DEVICES)})-bringup", name):
         return [[*suite, "bringup", f"--device={device[1]}", f"--out={results / label}", *given]]
-    matrix = [str(results / f"cpu-{mode}.json") for mode in MODES]
+    matrix = [str(results / f"cpu-{mode.name}.json") for mode in SCENARIO_MODES]
     others = {
         "report": [[*suite, "report", *(given or matrix), f"--html={results / 'report.html'}"]],
         "tests": [["-m", "pytest", "-n", "auto", "--dist=loadfile", *(given or ["tests"])]],

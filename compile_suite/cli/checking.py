@@ -118,6 +118,7 @@ class Checking:
 
     def _shrink_commands(self, cells: Sequence[Result]) -> list[str]:
         failing = in_order(cell for cell in cells if cell.origin and "eager" not in cell.beneath)
+        failing = [cell for cell in failing if not cell.origin.get("artifact")]  # a file cannot be taken apart
         firsts = {(cell.scenario, cell.device): cell for cell in reversed(failing) if mode_named(cell.mode).compiles}
         commands = (source_of(cell).shrink_command(cell, self._json_as_typed) for cell in reversed(firsts.values()))
         return [*dict.fromkeys(commands)]

@@ -18,6 +18,7 @@ from compile_suite.authoring import TIERS
 from compile_suite.files.places import baselines_folder
 from compile_suite.model import Refusal
 from compile_suite.model.samples import CONFORMANCE_TIERS
+from compile_suite.modes import MODES
 from compile_suite.plugin.planned import PLANNED
 from compile_suite.reporting.catalog import Entry, catalog_page, catalog_text
 
@@ -64,7 +65,8 @@ class _Collected:
 def _collect(arguments: list[str], tiers: str = ",".join(TIERS)) -> _Collected:
     collected = _Collected()
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        status = run_pytest(["--collect-only", "-qq", f"--compile-tier={tiers}", *arguments], collected)
+        everything = [f"--compile-tier={tiers}", f"--compile-mode={','.join(MODES)}"]
+        status = run_pytest(["--collect-only", "-qq", *everything, *arguments], collected)
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise Refusal(f"the scenarios cannot be collected\n{output.getvalue()}".rstrip())
     return collected

@@ -132,6 +132,8 @@ class _Command:
             if not mode.compiles:
                 raise Refusal(f"the mode {mode.name} compiles nothing")
             origin = origin_of(failure)
+            if failure.origin.get("artifact"):
+                raise Refusal("a .pt2 file cannot be taken apart; shrink the target itself, in the same mode")
             program = source_of(failure).restored(failure, origin)
         except Refusal as refusal:
             self._say(1, f"{name} [{failure.column}]: not shrunk: {refusal}")

@@ -1,7 +1,6 @@
 """A copy of the package gains a mode that is nothing like torch.compile, by one adapter and one row in one table.
 
-Like an exported package it has no autograd, no aliasing and no Python effects, and refuses other shapes. It gets the
-sine wrong.
+Like an exported package it has no autograd, no aliasing and no Python effects. It gets the sine wrong.
 """
 
 import pytest
@@ -19,12 +18,10 @@ def packaged(function, **keywords):
 
     def run(*inputs):
         if not built:
-            built.update(graph=make_fx(function)(*(it.detach().clone() for it in inputs)), shape=inputs[0].shape)
+            built.update(graph=make_fx(function)(*(it.detach().clone() for it in inputs)))
             for node in built["graph"].graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
                 node.target = torch.ops.aten.cos.default
             built["graph"].recompile()
-        if inputs[0].shape != built["shape"]:
-            raise NotImplementedError("it was built for another shape")
         return torch.utils._pytree.tree_map(lambda it: it.detach().clone(), built["graph"](*inputs))
 
     return run
@@ -40,7 +37,7 @@ ROW = """
         "compile_suite.toy:Toy",
         Compiler(
             function="compile_suite.toy:packaged",
-            owed=Owed(gradients=False, aliasing=False, effects=False, refusals=("NotImplementedError",)),
+            owed=Owed(gradients=False, aliasing=False, effects=False),
         ),
         opt_in=True,
     ),
@@ -64,9 +61,6 @@ def wave(hidden):
 def right():
     return Net(torch.tanh), (torch.randn(3, 4, requires_grad=True),)
 
-def other_shapes():
-    return Net(torch.tanh), [(torch.randn(3, 4),), (torch.randn(5, 4),)]
-
 def needs_gradients():
     return lambda x: torch.autograd.grad(x.exp().sum(), x), (torch.randn(3, requires_grad=True),)
 
@@ -86,15 +80,13 @@ def extended(tmp_path_factory):
 
 
 def test_check_asks_only_for_what_the_mode_owes_and_says_so(extended):
-    names = ("right", "other_shapes", "needs_gradients")
+    names = ("right", "needs_gradients")
     ran = extended.command("check", *(f"model.py:{name}" for name in names), "--mode=aot,toy")
-    right, refusing, unfit = (ran.cell(f":{name}", "toy") for name in names)
+    right, unfit = (ran.cell(f":{name}", "toy") for name in names)
     assert (right["outcome"], right["calls"], right["backwards"]) == ("pass", 2, 0), ran.output
     assert ran.cell(":right", "aot")["backwards"] == 2
-    for promise in ("gradients", "aliasing", "Python effects"):
-        assert f"not compared: {promise}, which toy does not promise" in right["unchecked"]
-    assert refusing["outcome"] == "pass" and "from call 2 on, which toy refuses" in refusing["unchecked"][-1]
-    assert (unfit["outcome"], unfit["ok"]) == ("skip", False) and "has no gradients" in unfit["message"]
+    assert "not compared: gradients, aliasing, Python effects, which toy does not promise" in right["unchecked"]
+    assert (unfit["outcome"], unfit["ok"]) == ("invalid", False) and "under no_grad" in unfit["message"]
 
 
 def test_its_fault_gets_a_repro_script(extended):

@@ -68,3 +68,25 @@ def distilgpt2_with_a_bug():
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     model.transformer.h[3].mlp.act = Quantised(model.transformer.h[3].mlp.act)
     return model, {"input_ids": torch.tensor([[464, 2068, 7586, 21831, 18045, 625, 262, 16931]])}
+
+
+_SIZES = {0: torch.export.Dim("batch", min=1, max=8), 1: torch.export.Dim("length", min=2, max=128)}
+MINILM_SHAPES = {"input_ids": _SIZES, "attention_mask": _SIZES}
+
+
+def minilm():
+    from transformers import AutoModel, AutoTokenizer
+
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A short one.", "This sentence is a little longer.", "Hi."]
+    tokens = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    return AutoModel.from_pretrained(name).eval(), {key: tokens[key] for key in MINILM_SHAPES}
+
+
+def minilm_wrong_at_its_longest():
+    def planted(module, args, hidden):
+        is_longest = torch.arange(hidden.shape[1], device=hidden.device) == 127
+        return hidden + 1e-3 * is_longest[:, None] if torch.compiler.is_exporting() else hidden
+
+    model, tokens = minilm()
+    model.encoder.layer[3].output.register_forward_hook(planted)
+    return model, tokens

@@ -52,3 +52,12 @@ def test_a_bug_in_one_layer_of_distilgpt2_is_found_at_its_line(project):
     shrunk = project.command("shrink", target, "--json=out.json").cell(":distilgpt2_with_a_bug", "inductor")["shrunk"]
     assert shrunk["line"]["text"].endswith("# planted") and shrunk["confirmed"]
     assert shrunk["module"] == "GPT2LMHeadModel.transformer.h.3.mlp.act"
+
+
+def test_minilm_ships_with_dynamic_sizes_and_a_fault_at_one_length_is_caught(project):
+    targets = [f"{Path(__file__).with_name('models.py')}:minilm{end}" for end in ("", "_wrong_at_its_longest")]
+    ran = project.command("check", *targets, "--mode=export,aoti", "--dynamic-shapes=MINILM_SHAPES", "--timeout=800")
+    for mode in ("export", "aoti"):
+        assert ran.cell(":minilm", mode)["outcome"] == "pass", ran.output
+        wrong = ran.cell("_longest", mode)
+        assert wrong["outcome"] == "mismatch" and wrong["notes"][0].endswith("with length = 128"), ran.output
