@@ -79,7 +79,7 @@ def _explain(result: Result, recording: Recording) -> None:
     result.lines = [*causes[0][1]] if causes else []
     notes = [f"{what} is at {place(lines[0])}: {lines[0].text}" for what, lines in causes]
     if result.call in recording.made_up:
-        notes.append(f"the harness added call {result.call}: the first call with {recording.made_up[result.call]}")
+        notes.append(f"the harness added call {result.call}, with {recording.made_up[result.call]}")
     result.notes[:0] = notes
 
 

@@ -12,7 +12,10 @@ from compile_suite.model.limit import limit_behind
 from compile_suite.standalone.compiler import is_compiler_failure
 
 _GENERATED = re.compile(r"\S*/compile-suite-\w+/\d+/inductor/\w+/\w+")
-_COMPILER_ADVICE = re.compile(r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:).*", re.DOTALL)
+_COMPILER_ADVICE = re.compile(
+    r"\n\s*(Set TORCHDYNAMO_VERBOSE|from user code:|While executing|Hint:|The error above occurred|Caused by:).*",
+    re.DOTALL,
+)
 
 
 def describe(error: BaseException) -> Raised:

@@ -173,7 +173,9 @@ class Whole:
         call = self._failure.call
         reach = Reach.ALL if not call else Reach.BACKWARD if self._symptom.needs_backward else Reach.FORWARD
         watch = Watch(self._runner.new_stem().parent, call, reach, path, self._mode.as_written)
-        compiler = self._mode.at("exporting").compiler if compiles and self._mode.exports else DYNAMO.compiler
+        # Where export itself fails, Dynamo's graphs may still hold the operator that it fails at.
+        exports = compiles and self._mode.exports and (self._failure.graphs or self._failure.stage != "exporting")
+        compiler = self._mode.at("exporting").compiler if exports else DYNAMO.compiler
         mode = Mode("watching", f"compile_suite.shrinking.{adapter}", compiler, arguments=(watch,), compiles=compiles)
         self._engine.watch(self._program, self._cell.device, mode)
         return watch

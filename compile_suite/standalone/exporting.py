@@ -225,14 +225,14 @@ class Shipped:
 
 
 def _written_by(program: Any) -> set[str]:
-    """Tracing has counted the writes to each of the program's inputs, but for those to running statistics."""
-    values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-    specs = [spec for spec in program.graph_signature.input_specs if spec.target]
-    written = {spec.target for spec in specs if getattr(values[spec.arg.name], "_version", 0)}
+    """Tracing has counted the writes to each input, but for assignments and for those to running statistics."""
+    assigned = {node.args[0] for node in program.graph.nodes if node.target is torch.ops.aten.copy_.default}
+    inputs = zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
+    written = {spec.target for spec, node in inputs if node in assigned or getattr(node.meta.get("val"), "_version", 0)}
     nodes = (node for module in program.graph_module.modules() for node in module.graph.nodes)
     if any(_NORM.search(str(node.target)) and any(it is True for it in node.args[5:6]) for node in nodes):
         written |= {name for name, it in program.named_buffers() if it.ndim == 1}
-    return written | {*program.graph_signature.buffers_to_mutate.values()}
+    return written - {None}
 
 
 def as_module(function: Any, held: dict[str, Any]) -> torch.nn.Module:
@@ -256,6 +256,8 @@ def as_module(function: Any, held: dict[str, Any]) -> torch.nn.Module:
         return function(*args, **kwargs)
 
     with contextlib.suppress(TypeError, ValueError):  # a builtin has none
-        vars(forward)["__signature__"] = inspect.signature(function)
+        signature = inspect.signature(function)  # the code of a graph has a self of its own
+        renamed = [it.replace(name="owner") if it.name == "self" else it for it in signature.parameters.values()]
+        vars(forward)["__signature__"] = signature.replace(parameters=renamed)
     module.forward = forward
     return module

@@ -29,18 +29,18 @@ def replay_calls(
     differentiated: Sequence[int] = (),
     loops: Sequence[Sequence[Saved]] = (),
     restoring: Restoring = contextlib.nullcontext,
-    renews: bool = False,
+    exports: bool = False,
 ) -> None:
     """The calls as they were; those at the given indices again with gradients; and then each loop.
 
     Each index takes four call numbers, whether or not it uses them, so that a number always means the same call.
-    With ``renews``, each of the first calls is followed by one with new values.
+    With ``exports``, each of the first calls is followed by one with new values.
     """
-    replayer = _Replayer(driver, restoring)
+    replayer = _Replayer(driver, restoring, exports)
     limit = _RECOMPILE_LIMIT + len(calls) + 4 * len(differentiated)
     with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
         for saved in calls:
-            replayer.as_recorded(saved, renews)
+            replayer.as_recorded(saved)
         for index in differentiated:
             replayer.with_gradients(calls[index])
     for loop in loops:
@@ -49,16 +49,16 @@ def replay_calls(
 
 
 class _Replayer:
-    def __init__(self, driver: Driver, restoring: Restoring) -> None:
-        self._driver, self._restoring = driver, restoring
+    def __init__(self, driver: Driver, restoring: Restoring, exports: bool) -> None:
+        self._driver, self._restoring, self._exports = driver, restoring, exports
         self._first_values: dict[tuple[str, str], Any] = {}  # of the globals that copies have set
         self._regions: dict[object, Callable[[Any, Names], Call]] = {}
 
-    def as_recorded(self, saved: Saved, renews: bool) -> None:
+    def as_recorded(self, saved: Saved) -> None:
         call, modes = self._restore(saved, restorer := Restorer())
-        args, kwargs = renewed((call.args, call.kwargs)) if renews else ((), {})
+        args, kwargs = renewed((call.args, call.kwargs)) if self._exports else ((), {})
         self._make(call, modes, restorer, extra=False)
-        if renews:
+        if self._exports:
             self._driver.describe("new values")
             self._make(call._replace(args=args, kwargs=kwargs), modes, restorer, extra=True)
 
@@ -101,6 +101,12 @@ class _Replayer:
             if sets_globals:
                 set_variables(self._first_values | {name: now for name, (_, now) in changed.items()})
                 self._first_values.update({name: first for name, (first, _) in changed.items()})
+        is_forward = args and isinstance(args[0], torch.nn.Module) and target[1][-1:] in ((), ("forward",))
+        if self._exports and is_forward:  # a module is exported as it is, and not inside one of ours
+            module, *args = args
+            if id(module) not in self._regions:
+                self._regions[id(module)] = self._driver.region(module, {})
+            return self._regions[id(module)]((*args,), kwargs), modes
         if function:
             self._regions[target] = self._driver.region(function, {})
         return self._regions[target](args, kwargs), modes

@@ -86,7 +86,7 @@ class Counting(torch.nn.Module):
     def forward(self, x):
         self.calls += 1
         self.last = x.sin()
-        return self.last * (self.calls if self.uses_count else 2)
+        return self.last * (self.calls + 1 if self.uses_count else 2)
 
 
 def python_counter():

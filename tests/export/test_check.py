@@ -55,7 +55,7 @@ def test_buffers_are_compared_and_python_state_is_named(inferred):
 def test_the_edges_of_a_declared_range_are_tried(declared):
     assert "the harness added calls with: new values; rows = 1; rows = 2; rows = 50" in declared["plain"]["notes"]
     wrong = declared["wrong_at_the_top"]
-    assert wrong["outcome"] == "mismatch" and wrong["notes"][0].endswith("the first call with rows = 50")
+    assert wrong["outcome"] == "mismatch" and wrong["notes"][0].endswith("with rows = 50")
 
 
 @pytest.mark.parametrize("name", ["beyond_its_range", "stateful_beyond_its_range"])

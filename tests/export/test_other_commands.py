@@ -96,7 +96,7 @@ def test_a_fault_of_tracing_is_shrunk_to_its_line(project):
     names = ("branch_on_data", "python_counter")
     ran = project.command("shrink", *(f"{TARGETS}:{name}" for name in names), "--mode=export", "--json=out.json")
     data, counter = (ran.cell(f":{name}", "export")["shrunk"]["line"]["text"] for name in names)
-    assert data.endswith("# data") and "self.calls if" in counter, ran.output
+    assert data.endswith("# data") and "self.calls + 1 if" in counter, ran.output
 
 
 def test_the_script_of_a_call_that_the_harness_added_fails_alone(project):

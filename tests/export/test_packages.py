@@ -43,8 +43,8 @@ def test_reported_bugs_are_red_in_their_first_mode_and_correct_programs_pass(pro
     ran = project.command("check", *(f"{CASES / name}.py:build" for name in firsts), "--mode=export,aoti")
     for name, state in firsts.items():
         assert f"{name}.py:build on cpu: {state}\n" in ran.output, ran.output
-    stages = [ran.cell(f"{name}.py:build", "aoti").get("stage", "") for name in firsts]
-    assert stages == ["decomposing", "packaging", "packaging", "", ""]
+    stages = [ran.cell(f"{name}.py:build", state.split()[-1])["stage"] for name, state in [*firsts.items()][:3]]
+    assert stages == ["decomposing", "packaging", "packaging"]
     assert "AOTI_RUNTIME_CHECK_INPUTS" not in ran.output
 
 

@@ -110,7 +110,7 @@ class RecordedCalls(Source[ReplayOrigin]):
         stored = [(tuple(target), call) for target, call in zip(origin.each_target, origin.calls, strict=True)]
         calls = f"CALLS = [(target, base64.b64decode(copy)) for target, copy in {stored!r}]"
         loops = f"[[CALLS[index] for index in loop] for loop in {origin.loops!r}]"
-        loops += ", renews=True" * origin.is_exported
+        loops += ", exports=True" * origin.is_exported
         program = f"replay_calls(driver, CALLS[:{origin.count}], {origin.differentiated!r}, {loops})"
         focused, run = focus.through_driver(program)
         return Written(run=run, definitions=[calls, focused], path=origin.path, notes=[CARRIES_DATA], confined=True)
