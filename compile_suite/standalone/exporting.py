@@ -228,7 +228,9 @@ def _written_by(program: Any) -> set[str]:
     """Tracing has counted the writes to each input, but for assignments and for those to running statistics."""
     assigned = {node.args[0] for node in program.graph.nodes if node.target is torch.ops.aten.copy_.default}
     inputs = zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
-    written = {spec.target for spec, node in inputs if node in assigned or getattr(node.meta.get("val"), "_version", 0)}
+    written = {
+        spec.target for spec, node in inputs if node in assigned or getattr(node.meta.get("val"), "_version", False)
+    }
     nodes = (node for module in program.graph_module.modules() for node in module.graph.nodes)
     if any(_NORM.search(str(node.target)) and any(it is True for it in node.args[5:6]) for node in nodes):
         written |= {name for name, it in program.named_buffers() if it.ndim == 1}
