@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compile_suite.eager.tensors import storage_of
+from compile_suite.standalone.accelerators import is_capturing
 from compile_suite.standalone.run import Invalid
 
 
@@ -22,7 +23,12 @@ def home(device: torch.device) -> torch.device:
 def _wide_copy(tensor: torch.Tensor) -> torch.Tensor:
     """In two steps, and spot-checked: some devices write nothing when asked to move and widen at once."""
     wide = tensor.to(home(tensor.device)).to(widened(tensor.dtype), copy=True)
-    if type(tensor) is torch.Tensor and storage_of(tensor) is not None and tensor.is_contiguous():
+    if (
+        type(tensor) is torch.Tensor
+        and storage_of(tensor) is not None
+        and tensor.is_contiguous()
+        and not is_capturing()
+    ):
         # The base's tolist, since a float64 run replaces Tensor's.
         first, second = (str(torch._C.TensorBase.tolist(values.reshape(-1)[:4])) for values in (tensor, wide))
         if first != second:
