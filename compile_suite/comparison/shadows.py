@@ -83,6 +83,7 @@ class _ShadowMode(PassiveMode):
                 return result
             if not (is_custom or drew or "empty" in func.__name__):
                 return self._repeat_in_float64(func, args, kwargs, written, result)
+        self._traits.has_narrow_backward |= in_backward() and "attention" in func.__name__ and not is_custom
         for bounded in (False, True):  # a probe may push a probability past 1
             with contextlib.suppress(Exception), rewind.again() if rewind else contextlib.nullcontext():
                 if self._repeat_in_own_dtype(func, args, kwargs, written, result, bounded):

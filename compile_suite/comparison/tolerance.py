@@ -38,7 +38,7 @@ def bounds_for(mean: float, part: torch.dtype, rules: Rules) -> Bounds:
     if rules.atol is not None:
         return Bounds(rtol, rules.atol, rules.atol, part)
     atol = 0.0 if is_float8 else 1e-7 if part == torch.float64 else 1e-5
-    return Bounds(rtol, atol * min(1.0, mean), atol, part)
+    return Bounds(rtol, max(atol * min(1.0, mean), rules.least_atol), atol, part)
 
 
 @numpy.errstate(all="ignore")

@@ -43,6 +43,7 @@ class Float64Rule:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._coarse: set[str] = set()
+        self.has_narrow_backward = False
         pairs = range(1, _PROBE_PAIRS[-1] + 1)
         self._exact = _Row("the float64 run", [float64(0)])
         self._samples = _Row("noisy run {} of at most {}", [float64(seed + 1) for seed in range(_SAMPLES[-1])])
@@ -93,6 +94,7 @@ class Float64Rule:
             if recording.invalid:
                 raise Broken(recording.invalid)
             self._coarse |= recording.traits.coarse
+            self.has_narrow_backward |= recording.traits.has_narrow_backward
             row.stems.append(stem)
             row.are_whole &= recording.is_whole
         return row.stems[:count]

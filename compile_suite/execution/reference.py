@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from compile_suite.execution.float64 import Float64Rule
 from compile_suite.execution.jobs import Recording
 from compile_suite.execution.runs import Runs
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Difference, Mode
+from compile_suite.model import Difference, Kind, Mode
 from compile_suite.model.comparison import NOTHING, Comparison
 from compile_suite.model.origin import ALL_EXTRAS
 from compile_suite.model.point import Point
@@ -20,6 +21,7 @@ from compile_suite.modes import EAGER
 REPEAT = replace(EAGER, name="eager again")
 POISONED = Mode(REPEAT.name, "compile_suite.comparison.poison:Poisoned", compiles=False)
 _UNPOISONED = replace(POISONED, arguments=(False,))
+_LEFT_IN_FLOAT64 = 1e-6  # at most, of a gap that rounding makes in float32
 
 
 class Reference:
@@ -103,14 +105,7 @@ class Reference:
 
     def _beyond_rounding(self, stem: Path, comparison: Comparison) -> Difference | None:
         """The first difference between two eager runs that the order of additions does not explain."""
-        rounds = bool(comparison.unsettled and comparison.red)
-        if rounds:
-            # In float64 the order hardly matters, and an unseeded input still does. The rule would take it for noise.
-            once, again = self.float64.exact_twice(comparison.unsettled)
-            while self._leave_out_captured(exact := self.runs.compare(REPEAT, again, once)):
-                pass
-            self.runs.discard(again)
-            rounds = not exact.red
+        rounds = bool(comparison.unsettled and comparison.red) and self._repeats_in_float64(comparison)
         while True:
             if rounds:
                 comparison = self.float64.judge(REPEAT, stem, self.stem, comparison)
@@ -118,6 +113,16 @@ class Reference:
                 comparison = self.runs.compare(REPEAT, stem, self.stem)
             if not self._leave_out_captured(comparison):
                 return next(iter(comparison.red), None)
+
+    def _repeats_in_float64(self, comparison: Comparison) -> bool:
+        """There the order hardly matters, and an unseeded input still does. The rule would take it for noise."""
+        once, again = self.float64.exact_twice(comparison.unsettled)
+        # What cancels to noise, as the gradient of a bias before a batch norm, has no size to scale the tolerance by.
+        atol = _LEFT_IN_FLOAT64 * max(it.gap if it.gap and math.isfinite(it.gap) else 0 for it in comparison.red)
+        while self._leave_out_captured(exact := self.runs.compare(REPEAT, again, once, least_atol=atol)):
+            pass
+        self.runs.discard(again)
+        return all(self.float64.has_narrow_backward and found.kind is Kind.GRADIENT for found in exact.red)
 
     def _leave_out_captured(self, comparison: Comparison) -> bool:
         more = {found.path for found in comparison.red if found.root == "captured"} - self.runs.incidental

@@ -46,10 +46,16 @@ class Runs:
         return self._ask(request(_record, replace(job, **details)), stem)
 
     def compare(
-        self, mode: Mode, stem: Path, against: Path, witnesses: Witnesses | None = None, after: Comparison | None = None
+        self,
+        mode: Mode,
+        stem: Path,
+        against: Path,
+        witnesses: Witnesses | None = None,
+        after: Comparison | None = None,
+        least_atol: float = 0,
     ) -> Comparison:
         """What the comparison ``after`` which this is made has settled is not looked at again."""
-        rules = replace(self.rules(mode), settled=after.settled if after else {})
+        rules = replace(self.rules(mode), settled=after.settled if after else {}, least_atol=least_atol)
         with doing("comparing"):
             return self._ask(request(_judge, against, stem, rules, witnesses), self.new_stem())
 

@@ -81,6 +81,7 @@ class Rules:
     name: str = "compiled"  # what to call the second run
     rtol: float | None = None
     atol: float | None = None
+    least_atol: float = 0  # however small the values are
     strict: bool = False
     exact_strides: tuple[str, ...] = ()  # the beginnings of the paths whose strides must agree, even if not strict
     owed: Owed = field(default_factory=Owed)

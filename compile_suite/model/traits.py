@@ -17,6 +17,7 @@ class Traits:
     cuda_graphs: bool = False  # whether any call asks for them
     cache_hits: int = 0  # the graphs that came from torch's caches
     coarse: set[str] = field(default_factory=set)  # sentences on the operators that round float32 to fewer bits
+    has_narrow_backward: bool = False  # whether a fused attention's backward lacks a float64 kernel
     misregistered: dict[str, Difference] = field(default_factory=dict)  # the custom operators that fail opcheck
     not_opchecked: set[str] = field(default_factory=set)  # sentences on the tests that it could not make
     # Of a mode that exports. The numbers are those of calls.

@@ -8,6 +8,7 @@ import pytest
 import torch
 from local import LocalRunner
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from compile_suite.comparison.widening import Shadows
 from compile_suite.model import Kind, Outcome
@@ -178,6 +179,52 @@ def test_eager_may_differ_from_itself_by_rounding_and_by_nothing_else(cell):
     assert cell(body).outcome is Outcome.PASS
     assert cell(body, lambda out, _: out * 1.001).outcome is Outcome.MISMATCH
     assert "cannot be repeated" in cell(reordered(1)).message
+
+
+def test_a_result_that_cancels_to_noise_may_differ_between_eager_runs(cell):
+    runs = itertools.count()
+
+    def body(run):
+        order = torch.randperm(2000, generator=torch.Generator().manual_seed(next(runs)))
+        run.compile(lambda x: (x - x.mean(1, keepdim=True))[:, order].sum(1))(torch.randn(64, 2000) / 2000)
+
+    assert cell(body).outcome is Outcome.PASS
+    assert cell(body, lambda out, _: out + 1e-3).outcome is Outcome.MISMATCH
+
+
+@pytest.mark.parametrize(("shift", "outcome"), [(0, Outcome.PASS), (0.1, Outcome.INVALID)])
+def test_attention_without_a_float64_kernel_may_add_its_gradients_in_any_order(cell, shift, outcome):
+    """As the fused kernels of CUDA do."""
+    runs, name = itertools.count(), "_scaled_dot_product_flash_attention_for_cpu_backward"
+
+    def racy(cotangent, query, key, value, *_, **__):
+        assert query.dtype == torch.float32
+        order = torch.randperm(64, generator=torch.Generator().manual_seed(next(runs)))
+        return cotangent, (key - key.mean(2, keepdim=True))[:, :, order].sum(2, keepdim=True).expand_as(key), cotangent
+
+    def body(run):
+        x, offset = (torch.randn(1, 2, 64, 8) / 64).requires_grad_(), shift * next(runs)
+        key = x.detach().clone().requires_grad_()
+        run.compile(lambda x, key: nn.functional.scaled_dot_product_attention(x, key, x) + offset)(
+            x, key
+        ).sum().backward()
+        run.observe(key=key)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl(name, racy, "CPU")
+        assert cell(body).outcome is outcome
+
+
+def test_a_float64_copy_reads_no_value_while_a_cuda_graph_is_captured(monkeypatch):
+    class Reading(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            assert func.__name__ != "tolist", "this would end the capture"
+            return func(*args, **kwargs or {})
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with Reading():
+        assert Shadows().of(torch.ones(3)).dtype == torch.float64
 
 
 def test_strict_reddens_no_private_note(cell):
