@@ -100,7 +100,10 @@ class Reference:
             varying = {found.path for found in plain.red}
             caused = [found for found in control.red if filled.poisoned or found.path not in varying]
             runs.incidental |= {found.path for found in caused if found.root == "captured"}
-            self.unrepeatable, self.poisoned = next((found for found in caused if found.root != "captured"), None), True
+            first = next((found for found in caused if found.root != "captured"), None)
+            # A kernel that adds in any order may leave the tolerance in one run, and not in the next.
+            if first and (filled.poisoned or self._beyond_rounding(filled_stem, filled)):
+                self.unrepeatable, self.poisoned = first, True
         runs.discard(filled_stem, stem)
 
     def _beyond_rounding(self, stem: Path, comparison: Comparison) -> Difference | None:

@@ -10,6 +10,7 @@ from local import LocalRunner
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.widening import Shadows
 from compile_suite.model import Kind, Outcome
 
@@ -179,6 +180,21 @@ def test_eager_may_differ_from_itself_by_rounding_and_by_nothing_else(cell):
     assert cell(body).outcome is Outcome.PASS
     assert cell(body, lambda out, _: out * 1.001).outcome is Outcome.MISMATCH
     assert "cannot be repeated" in cell(reordered(1)).message
+
+
+def test_rounding_that_only_the_filled_run_shows_is_no_read_of_uninitialised_memory(cell):
+    runs = itertools.count()
+
+    def body(run):
+        lanes = 500 if next(runs) == 1 else 2
+        run.compile(lambda x: x.view(64, lanes, -1).sum(2).sum(1))(torch.randn(64, 2000) * 100)
+
+    assert cell(body).outcome is Outcome.PASS
+
+
+def test_a_little_of_uninitialised_memory_is_no_rounding(cell):
+    body = calling(lambda x: x + torch.empty_like(x).eq(POISON) * 1e-3, lambda: torch.randn(999, 333))
+    assert "uninitialised memory, as from" in cell(body).message
 
 
 def test_a_result_that_cancels_to_noise_may_differ_between_eager_runs(cell):
