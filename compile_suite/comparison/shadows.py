@@ -81,7 +81,8 @@ class _ShadowMode(PassiveMode):
                 scale = 1 / (1 - args[1]) if args[1] < 1 else 0
                 self.shadows.assign(result[0], self.shadows.of(args[0]) * result[1].to(home(args[0].device)) * scale)
                 return result
-            if not (is_custom or drew or "empty" in func.__name__):
+            # cuDNN's attention does not refuse float64, and reads it as float16.
+            if not (is_custom or drew or "empty" in func.__name__ or "cudnn_attention" in func.__name__):
                 return self._repeat_in_float64(func, args, kwargs, written, result)
         self._traits.has_narrow_backward |= in_backward() and "attention" in func.__name__ and not is_custom
         for bounded in (False, True):  # a probe may push a probability past 1

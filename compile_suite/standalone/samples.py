@@ -62,6 +62,8 @@ def unpack(source: str, data: bytes, device: torch.device) -> tuple[Function, tu
             functools.partial(function, device=str(device)),
             {k: v for k, v in kwargs.items() if k != "device"},
         )
+    if args and isinstance(args[0], torch.nn.modules.lazy.LazyModuleMixin):
+        args[0].to(device)  # type: ignore[attr-defined]  # a weight without values is loaded on the CPU
 
     def sample(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)

@@ -1,9 +1,15 @@
 """Causes of false reds on CUDA, each imitated on the CPU."""
 
-import pytest
+import io
 
+import pytest
+import torch
+
+from compile_suite.comparison.shadows import _ShadowMode
 from compile_suite.expectations.baselines import BUILT_IN
 from compile_suite.expectations.xfails import read_xfails
+from compile_suite.model.traits import Traits
+from compile_suite.standalone.samples import unpack
 
 GRAPHS = """
 import os
@@ -76,3 +82,23 @@ def test_a_scenario_that_needs_a_copy_is_skipped_where_eager_gives_a_view(projec
 def test_a_fault_above_the_kernels_is_expected_on_every_device():
     lower = [entry for entry in read_xfails(BUILT_IN) if {"dynamo", "aot"} & {*entry.modes}]
     assert lower and not [entry.place for entry in lower if entry.devices]
+
+
+def test_a_lazy_module_makes_its_weights_on_the_device():
+    torch.save(((torch.nn.LazyLinear(2), torch.ones(3)), {}, None), data := io.BytesIO())
+    _, args, _ = unpack("call", data.getvalue(), torch.device("meta"))
+    assert args[0].weight.is_meta
+
+
+def test_cudnns_attention_gets_no_float64():
+    def attention(query, *_, **__):
+        result = query * (torch.nan if query.dtype == torch.float64 else 2)
+        return result, None, None, None, 1, 1, None, None, None
+
+    mode, x = _ShadowMode(0, 0, False, Traits()), torch.rand(1, 1, 2, 8, dtype=torch.bfloat16)
+    mode.in_region = True
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_scaled_dot_product_cudnn_attention", attention, "CPU")
+        with mode.watching():
+            result = torch.ops.aten._scaled_dot_product_cudnn_attention(x.sin(), x, x, None, False)[0]
+    assert torch.equal(mode.shadows.of(result), result.double())
