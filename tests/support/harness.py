@@ -58,6 +58,7 @@ def warm_variables():
     atexit.register(closing.close)
     folder = closing.enter_context(tempfile.TemporaryDirectory(prefix="warm-"))
     as_in_a_cell = {"PYTHONHASHSEED": "0", "OMP_WAIT_POLICY": "PASSIVE", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    as_in_a_cell["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
     parent = subprocess.Popen(
         [sys.executable, WARM / "parent.py", address := f"{folder}/socket"],
         cwd=folder,
