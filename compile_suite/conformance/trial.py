@@ -72,6 +72,8 @@ def attempt(candidate: Candidate, backward: bool = False) -> Trial | None:
         gradients = [materialized(it.grad).to_dense() for it in given.tensors if it.is_leaf and it.grad is not None]
     except Exception:
         return None
+    if result is NotImplemented:  # as from __rsub__
+        return None
     if backward:  # in a call of its own, since under a dispatch mode ATen skips some of its checks
         with contextlib.suppress(Exception):
             _call(candidate.copied(), backward, log)

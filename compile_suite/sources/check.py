@@ -127,7 +127,9 @@ class CheckTarget(Source[CheckOrigin]):
                 origin.artifact
             )
             if rounds > 1:
-                setup = [f"later = [it.arguments for it in later_calls(fn, calls[0], {declared}) if it.arguments]"]
+                setup = [
+                    f"later = [it.arguments for it in later_calls(fn, calls, {declared}, {origin.artifact!r}) if it.arguments]"
+                ]
                 made += " + later"
         elif rounds > 1:
             setup = ["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"]

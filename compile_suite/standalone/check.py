@@ -22,7 +22,7 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
     with driver.device if driver.device.type != "cpu" else contextlib.nullcontext():
         function, *given = build()
         calls, exports = calls_of(*given), "dynamic_shapes" in options
-        later = later_calls(function, calls[0], options["dynamic_shapes"]) if exports else []
+        later = later_calls(function, calls, options["dynamic_shapes"], options["artifact"]) if exports else []
         bind = driver.region(function, options | {"calls": calls} if exports else options)
 
         def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:

@@ -18,8 +18,8 @@ from compile_suite.standalone.shapes import (
     Dimensions,
     as_declaration,
     declared_dimensions,
-    differing_axes,
     has_form_of,
+    inferred_dimensions,
     is_hint,
     is_plain_tensor,
     is_within,
@@ -94,9 +94,8 @@ class Exported:
         program = next((it for it in self.programs if self.is_single or it.fits(arguments)), None)
         if not program:
             self.programs.append(program := Shipped(self, arguments))
-        for call in () if self.dynamic_shapes is not None else self.calls or [arguments]:
-            if has_form_of(call, program.example):
-                program.make_dynamic(differing_axes(call, program.example))
+        if self.dynamic_shapes is None:
+            program.make_dynamic(inferred_dimensions(self.calls or [arguments], program.example))
         return program
 
     def runner_of(self, program: torch.export.ExportedProgram) -> Callable[..., Any]:
@@ -136,9 +135,9 @@ class Shipped:
     def fits(self, arguments: Arguments) -> bool:
         return has_form_of(arguments, self.example) and self._surroundings == self._surroundings_now()
 
-    def make_dynamic(self, places: Any) -> None:
-        if new := {place: torch.export.Dim.DYNAMIC for place in places if place not in self._dimensions}:
-            self._dimensions, self.runner = self._dimensions | new, None
+    def make_dynamic(self, dimensions: Dimensions) -> None:
+        if dimensions.keys() - self._dimensions.keys():
+            self._dimensions, self.runner = dimensions | self._dimensions, None
 
     def owes(self, arguments: Arguments) -> bool:
         return has_form_of(arguments, self.example) and is_within(self._dimensions, arguments, self.example)

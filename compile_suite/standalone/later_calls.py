@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from compile_suite.standalone.shapes import (
     Dimensions,
     bounds_of,
     declared_dimensions,
+    inferred_dimensions,
     is_hint,
     is_plain_tensor,
     leaves_by_path,
@@ -30,22 +31,25 @@ class LaterCall(NamedTuple):
     arguments: Arguments | None  # none where it is too large to make
 
 
-def later_calls(function: Any, example: Arguments, dynamic_shapes: Any) -> list[LaterCall]:
-    """New values; then each declared dimension at its edges while the others stay; and then all at their least."""
+def later_calls(function: Any, calls: Sequence[Arguments], dynamic_shapes: Any, artifact: str = "") -> list[LaterCall]:
+    """New values; then each dynamic dimension at its edges while the others stay; and then all at their least."""
+    example, dimensions = calls[0], declared_dimensions(function, calls[0], dynamic_shapes)
+    if dynamic_shapes is None and not artifact:  # which need not serve more sizes than it is given
+        dimensions = inferred_dimensions(calls, example)
     tensors = [it for it in leaves_by_path(example).values() if is_plain_tensor(it)]
     repeats = len({*map(id, tensors)}) < len(tensors)
-    calls = [LaterCall("new values" + ", and no tensor given twice" * repeats, renewed(example))] * bool(tensors)
-    ranges = _ranges(example, declared_dimensions(function, example, dynamic_shapes))
+    later = [LaterCall("new values" + ", and no tensor given twice" * repeats, renewed(example))] * bool(tensors)
+    ranges = _ranges(example, dimensions)
     for name, together in ranges.items():
         for size, fits in _edges(example, together):
-            calls.append(LaterCall(f"{name} = {size}", renewed(example, _sizes(together, size)) if fits else None))
+            later.append(LaterCall(f"{name} = {size}", renewed(example, _sizes(together, size)) if fits else None))
     if len(ranges) > 1:
         least = {name: max(1, _bounds(together)[0]) for name, together in ranges.items()}
         sizes = {place: it for name, size in least.items() for place, it in _sizes(ranges[name], size).items()}
-        calls.append(
+        later.append(
             LaterCall(" and ".join(f"{name} = {size}" for name, size in least.items()), renewed(example, sizes))
         )
-    return calls
+    return later
 
 
 def _ranges(example: Arguments, dimensions: Dimensions) -> dict[str, Dimensions]:

@@ -58,10 +58,8 @@ def unpack(source: str, data: bytes, device: torch.device) -> tuple[Function, tu
     args, kwargs, after = torch.load(io.BytesIO(data), map_location=device, weights_only=False)
     # It is no input, since one named "device" hides torch.device in the code of an exported program.
     if str(kwargs.get("device")) == "cpu":
-        function, kwargs = (
-            functools.partial(function, device=str(device)),
-            {k: v for k, v in kwargs.items() if k != "device"},
-        )
+        function = functools.partial(function, device=str(device))
+        del kwargs["device"]
     if args and isinstance(args[0], torch.nn.modules.lazy.LazyModuleMixin):
         args[0].to(device)  # type: ignore[attr-defined]  # a weight without values is loaded on the CPU
 

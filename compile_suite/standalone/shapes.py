@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -62,6 +62,11 @@ def differing_axes(arguments: Arguments, example: Arguments) -> Iterator[tuple[s
     for path, known in leaves_by_path(example).items():
         if is_plain_tensor(known):
             yield from ((path, axis) for axis, size in enumerate(known.shape) if given[path].shape[axis] != size)
+
+
+def inferred_dimensions(calls: Sequence[Arguments], example: Arguments) -> Dimensions:
+    alike = (call for call in calls if has_form_of(call, example))
+    return {place: torch.export.Dim.DYNAMIC for call in alike for place in differing_axes(call, example)}
 
 
 def declared_dimensions(function: Any, example: Arguments, dynamic_shapes: Any) -> Dimensions:

@@ -39,6 +39,10 @@ def branch_on_one():
     return lambda x: x + 1 if x.shape[0] == 1 else x - 1, rows(5)
 
 
+def branch_on_an_unseen_one():
+    return branch_on_one()[0], rows(5, 9)
+
+
 def branch_on_many():
     def clipped(x):
         if x.shape[0] > 8:  # many

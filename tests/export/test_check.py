@@ -19,7 +19,7 @@ def checked(project, *names, flags=()):
 
 @pytest.fixture(scope="module")
 def inferred(shared_project):
-    names = """changing_rows branch_between_calls branch_on_data given_twice frozen_values python_counter harmless_notes
+    names = """branch_on_an_unseen_one changing_rows branch_between_calls branch_on_data given_twice frozen_values python_counter harmless_notes
         state_that_no_output_shows unregistered_argument returns_named_tuple other_dtype"""
     return checked(shared_project, *names.split())
 
@@ -32,12 +32,17 @@ def declared(shared_project):
 
 def test_one_program_serves_calls_of_several_sizes(inferred):
     cell = inferred["changing_rows"]
-    assert (cell["outcome"], cell["graphs"], cell["calls"]) == ("pass", 1, 7)
+    assert (cell["outcome"], cell["graphs"], cell["calls"]) == ("pass", 1, 10)
 
 
 @pytest.mark.parametrize(
     ("name", "call", "words"),
-    [("given_twice", 3, "no tensor given twice"), ("frozen_values", 3, "new values"), ("python_counter", 2, "")],
+    [
+        ("branch_on_an_unseen_one", 6, "= 1"),
+        ("given_twice", 3, "no tensor given twice"),
+        ("frozen_values", 3, "new values"),
+        ("python_counter", 2, ""),
+    ],
 )
 def test_a_call_after_the_example_shows_what_was_frozen(inferred, name, call, words):
     cell = inferred[name]
@@ -143,5 +148,5 @@ def test_new_values_keep_the_form_and_the_domain_of_the_old():
 def test_derived_dimensions_move_with_their_root():
     bins = torch.export.Dim("bins", min=3, max=9)
     example = (torch.randn(6), torch.randn(5, 2)), {}
-    calls = later_calls(lambda edges, heights: None, example, ({0: bins + 1}, {0: bins}))
+    calls = later_calls(lambda edges, heights: None, [example], ({0: bins + 1}, {0: bins}))
     assert [[tuple(it.shape) for it in call.arguments[0]] for call in calls[1:]] == [[(4,), (3, 2)], [(10,), (9, 2)]]
