@@ -127,9 +127,8 @@ class CheckTarget(Source[CheckOrigin]):
                 origin.artifact
             )
             if rounds > 1:
-                setup = [
-                    f"later = [it.arguments for it in later_calls(fn, calls, {declared}, {origin.artifact!r}) if it.arguments]"
-                ]
+                later = f"later_calls(fn, calls, {declared}, {origin.artifact!r})"
+                setup = [f"later = [it.arguments for it in {later} if it.arguments]"]
                 made += " + later"
         elif rounds > 1:
             setup = ["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"]

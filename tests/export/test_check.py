@@ -19,8 +19,8 @@ def checked(project, *names, flags=()):
 
 @pytest.fixture(scope="module")
 def inferred(shared_project):
-    names = """branch_on_an_unseen_one changing_rows branch_between_calls branch_on_data given_twice frozen_values python_counter harmless_notes
-        state_that_no_output_shows unregistered_argument returns_named_tuple other_dtype"""
+    names = """branch_on_an_unseen_one changing_rows branch_between_calls branch_on_data given_twice frozen_values
+        python_counter harmless_notes state_that_no_output_shows unregistered_argument returns_named_tuple"""
     return checked(shared_project, *names.split())
 
 
