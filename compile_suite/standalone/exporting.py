@@ -31,6 +31,7 @@ from compile_suite.standalone.stages import taken_to
 Tensors = dict[str, torch.Tensor]
 
 _NORM = re.compile("(batch|instance)_norm")  # the sixth argument of each says whether it trains
+_NEVER_READ = "num_batches_tracked"  # a batch norm that reads its count cannot be exported
 
 
 class Exported:
@@ -183,7 +184,8 @@ class Shipped:
         state, written = self.state(), _written_by(self.program)
         shown = {name for name in written if all(state[name] is not it for it in self._held.values())}
         if hasattr(self.runner, "load_constants"):  # a package shows its state only in tensors that it is lent
-            self._written = {name: state[name].clone() for name in shown & {*self.runner.get_constant_fqns()}}
+            lent = (name for name in shown & {*self.runner.get_constant_fqns()} if not name.endswith(_NEVER_READ))
+            self._written = {name: state[name].clone() for name in lent}
             if self._written:
                 self.runner.load_constants(self._written, check_full_update=False, user_managed=True)
         else:

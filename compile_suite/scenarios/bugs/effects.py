@@ -74,7 +74,7 @@ def overlap_on_second_call_unguarded(run: Run) -> None:
     assert_values(bump_then_read(shared[:6], shared[3:]), [0, 0, 0, 1, 1, 1])
 
 
-@scenario(links=UPSTREAM + "195451")
+@scenario(links=UPSTREAM + "195451", export=False)
 def scatter_result_shares_input_storage(run: Run) -> None:
     """A `slice_scatter` result that is also copied into the input keeps its own storage."""
 

@@ -96,7 +96,7 @@ def two_views_of_a_result_stop_sharing(run: Run) -> None:
     assert_values(rest, 0)
 
 
-@scenario
+@scenario(export=False)
 def channel_shuffle_returns_its_input(run: Run) -> None:
     """A shuffle that moves no channel still gives a tensor of its own."""
 
