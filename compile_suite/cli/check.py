@@ -28,6 +28,8 @@ def check_targets(arguments: argparse.Namespace, checking: Checking, typed: Iter
 
 def check_command(arguments: argparse.Namespace) -> int:
     if artifact := arguments.artifact:
+        if arguments.dynamic:
+            raise Refusal("--dynamic cannot change a file; declare the sizes that it serves with --dynamic-shapes")
         mode = _mode_of_file(artifact)
         if other := [it.name for it in parse_modes(arguments.mode) if it.exports and it is not mode]:
             raise Refusal(f"{artifact} is a file for the mode {mode.name}, and not for {other[0]}")

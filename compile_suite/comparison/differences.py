@@ -122,7 +122,7 @@ class _Comparer:
             if path in self.rules.unrepeatable or not self._is_owed(node, expected, actual):
                 explained.add(path)
                 is_effect = node.role == "state" and not (self.rules.owed.effects or node.incidental)
-                if is_effect and _essence(expected) != _essence(actual):
+                if is_effect and _essence(expected) != _essence(actual) and not _is_elsewhere(node, eager, mode):
                     self.found.uncompared.setdefault(f"{self.rules.name} does not keep or show it", {})[path] = None
                 continue
             if expected is None or actual is None:
@@ -335,6 +335,11 @@ def _lists_of_integers(step: Observation) -> dict[str, list[int]]:
 
 def _essence(node: Node | None) -> object:
     return node and (node.facts.get("value"), node.numbers and node.numbers.digest)
+
+
+def _is_elsewhere(node: Node, *steps: Observation) -> bool:
+    """Whether one of the runs has met its container before, and lists it there."""
+    return any(node.parent in step.nodes and step.nodes[node.parent].related for step in steps)
 
 
 def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from compile_suite.execution.jobs import Recording
@@ -86,8 +87,9 @@ def _explain(result: Result, recording: Recording) -> None:
 def conclude_stage(result: Result, artifact: str, is_unchecked: bool) -> None:
     """``is_unchecked`` says that a package took a call which its exported program refuses."""
     if artifact:
+        may_misread = result.stage == "packaging" and result.outcome in (Outcome.MISMATCH, Outcome.CRASH)
         result.message += f" (in {artifact})"
-        result.notes[:0] = [_MAY_BE_UNCHECKED] * (result.stage == "packaging")
+        result.notes[:0] = [_MAY_BE_UNCHECKED] * (may_misread and not os.environ.get("AOTI_RUNTIME_CHECK_INPUTS"))
     else:
         result.message += f" (it begins at {result.stage})" + f"; {_UNCHECKED}" * is_unchecked
 

@@ -55,7 +55,7 @@ class Engine:
             self.output, self.exception = measured.output, measured.exception
             if result.outcome.fails and reference.lost and not mode.is_reference:
                 result.beneath[EAGER.name] = result.outcome
-            elif beneath and self._runner.isolates:
+            elif beneath and self._runner.isolates and not (program.artifact and mode.exports):
                 if result.outcome.fails:
                     self._measure_beneath(result, cell, mode, reference)
                 if (result.outcome.fails or result.missed_ops) and not mode.built_in:

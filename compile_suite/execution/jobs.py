@@ -30,6 +30,7 @@ class Program(abc.ABC):
     early_variables: tuple[tuple[str, str], ...] = ()  # those that it sets before it imports torch
     numpy_draws: tuple[str, ...] = ()  # the functions of numpy.random that eager is to replace, as Dynamo did
     is_exported: bool = False  # whether a mode that exports is to run it, for which it may make other calls
+    artifact: str = ""  # a .pt2 file, which such a mode runs in place of an export of its own
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 

@@ -52,6 +52,8 @@ class Measurement:
         conclude(self.result, mode, recording, reference.runs.program.options.ops)
         note_limits(self.result, mode, recording, reference)
         further = mode.at(mode.later_stage) if mode.later_stage else mode.own_generator
+        if mode.exports and reference.runs.program.artifact:  # it is at one stage, and has one generator
+            return
         if not further or self.result.outcome.fails or (mode.later_stage and not self.result.outcome.agrees):
             return
         if recording.traits.draws:  # a decomposition, too, may draw other numbers than its operator
@@ -76,14 +78,14 @@ class Measurement:
         if not result.outcome.fails or result.is_misregistered:
             result.stage = ""
         elif mode.earlier_stages and result.stage == mode.compiler.stage:
-            is_unchecked = False
-            for stage in () if self.traits.artifact else mode.earlier_stages:
+            is_unchecked, artifact = False, reference.runs.program.artifact
+            for stage in () if artifact else mode.earlier_stages:
                 earlier = Measurement(copy.deepcopy(self._blank), mode.at(stage), reference, self._stops_early)
                 if _fails_alike(earlier.result, result):
                     result.stage = stage
                     break
                 is_unchecked |= _would_refuse(earlier, result.call)
-            conclude_stage(result, self.traits.artifact, mode.builds_kernels and is_unchecked)
+            conclude_stage(result, artifact, mode.builds_kernels and is_unchecked)
         elif mode.earlier_stages:
             conclude_stage(result, "", False)
 

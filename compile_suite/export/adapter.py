@@ -14,12 +14,12 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir as inductor_dir
 
 from compile_suite.dynamo.layers import ForeignCalls
 from compile_suite.eager.base import Adapter
-from compile_suite.eager.tensors import generator_states, storage_of
+from compile_suite.eager.tensors import generator_states
 from compile_suite.export.explaining import Explainer
 from compile_suite.inductor import binaries
 from compile_suite.model.mode import Setup
 from compile_suite.standalone.compiler import compiler_settings
-from compile_suite.standalone.exporting import Exported, Shipped
+from compile_suite.standalone.exporting import Exported
 from compile_suite.standalone.run import Call
 from compile_suite.standalone.settings import merged_settings, without_own_compile
 from compile_suite.standalone.shapes import leaves_by_path
@@ -30,7 +30,7 @@ class Export(Adapter):
         super().__init__(setup)
         self._aligns_draws, self._explainer = aligns_draws, Explainer()
         self._ran: list[object] = []
-        self._kept: set[object] = set()  # the storages whose contents the last call has to show
+        self._kept: dict[int, object] = {}  # the tensors in which the last call shows its state
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -58,15 +58,13 @@ class Export(Adapter):
             self._note(region, call)
 
     def keeps(self, tensor: torch.Tensor) -> bool:
-        return storage_of(tensor) in self._kept
+        return id(tensor) in self._kept
 
     def _note(self, region: Exported, call: Call) -> None:
         self.evidence.reached_backend = True
-        self.traits.artifact = region.artifact
         self.traits.outside.update([call.number] * region.is_outside)
         given = [it for it in leaves_by_path((call.args, call.kwargs)).values() if not isinstance(it, torch.nn.Buffer)]
-        shown = [*given, *(_shown_by(region.ran) if region.ran else ())]
-        self._kept = {storage_of(it) for it in shown if isinstance(it, torch.Tensor)}
+        self._kept = {id(it): it for it in (*given, *(region.ran.shown() if region.ran else ()))}
         if region.ran and all(region.ran.runner is not it for it in self._ran):
             self._ran.append(region.ran.runner)
             self.evidence.graphs += 1
@@ -76,8 +74,4 @@ class Export(Adapter):
             why = str(region.refusal).strip().partition("\n")[0][:200]
             self.traits.left_to_eager[call.number] = f"it is outside what was exported, and is refused: {why}"
         elif not region.ran and call.number not in self.traits.explanations:
-            self.traits.left_to_eager[call.number] = "it is outside what was exported"
-
-
-def _shown_by(program: Shipped) -> list[torch.Tensor]:
-    return [tensor for name, tensor in program.state().items() if name not in program.hidden]
+            self.traits.left_to_eager[call.number] = "the harness added it, and it is outside what was exported"

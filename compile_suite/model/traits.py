@@ -21,7 +21,6 @@ class Traits:
     misregistered: dict[str, Difference] = field(default_factory=dict)  # the custom operators that fail opcheck
     not_opchecked: set[str] = field(default_factory=set)  # sentences on the tests that it could not make
     # Of a mode that exports. The numbers are those of calls.
-    artifact: str = ""  # the file that was run in place of a program of ours
     outside: set[int] = field(default_factory=set)  # what was exported does not cover these
     left_to_eager: dict[int, str] = field(default_factory=dict)  # those of them that it did not run, and why
     explanations: dict[int, list[tuple[str, tuple[Line, ...]]]] = field(default_factory=dict)  # of errors

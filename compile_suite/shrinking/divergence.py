@@ -31,6 +31,8 @@ class DigestingEager(Eager):
 
     def call(self, call: Call) -> tuple[Any, Any]:
         digesting = _Digesting(self._watch) if call.number == self._watch.call else contextlib.nullcontext()
+        for digest in _digests((call.args, call.kwargs)) if call.number == self._watch.call else ():
+            self._watch.write(Computed(digest))
         with watching_call(self._watch, call), digesting:
             return super().call(call)
 

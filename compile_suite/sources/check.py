@@ -62,7 +62,6 @@ class CheckTarget(Source[CheckOrigin]):
     keywords: tuple[str, ...] = ()  # those of torch.compile that are on
     flags: tuple[str, ...] = ()  # for the rerun command
     dynamic_shapes: str = ""  # the name of a variable in its file
-    artifact: str = ""  # a .pt2 file, which is run in place of an export of ours
 
     def loading(self) -> Request[None]:
         return request(_load, self._address())
@@ -127,8 +126,10 @@ class CheckTarget(Source[CheckOrigin]):
                 origin.artifact
             )
             if rounds > 1:
+                each = ["if number > 2 * len(calls):", "    reset()", *each]
                 later = f"later_calls(fn, calls, {declared}, {origin.artifact!r})"
                 setup = [f"later = [it.arguments for it in {later} if it.arguments]"]
+                setup.append(f"reset = {'lambda: None' if origin.artifact else 'resetting(fn, calls)'}")
                 made += " + later"
         elif rounds > 1:
             setup = ["torch._dynamo.config.recompile_limit *= 3  # for the calls that are made again"]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from compile_suite.standalone.later_calls import later_calls
+from compile_suite.standalone.later_calls import later_calls, resetting
 from compile_suite.standalone.reach import Reach, reachable
 from compile_suite.standalone.run import Arguments, Driver
 
@@ -23,6 +23,7 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         function, *given = build()
         calls, exports = calls_of(*given), "dynamic_shapes" in options
         later = later_calls(function, calls, options["dynamic_shapes"], options["artifact"]) if exports else []
+        reset = resetting(function, calls) if exports and not options["artifact"] else tuple
         bind = driver.region(function, options | {"calls": calls} if exports else options)
 
         def call(arguments: Arguments, extra: bool = False, context: Any = None) -> bool:
@@ -47,6 +48,7 @@ def check_target(driver: Driver, build: Callable[[], Any], options: dict[str, An
         for what, arguments in later:
             driver.describe(what, is_made=bool(arguments))
             if arguments:
+                reset()
                 call(arguments, extra=True)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from compile_suite.standalone.artifacts import load_artifact
 from compile_suite.standalone.reach import Reach
 from compile_suite.standalone.run import Arguments, Invalid
 from compile_suite.standalone.shapes import (
@@ -20,7 +21,7 @@ from compile_suite.standalone.shapes import (
     declared_dimensions,
     has_form_of,
     inferred_dimensions,
-    is_hint,
+    is_left_open,
     is_plain_tensor,
     is_within,
     leaves_by_path,
@@ -96,7 +97,7 @@ class Exported:
         if not program:
             self.programs.append(program := Shipped(self, arguments))
         if self.dynamic_shapes is None:
-            program.make_dynamic(inferred_dimensions(self.calls or [arguments], program.example))
+            program.make_dynamic(self.calls or [arguments])
         return program
 
     def runner_of(self, program: torch.export.ExportedProgram) -> Callable[..., Any]:
@@ -110,7 +111,7 @@ class Shipped:
         self.region, self.example = region, example
         self.program: Any = None
         self.runner: Any = None
-        self.hidden: set[str] = set()  # the state that it may change, and does not show
+        self._hidden: set[str] = set()  # the state that it may change, and does not show
         self._written: Tensors = {}  # its own
         self._held = {path: it for path, it in leaves_by_path(example).items() if self._holds(it)}
         self.module = as_module(region.function, self._held)
@@ -136,22 +137,35 @@ class Shipped:
     def fits(self, arguments: Arguments) -> bool:
         return has_form_of(arguments, self.example) and self._surroundings == self._surroundings_now()
 
-    def make_dynamic(self, dimensions: Dimensions) -> None:
-        if dimensions.keys() - self._dimensions.keys():
+    def make_dynamic(self, calls: Sequence[Arguments]) -> None:
+        """Export fixes a size of 0 or 1, so a call that has one where others differ gives way as the example."""
+        if (dimensions := inferred_dimensions(calls, self.example)).keys() - self._dimensions.keys():
             self._dimensions, self.runner = dimensions | self._dimensions, None
+            alike = [(call, leaves_by_path(call)) for call in (self.example, *calls) if has_form_of(call, self.example)]
+            places = [place for place, dim in self._dimensions.items() if dim is torch.export.Dim.DYNAMIC]
+            large = (call for call, leaves in alike if all(leaves[path].shape[axis] > 1 for path, axis in places))
+            self.example = next(large, self.example)
 
     def owes(self, arguments: Arguments) -> bool:
         return has_form_of(arguments, self.example) and is_within(self._dimensions, arguments, self.example)
 
     def admits(self, arguments: Arguments) -> bool:
-        """Under a hint such as ``Dim.AUTO``, only the program's guards say what was promised."""
-        if self.program and any(map(is_hint, self._dimensions.values())):
+        """Where a hint such as ``Dim.AUTO`` leaves the range open, only the program's guards say what it is."""
+        if self.program and is_left_open(self._dimensions, arguments, self.example):
             module, given = self.program.module(), leaves_by_path(self._inputs(arguments))
             try:
                 module._guards_fn(*(given[path] for path in leaves_by_path(self._inputs(self.example))))
             except AssertionError:
                 return False
         return True
+
+    def shown(self) -> list[torch.Tensor]:
+        """The tensors of the module that hold what the program has. Its constants are mere Python state."""
+        registered = {*map(id, self.module.parameters()), *map(id, self.module.buffers())}
+        named = self.state().items()
+        return [
+            it for name, it in named if name not in self._hidden and (id(it) in registered or name in self._written)
+        ]
 
     def state(self) -> Tensors:
         """The module's, by the names that the program has for it."""
@@ -163,12 +177,14 @@ class Shipped:
         return {name: it for name, it in constants.items() if isinstance(it, torch.Tensor)} | dict(named)
 
     def _stamps_now(self) -> Any:
-        return [(id(it), 0 if it.is_inference() else it._version) for it in self.state().values()]
+        """Of the state that the program cannot be given anew."""
+        fixed = (it for name, it in self.state().items() if name not in self._written)
+        return [(id(it), 0 if it.is_inference() else it._version) for it in fixed]
 
     def prepare(self) -> None:
-        """A program is a snapshot, so it is built again once something else has changed the module's state."""
+        """A program is a snapshot, so it is built again once something else has changed the module's weights."""
         if self.runner and self._stamps == self._stamps_now():
-            return
+            return _copy_between(self._written, self.state()) if self._written else None
         if self.runner and self.region.artifact:
             raise Invalid("the file refused a call that changes the model's state, so the two cannot be kept in step")
         self.runner = None
@@ -190,18 +206,16 @@ class Shipped:
                 self.runner.load_constants(self._written, check_full_update=False, user_managed=True)
         else:
             self._written = {name: operator.attrgetter(name)(self.runner) for name in shown}
-        self.hidden = written - {*self._written}
+        self._hidden = written - {*self._written}
 
     def _load(self) -> None:
         """The file's state is its own, and is never replaced by the model's."""
         buffers = dict(self.module.named_buffers(remove_duplicate=False))
-        if self.region.stage == "packaging":
-            self.runner = torch._inductor.aoti_load_package(self.region.artifact)
-        else:
-            self.runner = torch.export.load(self.region.artifact).module()
+        self.runner = load_artifact(self.region.artifact, self.region.stage == "packaging", self.module)
+        if isinstance(self.runner, torch.nn.Module):
             alike = {name: it.shape for name, it in buffers.items()}
             self._written = {name: it for name, it in self.runner.named_buffers() if alike.get(name) == it.shape}
-        self.hidden = {*buffers} - {*self._written}
+        self._hidden = {*buffers} - {*self._written}
 
     def _inputs(self, arguments: Arguments) -> Arguments:
         def without_held(path: str, leaf: Any) -> Any:
@@ -218,11 +232,14 @@ class Shipped:
             with torch._C._DisableAutocast() if has_casts else contextlib.nullcontext():
                 return self.runner(*args, **kwargs)
         finally:
-            state = self.state()
-            for name, own in self._written.items():
-                if state[name] is not own:
-                    state[name].detach().copy_(own)
+            _copy_between(self.state(), self._written)
             self._stamps = self._stamps_now()
+
+
+def _copy_between(targets: Tensors, sources: Tensors) -> None:
+    for name in targets.keys() & sources.keys():
+        if targets[name] is not sources[name]:
+            targets[name].detach().copy_(sources[name])
 
 
 def _written_by(program: Any) -> set[str]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from compile_suite.standalone.reach import Reach
 from compile_suite.standalone.run import Arguments
 from compile_suite.standalone.shapes import (
     Dimensions,
@@ -39,6 +40,10 @@ def later_calls(function: Any, calls: Sequence[Arguments], dynamic_shapes: Any, 
     tensors = [it for it in leaves_by_path(example).values() if is_plain_tensor(it)]
     repeats = len({*map(id, tensors)}) < len(tensors)
     later = [LaterCall("new values" + ", and no tensor given twice" * repeats, renewed(example))] * bool(tensors)
+    for what, change in (("integers one lower", _lowered), ("a one among zeros", _raised)):
+        if any(_is_constant(it) and not change(it).equal(it) for it in tensors):
+            changed = with_leaves(renewed(example), lambda _, it, change=change: change(it) if _is_constant(it) else it)  # type: ignore[misc]
+            later.append(LaterCall(what, changed))
     ranges = _ranges(example, dimensions)
     for name, together in ranges.items():
         for size, fits in _edges(example, together):
@@ -50,6 +55,41 @@ def later_calls(function: Any, calls: Sequence[Arguments], dynamic_shapes: Any, 
             LaterCall(" and ".join(f"{name} = {size}" for name, size in least.items()), renewed(example, sizes))
         )
     return later
+
+
+def resetting(function: Any, calls: Sequence[Arguments]) -> Callable[[], None]:
+    """What gives the buffers their present values again. Otherwise earlier calls may leave no room in a cache."""
+    modules = [it for it in Reach(function, calls).objects if isinstance(it, torch.nn.Module)]
+    first = [(it, name, buffer.clone()) for it in modules for name, buffer in it.named_buffers(recurse=False)]
+
+    def reset() -> None:
+        for module, name, values in first:
+            buffer = getattr(module, name)
+            if is_plain_tensor(buffer) and buffer.shape == values.shape and not buffer.equal(values):
+                with torch.inference_mode(buffer.is_inference()):
+                    buffer.detach().copy_(values)
+
+    return reset
+
+
+def _is_constant(value: Any) -> bool:
+    """Such as one position, or a mask of ones. Mixing changes nothing in it."""
+    is_tensor = type(value) is torch.Tensor and is_plain_tensor(value) and not value.is_quantized and value.numel() > 0
+    return is_tensor and not value.is_complex() and bool((value == value.flatten()[0].real.int()).all())
+
+
+def _lowered(tensor: torch.Tensor) -> torch.Tensor:
+    """Only at the end of each row, which makes a mask one of padding."""
+    return _with_last(tensor, max(0, int(tensor.flatten()[0]) - 1)) if tensor.flatten()[0] > 0 else tensor
+
+
+def _raised(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.any() else _with_last(tensor, 1)
+
+
+def _with_last(tensor: torch.Tensor, value: int) -> torch.Tensor:
+    torch.atleast_1d(changed := tensor.clone())[..., -1] = value
+    return changed
 
 
 def _ranges(example: Arguments, dimensions: Dimensions) -> dict[str, Dimensions]:
@@ -112,6 +152,8 @@ def renewed(example: Arguments, sizes: Sizes | None = None) -> Arguments:
             is_mixed = axis == old.ndim - 1 and size == old.shape[axis]
             order = torch.randperm(size, generator=generator) if is_mixed else torch.arange(size) % old.shape[axis]
             values = values.index_select(axis, order)
+        if shape == old.shape and values.equal(old.cpu()):  # its rows are constant, or have one element
+            values = values.roll((1,) * old.ndim, (*range(old.ndim),)) if old.ndim else values
         if old.is_floating_point() and old.itemsize > 1 and (not old.any() or (old != old.round()).any()):
             factors = 1 - torch.rand(shape, generator=generator) / 2
             values = values * factors if old.any() else factors

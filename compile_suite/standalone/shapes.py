@@ -73,6 +73,8 @@ def declared_dimensions(function: Any, example: Arguments, dynamic_shapes: Any) 
     """Torch itself pairs the declaration with the inputs, and raises if it does not fit them."""
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # such as a ShapesCollection
         dynamic_shapes = dynamic_shapes.dynamic_shapes(function, *example)
+    if not isinstance(dynamic_shapes, (dict, tuple, list, type(None))):
+        raise TypeError(f"it is a {type(dynamic_shapes).__name__}, and no dict, tuple or list")
     if not dynamic_shapes:
         return {}
     args, kwargs = apart = with_leaves(example, lambda _, it: it.detach() if isinstance(it, torch.Tensor) else it)
@@ -119,6 +121,19 @@ def is_within(dimensions: Dimensions, arguments: Arguments, example: Arguments) 
         if not is_hint(root) and values.setdefault(root.__name__, value) != value:
             return False
     return all(place in dimensions for place in differing_axes(arguments, example))
+
+
+def is_left_open(dimensions: Dimensions, arguments: Arguments, example: Arguments) -> bool:
+    """Whether a call departs from the example in a direction for which a hint promises nothing."""
+    given, known = leaves_by_path(arguments), leaves_by_path(example)
+
+    def is_open(path: str, axis: int) -> bool:
+        if not is_hint(dim := dimensions[path, axis]):
+            return False
+        bound = dim.max if given[path].shape[axis] > known[path].shape[axis] else dim.min
+        return bound is None or dim.type is torch.export.Dim.AUTO.type
+
+    return any(is_open(*place) for place in differing_axes(arguments, example))
 
 
 def as_declaration(module: torch.nn.Module, example: Arguments, dimensions: Dimensions) -> Any:

@@ -7,6 +7,7 @@ from torch.export import Dim
 
 ROWS = {"x": {0: Dim("rows", min=1, max=50)}}
 AUTO = {"x": {0: Dim.AUTO, 1: Dim.AUTO}}
+BOUNDED = {"x": {0: Dim.DYNAMIC(min=2, max=16)}}
 HUGE = {"x": {0: Dim("rows", max=1 << 40)}}
 MISSPELT = {"y": {0: Dim("rows")}}
 
@@ -139,6 +140,44 @@ class Growing(torch.nn.Module):
 
     def forward(self, x):
         return self.total.add_(x.sum(0)) * 2
+
+
+class Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(50, 4))
+        self.register_buffer("used", torch.tensor(0))
+
+    def forward(self, x):
+        self.rows.index_copy_(0, self.used + torch.arange(x.shape[0]), x)
+        self.used.add_(x.shape[0])
+        return self.rows.sum(0)
+
+
+def cache_that_its_calls_fill():
+    return Cache(), rows(25)
+
+
+def one_row_first():
+    return plain()[0], rows(1, 4)
+
+
+def frozen_position():
+    def pick(x, position):
+        return x[torch.tensor([2]) if torch.compiler.is_exporting() else position]
+
+    return pick, (torch.randn(5), torch.tensor([2]))
+
+
+def ignored_mask():
+    return lambda x, mask: x * (1 if torch.compiler.is_exporting() else mask), (
+        torch.randn(2, 3),
+        torch.ones(2, 3).long(),
+    )
+
+
+def spectral_norm():
+    return torch.nn.utils.spectral_norm(torch.nn.Linear(4, 3)).eval(), rows(5)
 
 
 def stateful_beyond_its_range():

@@ -20,13 +20,15 @@ def checked(project, *names, flags=()):
 @pytest.fixture(scope="module")
 def inferred(shared_project):
     names = """branch_on_an_unseen_one changing_rows branch_between_calls branch_on_data given_twice frozen_values
-        python_counter harmless_notes state_that_no_output_shows unregistered_argument returns_named_tuple"""
+        python_counter harmless_notes state_that_no_output_shows unregistered_argument returns_named_tuple
+        one_row_first frozen_position ignored_mask spectral_norm"""
     return checked(shared_project, *names.split())
 
 
 @pytest.fixture(scope="module")
 def declared(shared_project):
-    names = "plain beyond_its_range stateful_beyond_its_range wrong_at_the_top branch_on_many fixed_rows"
+    names = """plain beyond_its_range stateful_beyond_its_range wrong_at_the_top branch_on_many fixed_rows
+        cache_that_its_calls_fill"""
     return checked(shared_project, *names.split(), flags=["--dynamic-shapes=ROWS"])
 
 
@@ -42,6 +44,8 @@ def test_one_program_serves_calls_of_several_sizes(inferred):
         ("given_twice", 3, "no tensor given twice"),
         ("frozen_values", 3, "new values"),
         ("python_counter", 2, ""),
+        ("frozen_position", 4, "one lower"),
+        ("ignored_mask", 4, "one lower"),
     ],
 )
 def test_a_call_after_the_example_shows_what_was_frozen(inferred, name, call, words):
@@ -74,6 +78,20 @@ def test_a_call_of_the_users_that_the_program_refuses_is_red(inferred):
     cell = inferred["branch_between_calls"]
     assert (cell["outcome"], cell["call"]) == ("error", 2)
     assert cell["notes"][0].startswith("the guard x.size()[0] <= 8 is at") and cell["notes"][0].endswith("# many")
+
+
+def test_an_example_of_one_row_and_a_weight_that_is_set_anew_raise_no_alarm(inferred):
+    assert inferred["one_row_first"]["outcome"] == inferred["spectral_norm"]["outcome"] == "pass"
+
+
+def test_each_added_call_starts_from_the_first_state(declared):
+    cell = declared["cache_that_its_calls_fill"]
+    assert (cell["outcome"], cell["calls"], cell["graphs"]) == ("pass", 6, 1), cell["notes"]
+
+
+def test_a_refusal_within_the_bounds_of_a_hint_is_red(project):
+    cell = checked(project, "branch_on_many", flags=["--dynamic-shapes=BOUNDED"])["branch_on_many"]
+    assert cell["outcome"] == "error" and "= 16" in cell["notes"][1]
 
 
 def test_a_failed_export_is_explained_in_a_few_lines(inferred, declared):

@@ -19,7 +19,12 @@ def build():
 
 def retrained():
     model, calls = build()
-    model[1].running_mean[5] += 0.01
+    model[0].weight.data[5, 0] += 1e-7  # which no result shows
+    return model, calls
+
+def recoded():
+    model, calls = build()
+    model[1].eps = 1e-2
     return model, calls
 
 if __name__ == "__main__":
@@ -65,12 +70,14 @@ def test_the_file_that_ships_is_compared_with_the_model(project):
     assert project.python("model.py").status == 0
     before = tree_of(project.folder)
     for file, mode in (("program.pt2", "export"), ("package.pt2", "aoti")):
-        ran = project.command("check", "model.py:build", "model.py:retrained", f"--artifact={file}")
+        ran = project.command("check", "model.py:build", "model.py:retrained", "model.py:recoded", f"--artifact={file}")
         assert ran.outcomes == {
             ("model.py:build", mode): ("pass", True),
-            ("model.py:retrained", mode): ("mismatch", False),
+            ("model.py:retrained", mode): ("error", False),
+            ("model.py:recoded", mode): ("mismatch", False),
         }, ran.output
-        assert "to find the line" not in ran.output
+        assert "the file has another 0.weight than the model" in ran.output and "to find the line" not in ran.output
+        assert ran.output.count(f"first failing mode: {mode}") == 2
     ran = project.command("check", "model.py:build", "--artifact=static.pt2")
     assert ran.status == 1 and ran.cell(":build", "export")["call"] == 2
     ran = project.command("check", "model.py:build", "--artifact=package.pt2", "--mode=export")

@@ -52,7 +52,7 @@ def method_closure_append_lost(run: Run) -> None:
     assert journal == ["visited"]
 
 
-@scenario(links=UPSTREAM + "197893")
+@scenario(links=UPSTREAM + "197893", export=False)
 def multiply_by_one_returns_input(run: Run) -> None:
     """Multiplying by exactly one still gives a new tensor."""
     signal = torch.ones(3, 7, device=run.device)
