@@ -14,7 +14,7 @@ from compile_suite.execution.jobs import Recording, graph_caches_of
 from compile_suite.execution.reference import REPEAT, Reference
 from compile_suite.execution.runs import Runs
 from compile_suite.isolation.process import Lost, read_output
-from compile_suite.model import Difference, Evidence, Kind, Mode, Result
+from compile_suite.model import Difference, Evidence, Kind, Mode, Outcome, Result
 from compile_suite.model.comparison import NOTHING, Comparison
 from compile_suite.model.delegation import note_delegation
 from compile_suite.model.traits import Traits
@@ -32,7 +32,8 @@ class Measurement:
     def __init__(
         self, result: Result, mode: Mode, reference: Reference, stops_early: bool = False, shown: Path | None = None
     ) -> None:
-        self.result, self._stops_early, self._blank = result, stops_early, copy.deepcopy(result)
+        self.result, self._stops_early = result, stops_early
+        self._blank = copy.deepcopy(result) if mode.earlier_stages else result
         self.output, self.exception = read_output(reference.stem), reference.recording.exception  # of the last run
         self._effects: list[Effect] = []  # that were held back in it
         self.traits = Traits()  # of the last run
@@ -52,9 +53,8 @@ class Measurement:
         conclude(self.result, mode, recording, reference.runs.program.options.ops)
         note_limits(self.result, mode, recording, reference)
         further = mode.at(mode.later_stage) if mode.later_stage else mode.own_generator
-        if mode.exports and reference.runs.program.artifact:  # it is at one stage, and has one generator
-            return
-        if not further or self.result.outcome.fails or (mode.later_stage and not self.result.outcome.agrees):
+        is_a_file = mode.exports and reference.runs.program.artifact  # which has one stage, and one generator
+        if not further or is_a_file or not self.result.outcome.agrees:
             return
         if recording.traits.draws:  # a decomposition, too, may draw other numbers than its operator
             runs = reference.runs
@@ -85,7 +85,8 @@ class Measurement:
                     result.stage = stage
                     break
                 is_unchecked |= _would_refuse(earlier, result.call)
-            conclude_stage(result, artifact, mode.builds_kernels and is_unchecked)
+            may_misread = mode.builds_kernels and result.outcome is not Outcome.TIMEOUT
+            conclude_stage(result, artifact, may_misread and is_unchecked)
         elif mode.earlier_stages:
             conclude_stage(result, "", False)
 

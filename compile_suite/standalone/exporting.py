@@ -213,7 +213,7 @@ class Shipped:
         buffers = dict(self.module.named_buffers(remove_duplicate=False))
         self.runner = load_artifact(self.region.artifact, self.region.stage == "packaging", self.module)
         if isinstance(self.runner, torch.nn.Module):
-            alike = {name: it.shape for name, it in buffers.items()}
+            alike = {name: it.shape for name, it in buffers.items() if is_plain_tensor(it) and 0 not in it.stride()}
             self._written = {name: it for name, it in self.runner.named_buffers() if alike.get(name) == it.shape}
         self._hidden = {*buffers} - {*self._written}
 
