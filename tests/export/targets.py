@@ -90,8 +90,9 @@ class Counting(torch.nn.Module):
 
     def forward(self, x):
         self.calls += 1
-        self.last = x.sin()
-        return self.last * (self.calls + 1 if self.uses_count else 2)
+        if not self.uses_count:
+            self.last = x.sin()
+        return x.sin() * (self.calls + 1 if self.uses_count else 2)
 
 
 def python_counter():

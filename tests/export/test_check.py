@@ -10,6 +10,7 @@ from compile_suite.standalone.later_calls import later_calls, renewed
 
 TARGETS = Path(__file__).with_name("targets.py")
 CASES = ROOT / "tests" / "cases"
+assigns_tensors = pytest.mark.skipif(torch.__version__ < "2.10", reason="its export refuses to set a tensor attribute")
 
 
 def checked(project, *names, flags=()):
@@ -54,6 +55,7 @@ def test_a_call_after_the_example_shows_what_was_frozen(inferred, name, call, wo
     assert words in cell["notes"][0]
 
 
+@assigns_tensors
 def test_buffers_are_compared_and_python_state_is_named(inferred):
     assert inferred["state_that_no_output_shows"]["message"].startswith("state at call 1, fn.level")
     cell = inferred["harmless_notes"]
@@ -80,6 +82,7 @@ def test_a_call_of_the_users_that_the_program_refuses_is_red(inferred):
     assert cell["notes"][0].startswith("the guard x.size()[0] <= 8 is at") and cell["notes"][0].endswith("# many")
 
 
+@assigns_tensors
 def test_an_example_of_one_row_and_a_weight_that_is_set_anew_raise_no_alarm(inferred):
     assert inferred["one_row_first"]["outcome"] == inferred["spectral_norm"]["outcome"] == "pass"
 
