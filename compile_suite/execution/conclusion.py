@@ -96,7 +96,6 @@ def conclude_stage(result: Result, artifact: str, is_unchecked: bool) -> None:
 
 def note_limits(result: Result, mode: Mode, recording: Recording, reference: Reference) -> None:
     """Say what the cell left out, or did otherwise than the program asked."""
-    waived = ", ".join(mode.compiler.owed.waived)
     result.leave_unchecked(
         *(f"not compared: {path} differs between eager runs" for path in sorted(reference.runs.incidental)),
         *(
@@ -107,7 +106,7 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
             f"not passed on: {name}=, which the backend does not take"
             for name in sorted(recording.traits.refused_settings)
         ),
-        *[f"not compared: {waived}, which {mode.name} does not promise"] * bool(waived),
+        *filter(None, [mode.waiver]),
         *reference.unchecked,
         *recording.unchecked,
         *(

@@ -46,6 +46,11 @@ class Mode:
         """Torch's bisector takes apart only what ``torch.compile`` builds."""
         return self.builds_kernels and not self.exports
 
+    @property
+    def waiver(self) -> str:
+        waived = ", ".join(self.compiler.owed.waived)
+        return waived and f"not compared: {waived}, which {self.name} does not promise"
+
     def at(self, stage: str) -> Mode:
         """The same mode, at that stage and no other."""
         return replace(self, compiler=replace(self.compiler, stage=stage), earlier_stages=(), later_stage="")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from compile_suite.files.results import Provenance
 from compile_suite.model import Kind, Result
+from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import in_order
 from compile_suite.reporting.library import calls_checked
 from compile_suite.reporting.shrunk import shrunk_lines
@@ -106,8 +107,15 @@ def remarks_on(results: Sequence[Result]) -> Iterator[Remark]:
     if used := Counter(excuse for it in green for excuse in it.excuses):
         counts = (f"{excuse}, in {plural(count, 'cell')}" for excuse, count in used.most_common())
         yield Remark("green cells differ from eager by", [*counts])
-    if unchecked := [*dict.fromkeys(f"{it.scenario}: {note}" for it in green for note in it.unchecked)]:
+    if unchecked := _unchecked(green):
         yield Remark("green cells leave this unchecked", unchecked)
+
+
+def _unchecked(green: Sequence[Result]) -> list[str]:
+    """What a mode never promises is said once, so that it crowds out nothing."""
+    waivers = {mode_named(it.mode).waiver for it in green}
+    notes = ((it.scenario, note) for it in green for note in it.unchecked)
+    return [*dict.fromkeys(note if note in waivers else f"{scenario}: {note}" for scenario, note in notes)]
 
 
 def origins(runs: Sequence[Provenance]) -> list[str]:

@@ -154,3 +154,4 @@ def test_a_hunt_and_a_tier_run_exported(project):
     assert any(cell["outcome"] == "pass" and cell["graphs"] for cell in ran.results["cells"]), ran.output
     ran = project.command("run", "--mode=export", "--op=topk,aten.rand")
     assert ran.status == 0 and {*ran.outcomes.values()} == {("pass", True)}, ran.output
+    assert ran.output.count("which export does not promise") == 1
