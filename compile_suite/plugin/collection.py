@@ -14,6 +14,7 @@ from compile_suite.authoring import TIERS, options_of
 from compile_suite.model import patterns
 from compile_suite.model.errors import unknown
 from compile_suite.model.variation import column_name, columns
+from compile_suite.modes import MODES
 from compile_suite.plugin.conformance import REFUSALS
 from compile_suite.plugin.discovery import Unrunnable, in_catalog, without_stand_ins
 from compile_suite.plugin.planned import PLANNED, Place, Planned, marks_of
@@ -31,7 +32,9 @@ class Collection:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, None, None]:
         yield  # last, so that the modes of one variant follow each other and share its reference
         if options := options_of(metafunc.function):
-            modes = [mode for mode in self._settings.modes if options.runs_in(mode)]
+            # A scenario of the user's that names a mode has asked for it.
+            asks = options.modes and not (self._settings.modes_were_given or in_catalog(metafunc.definition.path))
+            modes = [mode for mode in (MODES.values() if asks else self._settings.modes) if options.runs_in(mode)]
             chosen = columns(modes, self._settings.variations)
             places = [Place(device, mode, variation) for device in self._settings.devices for variation, mode in chosen]
             cells = [pytest.param(place, id=str(place), marks=marks_of(place.mode)) for place in places]

@@ -73,6 +73,7 @@ def add_options(parser: pytest.Parser) -> None:
 @dataclass(frozen=True)
 class Settings:
     modes: tuple[Mode, ...]
+    modes_were_given: bool
     variations: tuple[Variation, ...]
     devices: tuple[str, ...]
     json: Path | None
@@ -114,6 +115,7 @@ class Settings:
             raise Refusal("resuming needs the results file of the earlier run (--json), and does not go with replay")
         return cls(
             modes=modes,
+            modes_were_given=given.compile_mode is not None,
             variations=parse_variations(given.compile_vary, modes, given.compile_forward_only),
             devices=("cpu",) if given.compile_device is None else parse_devices(given.compile_device),
             json=directory / given.compile_json if given.compile_json and not hasattr(config, "workerinput") else None,

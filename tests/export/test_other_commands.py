@@ -79,7 +79,7 @@ def test_an_export_bug_is_shrunk_to_its_line_and_pinned(project):
     assert shrunk["confirmed"] and "Guard failed" in fails_alone(project, shrunk["script"]).output
     ran = project.command("pin", shrunk["script"], "--name=batch")
     assert "1 cell of 5 now expected to fail: export" in ran.output, ran.output
-    ran = project.pytest("tests", "--compile-mode=export")
+    ran = project.pytest("tests", "-m", "export")  # its scenario names the mode
     assert ran.status == 0 and [*ran.outcomes.values()] == [("error", True)]
 
 
