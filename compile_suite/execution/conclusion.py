@@ -29,8 +29,10 @@ def conclude_from_eager(result: Result, mode: Mode, reference: Reference) -> boo
     elif eager.skip:
         result.outcome, result.message = Outcome.SKIP, eager.skip
     elif why := _why_not_varied(mode, reference):
-        result.outcome, result.message, result.call = Outcome.SKIP, why, eager.call
-        if not (result.variation or reference.runs.program.expects_errors):  # no plain cell need show its error
+        result.call = eager.call
+        if result.variation or reference.runs.program.expects_errors:
+            result.outcome, result.message = Outcome.SKIP, why
+        else:  # there may be no plain cell to show its error
             result.outcome, result.uncheckable = Outcome.INVALID, True
             result.message = f"eager raises at {eager.unexpected} ({mode.name} makes each call under no_grad)"
     elif difference := reference.unrepeatable:

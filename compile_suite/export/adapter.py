@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -29,7 +30,7 @@ class Export(Adapter):
     def __init__(self, setup: Setup, aligns_draws: bool = True) -> None:
         super().__init__(setup)
         self._aligns_draws, self._explainer = aligns_draws, Explainer()
-        self._ran: list[object] = []
+        self._ran: weakref.WeakSet[Any] = weakref.WeakSet()
         self._kept: dict[int, object] = {}  # the tensors in which the last call shows its state
 
     @contextlib.contextmanager
@@ -65,8 +66,8 @@ class Export(Adapter):
         self.traits.outside.update([call.number] * region.is_outside)
         given = [it for it in leaves_by_path((call.args, call.kwargs)).values() if not isinstance(it, torch.nn.Buffer)]
         self._kept = {id(it): it for it in (*given, *(region.ran.shown() if region.ran else ()))}
-        if region.ran and all(region.ran.runner is not it for it in self._ran):
-            self._ran.append(region.ran.runner)
+        if region.ran and region.ran.runner not in self._ran:
+            self._ran.add(region.ran.runner)
             self.evidence.graphs += 1
             if region.ran.program:
                 ForeignCalls(region.ran.program.graph_module).note(self.evidence)

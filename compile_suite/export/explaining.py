@@ -18,7 +18,7 @@ from torch.fx import Node, Tracer
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 
-from compile_suite.dynamo.lines import is_users, lines_in, users_lines
+from compile_suite.dynamo.lines import lines_in, users_lines
 from compile_suite.model.shrunk import Line
 from compile_suite.standalone.run import Arguments
 
@@ -106,7 +106,7 @@ def _lines_from(frame: FrameType | None) -> tuple[Line, ...]:
     frames = [*traceback.walk_stack(frame)]
     traced = [*_traced(frames)]
     places = ((it.f_code.co_filename, number, it.f_code.co_name) for it, number in traced)
-    return users_lines(it for it in places if is_users(it[0])) if len(traced) < len(frames) else ()
+    return users_lines(places) if len(traced) < len(frames) else ()
 
 
 def _guard(shapes: ShapeEnv, condition: Any, lines: tuple[Line, ...]) -> _Guard:

@@ -52,8 +52,9 @@ class Mode:
         return waived and f"not compared: {waived}, which {self.name} does not promise"
 
     def at(self, stage: str) -> Mode:
-        """The same mode, at that stage and no other."""
-        return replace(self, compiler=replace(self.compiler, stage=stage), earlier_stages=(), later_stage="")
+        """The same mode, at that stage and no other. A mode that does not export has the empty one."""
+        compiler, builds = replace(self.compiler, stage=stage), self.builds_kernels and stage == self.compiler.stage
+        return replace(self, compiler=compiler, builds_kernels=builds, earlier_stages=(), later_stage="")
 
     def start(self, cache: Path, logs_operators: bool = False) -> Any:
         """A new adapter, in a child."""

@@ -74,7 +74,7 @@ def script_path(result: Result, folder: Path) -> Path:
 
 
 def script_for(result: Result, focus: Focus, written: Written) -> Script:
-    compiler = replace(mode_named(result.mode, result.backend_options).compiler, stage=result.stage)
+    compiler = mode_named(result.mode, result.backend_options).at(result.stage).compiler
     if isinstance(written, WrittenListing):
         compiler = compiler.for_listings
         parts = _listing_parts(result, focus, written, compiler)
@@ -162,9 +162,8 @@ def _ending(eager: str, setup: list[str], compiled: str, focus: Focus) -> list[s
 
 def _may_use_inductor(result: Result) -> bool:
     """A run that died did not say."""
-    mode = mode_named(result.mode)
-    builds = mode.builds_kernels and result.stage in ("", "packaging")
-    return result.uses_inductor or builds or not (mode.built_in or result.differences)
+    mode = mode_named(result.mode).at(result.stage)
+    return result.uses_inductor or mode.builds_kernels or not (mode.built_in or result.differences)
 
 
 def _setup(result: Result, focus: Focus, draws: bool) -> list[str]:

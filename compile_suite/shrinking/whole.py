@@ -47,8 +47,7 @@ class Whole:
 
     def __init__(self, engine: Engine, runner: Runner, program: Program, cell: Cell, failure: Result) -> None:
         self._engine, self._runner, self._cell, self._failure = engine, runner, cell, failure
-        self._mode, self._symptom = mode_named(cell.mode, cell.backend_options), Symptom.of(failure)
-        self._mode = self._mode.at(failure.stage) if failure.stage else self._mode
+        self._mode, self._symptom = mode_named(cell.mode, cell.backend_options).at(failure.stage), Symptom.of(failure)
         self._program = program.in_mode(self._mode)
         self.can_disable = DYNAMO in self._mode.layers  # only Dynamo heeds torch.compiler.disable
         self._results: dict[Alteration, Result] = {}
@@ -76,7 +75,7 @@ class Whole:
 
     def innermost_part(self) -> Part | None:
         """The smallest part that the failure cannot do without: first a function, and then one module that runs it."""
-        ordered = self._parts() if self.can_disable else []
+        ordered = self._parts()
         functions = [part for part in ordered if not part.is_module or not part.definition]
         found = _first_needed(functions, lambda parts: self.cured_by(*parts))
         if not (found and self.cured_by(found)):
@@ -136,7 +135,7 @@ class Whole:
                 if part.is_module:
                     return f"for the module {part.name}, set module.forward = torch.compiler.disable(module.forward)"
                 return f"put @torch.compiler.disable on {part.name}"
-        if self._failure.uses_inductor or (self._mode.builds_kernels and self._failure.stage in ("", "packaging")):
+        if self._failure.uses_inductor or self._mode.builds_kernels:
             setting = _first_needed(_SETTINGS, lambda settings: self._agrees(Alteration(settings=tuple(settings))))
             if setting and self._agrees(Alteration(settings=(setting,))):
                 return f"set torch._inductor.config.{setting[0]} = {setting[1]}"
