@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def running(sub: argparse.ArgumentParser, hunts: bool = False) -> None:
         modes = "dynamo, aot, inductor (the default)" if hunts else "eager, dynamo, aot, inductor, fake, own"
-        modes += ", export, aoti"
+        modes += ", export, aoti, reduce-overhead, max-autotune, max-autotune-no-cudagraphs"
         text = f"comma-separated: {modes}, a registered backend's name, MODULE:FUNCTION"
         sub.add_argument("--mode", default="inductor" if hunts else None, help=text)
         text = "an option for your backend, as in torch.compile(options=...)"
@@ -100,6 +100,10 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", "check", "check one model or function, with no test file")
     check.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="it returns (callable, args)")
+    bench = command("bench", "bench", "check one model or function, and then say whether compiling it pays")
+    bench.add_argument("targets", nargs="+", metavar="FILE.py:FUNCTION", help="as for check; the mode is inductor")
+    bench.add_argument("--at-least", metavar="X", help="be red unless the speed-up is surely X or more")
+    bench.add_argument("--seconds", metavar="S", help="the most time to spend on timing each cell (default: 8)")
     shrink = command("shrink", "shrink", "find the line of each failure, a short script for it, and a way round it")
     shrink.add_argument("targets", nargs="+", metavar="TARGET_OR_RESULTS", help="FILE.py:FUNCTION, or a results file")
     shrink.add_argument("--out", metavar="DIR", type=Path, default=Path("shrunk"), help="(default: shrunk)")
@@ -108,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     shrink.add_argument(
         "--scenario", metavar="PATTERN", action="append", default=[], help="only these of a results file"
     )
-    for sub in (check, shrink):
+    for sub in (check, bench, shrink):
         checking(sub)
         serving(sub)
         sub.add_argument("--dynamic", action="store_true", help="compile with dynamic=True")
@@ -116,7 +120,8 @@ def _parser() -> argparse.ArgumentParser:
         text = "for export and aoti: a variable of the target's file, which goes to torch.export.export"
         sub.add_argument("--dynamic-shapes", metavar="NAME", default="", help=text)
     text = "compare this exported program or package with the target, and export nothing"
-    check.add_argument("--artifact", metavar="FILE.pt2", type=Path, help=text)
+    for sub in (check, bench):
+        sub.add_argument("--artifact", metavar="FILE.pt2", type=Path, help=text)
 
     text = "check a script that already calls torch.compile, unchanged"
     script = command("script", "script", text, "[OPTIONS] {FILE.py | -m MODULE} [ITS ARGUMENTS]")
@@ -154,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("old", metavar="OLD", type=Path)
     diff.add_argument("new", metavar="NEW", type=Path)
 
-    usage = "--old TORCH --new TORCH [--with REQUIREMENT] [run | check | script] [its arguments]"
+    usage = "--old TORCH --new TORCH [--with REQUIREMENT] [run | check | bench | script] [its arguments]"
     compare = command("compare", "compare", "run the same on two torch releases, and print the diff", usage)
     for side in ("--old", "--new"):
         compare.add_argument(side, required=True, metavar="TORCH", help="a release such as 2.13.0, or a Python")

@@ -1,4 +1,4 @@
-"""What ``check`` and ``script`` share: programs that must pass, reported one by one, with no baseline."""
+"""What ``check``, ``bench`` and ``script`` share: programs that must pass, reported one by one, with no baseline."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from compile_suite.execution.workers import fitting_workers
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.results import Results
 from compile_suite.files.saving import ResultsFile
-from compile_suite.model import Mode, Outcome, Policy, Refusal, Result, options
+from compile_suite.model import Mode, Outcome, Refusal, Result, options
 from compile_suite.model.variation import Variation, column_name, columns, parse_variations
 from compile_suite.modes import DEFAULT_MODES, OWN, mode_named, parse_modes
 from compile_suite.modes.ordering import in_order
@@ -40,12 +40,20 @@ class Task(NamedTuple):
     columns: Sequence[tuple[Variation, Mode]]
 
 
+class Checked(NamedTuple):
+    task: Task
+    cells: list[Result]
+    refusal: str  # why the program could not be run, if it could not
+
+
 class Checking:
     """Making one refuses bad options, before anything has run or is written."""
 
-    def __init__(self, arguments: argparse.Namespace, inputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, arguments: argparse.Namespace, inputs: Sequence[Path] = (), default: Sequence[Mode] = DEFAULT_MODES
+    ) -> None:
         self.progress = Progress()
-        self.modes = parse_modes(arguments.mode, DEFAULT_MODES, arguments.backend_options)
+        self.modes = parse_modes(arguments.mode, default, arguments.backend_options)
         self.variations = parse_variations(arguments.vary, self.modes, getattr(arguments, "forward_only", False))
         self.columns = columns(self.modes, self.variations)
         self.timeout = options.parse_timeout(arguments.timeout)
@@ -86,7 +94,10 @@ class Checking:
 
     def run(self, launcher: Launcher, tasks: Sequence[Task]) -> int:
         """Returns the exit status."""
-        cells, done, refused = self.results.cells, 0, 0
+        with contextlib.closing(self.checked(launcher, tasks)) as checked:
+            return self.report(launcher, checked, len(tasks))
+
+    def checked(self, launcher: Launcher, tasks: Sequence[Task]) -> Generator[Checked, None, None]:
         of_task: dict[int, list[Result]] = defaultdict(list)
         if sys.stderr.isatty():
             self.progress.say("starting torch")
@@ -96,19 +107,23 @@ class Checking:
         with contextlib.closing(from_engines(launcher, self.timeout, workers, [*enumerate(tasks)], self._work)) as work:
             for number, answer in work:
                 if isinstance(answer, Result):
-                    of_task[number].append(with_verdict(answer, Policy.MUST_PASS))
-                    cells.append(answer)
+                    of_task[number].append(with_verdict(answer, tasks[number].source.policy))
+                    self.results.cells.append(answer)
                     self.save()
-                    continue
-                done, refused = done + 1, refused + bool(answer)
-                if answer:
-                    print(printable(f"compile-suite: {tasks[number].source.scenario}: {answer}"), file=sys.stderr)
                 else:
-                    progress = f"[{done}/{len(tasks)}] " if len(tasks) > 1 else ""
-                    print(f"{progress}{check_report(of_task[number])}\n", flush=True)
+                    yield Checked(tasks[number], of_task[number], answer)
+
+    def report(self, launcher: Launcher, checked: Iterable[Checked], tasks: int) -> int:
+        cells, refused = self.results.cells, 0
+        for done, (task, its_cells, refusal) in enumerate(checked, 1):
+            refused += bool(refusal)
+            if refusal:
+                print(printable(f"compile-suite: {task.source.scenario}: {refusal}"), file=sys.stderr)
+            else:
+                print(f"[{done}/{tasks}] " * (tasks > 1) + f"{check_report(its_cells)}\n", flush=True)
         self.results.complete = True
-        if refused < len(tasks):
-            passed = sum(cell.outcome is Outcome.PASS for cell in cells)
+        if refused < tasks:
+            passed = sum(cell.outcome is Outcome.PASS and cell.ok for cell in cells)
             skipped = sum(cell.outcome is Outcome.SKIP for cell in cells)
             aside = f", and {skipped} skipped" if skipped else ""
             print(f"torch {launcher.torch_version}: {passed} of {plural(len(cells) - skipped, 'cell')} pass{aside}")

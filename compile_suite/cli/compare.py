@@ -20,7 +20,7 @@ from compile_suite.model import Refusal
 from compile_suite.plugin.scanning import Scanner
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_SWITCHES = ("--cold", "--strict", "--dynamic", "--fullgraph")  # options that take no value
+_SWITCHES = ("--cold", "--strict", "--dynamic", "--fullgraph", "--forward-only")  # options that take no value
 
 
 def _python(torch: str, extras: list[str]) -> str | Path:
@@ -58,7 +58,7 @@ def _command_in(given: list[str]) -> tuple[str, list[str]]:
         before = given[index - 1] if index else ""
         if word.startswith("-") or (before.startswith("-") and "=" not in before and before not in _SWITCHES):
             continue
-        if word in ("run", "check", "script"):
+        if word in ("run", "check", "bench", "script"):
             return word, given[:index] + given[index + 1 :]
         if re.fullmatch(r"[^:]+:\w+(\.\w+)*", word):
             return "check", given

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from compile_suite.execution.activity import watched
 from compile_suite.reporting.text import printable
@@ -24,6 +24,9 @@ class Progress:
 
     def say(self, text: str) -> None:
         print(printable(f"[{self.seconds:4.0f} s] {text}\n"), end="", file=sys.stderr, flush=True)
+
+    def about(self, subject: str) -> Callable[[str], None]:
+        return lambda text: self.say(f"{subject}: {text}")
 
     @contextlib.contextmanager
     def following(self, subject: str) -> Iterator[None]:

@@ -11,6 +11,7 @@ from compile_suite.files.output import FileKind, check_output, head_of, write_ou
 from compile_suite.files.places import baselines_folder
 from compile_suite.files.results import Results, read_results
 from compile_suite.model import Refusal, Result
+from compile_suite.reporting.cost_changes import UNLIKE, other_machine
 from compile_suite.reporting.diff import WORSE, blind_spots, changes, render_diff
 from compile_suite.reporting.facts import origins
 from compile_suite.reporting.html import render_html
@@ -74,14 +75,15 @@ def report_command(arguments: argparse.Namespace) -> int:
 
 def diff_files(old_file: Path, new_file: Path) -> int:
     old, new = read_cells(old_file), read_cells(new_file)
-    found, blind = changes(old.cells, new.cells), blind_spots(*old.runs, *new.runs)
+    found = changes(old.cells, new.cells, other_machine(old.runs[0].provenance, new.runs[0].provenance))
+    blind = blind_spots(*old.runs, *new.runs)
     for side, merged in (("old", old), ("new", new)):
         for line in origins(merged.provenance):
             print(printable(f"{side}: {line}"))
     print(render_diff(old.cells, new.cells, found, blind))
     if not blind:
         warn(list(dict.fromkeys(old.gaps + new.gaps)))  # one shard on both sides is a fair diff of that shard
-    return 1 if blind or any(change.category in WORSE for change in found) else 0
+    return 1 if blind or any(change.category in (*WORSE, UNLIKE) for change in found) else 0
 
 
 def diff_command(arguments: argparse.Namespace) -> int:
@@ -93,7 +95,7 @@ def _with_expectations(merged: Merged) -> list[Result]:
 
     cells = [cell for cell in merged.cells if source_of(cell).policy.has_baselines]
     if not cells:
-        raise Refusal("these results come from 'check' or 'script', which have no baselines")
+        raise Refusal("these results come from 'check', 'bench' or 'script', which have no baselines")
     return cells
 
 

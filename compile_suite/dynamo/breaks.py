@@ -65,7 +65,7 @@ def _parse(message: str) -> GraphBreak | None:
         id=identifier[0] if identifier else "",
         reason=title[1].rpartition("Graph Break Reason: ")[2].strip() if title else "",
         function=original_name(function),
-        file=_short(file),
+        file=short_name(file),
         line=int(line),
         package=_top_of(deepest_file).stem,
         via=_users_way_in(frames) if is_installed(file) else "",
@@ -77,10 +77,10 @@ def _users_way_in(traced: list[tuple[str, str, str]]) -> str:
     running = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
     places = [*((file, line) for file, line, _ in reversed(traced)), *running]
     users = ((file, line) for file, line in places if not (is_installed(file) or file.startswith(_NOT_THE_USERS)))
-    return next((f"{_short(file)}:{line}" for file, line in users if file.endswith(".py")), "")
+    return next((f"{short_name(file)}:{line}" for file, line in users if file.endswith(".py")), "")
 
 
-def _short(file: str) -> str:
+def short_name(file: str) -> str:
     """Relative to the project, or else to where its package lies, so that a report names no folder of the machine."""
     path = Path(file)
     if not path.is_absolute():

@@ -125,6 +125,7 @@ def note_limits(result: Result, mode: Mode, recording: Recording, reference: Ref
         result.notes.append(f"graphs that came from torch's caches: {recording.traits.cache_hits}")
     if mode.compiles and (traced := reference.runs.program.numpy_draws):
         result.notes.append(drawn_as_traced(traced))
+    result.compiles_itself = reference.recording.traits.has_settings
     if mode.compiles and not mode.as_written:
         result.replaced_settings = sorted(reference.recording.traits.own_settings)
         result.leave_unchecked(

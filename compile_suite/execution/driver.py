@@ -82,6 +82,7 @@ class RecordingDriver(Driver):
         for_compile = {name: value for name, value in keywords.items() if name not in FOR_EXPORT}
         inspect.signature(torch.compile).bind(function, **for_compile)  # so that a typo fails in eager too
         keywords = (keywords if self._job.mode.exports else for_compile) | dict.fromkeys(self._variation.keywords, True)
+        keywords = self._job.mode.compiler.with_preset(keywords)
         return functools.partial(Call, function, self._adapter.compile(function, keywords), keywords=keywords)
 
     def call(self, call: Call) -> Any:

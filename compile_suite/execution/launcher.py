@@ -146,6 +146,14 @@ class Launcher:
     def server_after(self, loading: Request[None], timeout: float, variables: startup.Variables = ()) -> ForkServer:
         return self.server_with(variables).extended(loading, request(startup.is_safe_to_fork), self.new_stem(), timeout)
 
+    def stock_process(self, caches: Path) -> Process:
+        """A new Python with the user's variables and none of our defaults, whose compiler caches in that folder."""
+        assert self._supervisor
+        folders = {"TORCHINDUCTOR_CACHE_DIR": str(caches), "TRITON_CACHE_DIR": str(caches / "triton")}
+        variables = (*{**os.environ, **self._overrides, **folders}.items(),)
+        starting = request(startup.start_as_users_do, self.imports, sys.path, variables, caches)
+        return ForkServer(self._supervisor, (starting,)).prepared_fork(self._supervisor, self.new_stem())
+
     def release(self, server: ForkServer) -> None:
         """One from ``server_after``."""
         if server.parent and all(

@@ -11,6 +11,7 @@ import importlib
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -51,13 +52,30 @@ def _uncollected() -> Iterator[None]:
 @_uncollected()
 def import_modules(modules: tuple[str, ...], path: list[str], variables: Variables = ()) -> None:
     os.environ.update(variables)
-    sys.path[:] = path
-    if os.getcwd() not in path:  # as for a backend that is given as MODULE:FUNCTION
-        sys.path.append(os.getcwd())
+    _search_in(path)
     with _importing("torch"):
         import torch._dynamo  # noqa: F401
 
         import compile_suite.execution.child  # noqa: F401
+    _import_all(modules)
+
+
+def start_as_users_do(modules: tuple[str, ...], path: list[str], variables: Variables, scratch: Path) -> None:
+    os.environ.clear()
+    os.environ.update(variables)
+    tempfile.gettempdir()  # Python keeps the answer, so Inductor still finds its precompiled headers
+    os.environ["TMPDIR"] = str(scratch)  # a package is unpacked there, and may be left
+    _search_in(path)
+    _import_all(("torch", *modules))
+
+
+def _search_in(path: list[str]) -> None:
+    sys.path[:] = path
+    if os.getcwd() not in path:  # as for a backend that is given as MODULE:FUNCTION
+        sys.path.append(os.getcwd())
+
+
+def _import_all(modules: tuple[str, ...]) -> None:
     for module in modules:
         with _importing(module):
             importlib.import_module(module)

@@ -14,6 +14,7 @@ from compile_suite.expectations.gaps import gaps_in, recorded_gaps
 from compile_suite.expectations.ratchet import a_recorded_test_ran, facts_of, tests_explain
 from compile_suite.expectations.xfails import Xfail
 from compile_suite.model import Outcome, Policy, Result
+from compile_suite.model.cost import SLOWER, Cost
 from compile_suite.model.variation import is_added
 from compile_suite.modes import mode_named
 
@@ -29,7 +30,9 @@ class Verdict:
 
 
 def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | None, accepting: bool) -> Verdict:
-    if policy is Policy.MUST_PASS:
+    if policy is Policy.MUST_PAY and result.outcome is Outcome.PASS:
+        return _on_speed(result.cost)
+    if policy in (Policy.MUST_PASS, Policy.MUST_PAY):
         return Verdict(
             result.outcome is Outcome.PASS or (result.outcome is Outcome.SKIP and is_added(result.variation))
         )
@@ -68,8 +71,20 @@ def verdict(result: Result, policy: Policy, records: Records, xfail: Xfail | Non
 
 def with_verdict(result: Result, policy: Policy, xfail: Xfail | None = None) -> Result:
     """The same result, judged under a policy that has no baselines."""
-    result.ok = verdict(result, policy, Records(), xfail, accepting=False).ok
+    found = verdict(result, policy, Records(), xfail, accepting=False)
+    result.ok, result.verdict = found.ok, found.why
     return result
+
+
+def _on_speed(cost: Cost | None) -> Verdict:
+    if not cost:
+        return Verdict(False, "not timed")
+    if cost.at_least is None:
+        return Verdict(False, "slower than eager") if cost.speed == SLOWER else Verdict(True)
+    if cost.speedup_low >= cost.at_least:
+        return Verdict(True)
+    how = "is below" if cost.speedup_high < cost.at_least else "is not surely at least"
+    return Verdict(False, f"the speed-up {how} {cost.at_least:g}")
 
 
 def verdict_on_samples(result: Result, covering: Sequence[Xfail], explaining: Sequence[Xfail | None]) -> Verdict:

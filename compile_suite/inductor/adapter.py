@@ -38,7 +38,7 @@ class Inductor(Dynamo):
 
         def note_graph(graph: GraphLowering) -> Any:
             count_graph(self.evidence, graph.is_backward)
-            left = {_aten_name(node) for node in graph.operations if isinstance(node, ir.ExternKernel)}
+            left = {aten_name(node) for node in graph.operations if isinstance(node, ir.ExternKernel)}
             self.evidence.extern_ops = sorted({*self.evidence.extern_ops, *left} - {""})
             modules = [module for module in graph.module.modules() if isinstance(module, torch.fx.GraphModule)]
             self.traits.draws |= any(_draws(node) for module in modules for node in module.graph.nodes)
@@ -94,7 +94,7 @@ def _draws(node: torch.fx.Node) -> bool:
     return any(map(always_draws, (node.target, *node.args)))
 
 
-def _aten_name(node: ir.ExternKernel) -> str:
+def aten_name(node: ir.ExternKernel) -> str:
     if isinstance(node.op_overload, torch._ops.OpOverload):
         return node.op_overload.name().partition(".")[0]
     kernel = node.python_kernel_name or ""

@@ -42,6 +42,7 @@ class Compiler:
     function: str = TORCH_COMPILE  # as MODULE:NAME; scripts carry one of this package. Without one there is no script
     backend: str = ""  # a registered name or MODULE:FUNCTION; without one, the function's default
     options: tuple[str, ...] = ()  # for the backend, as KEY=VALUE
+    preset: str = ""  # what torch.compile calls a mode, such as max-autotune
     owed: Owed = Owed()
     stage: str = ""  # of a mode that exports: how far the program is taken
     brief: str = ""  # a shorter function that does the same to a listing, if there is one
@@ -54,9 +55,13 @@ class Compiler:
             ours["backend"] = pkgutil.resolve_name(self.backend) if ":" in self.backend else self.backend
         return pkgutil.resolve_name(self.function)(region, **{**ours, **keywords})
 
+    def with_preset(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """It replaces the program's own settings for Inductor, since torch.compile takes only one set."""
+        return keywords | {"mode": self.preset, "options": None} if self.preset else keywords
+
     def source(self, region: str, keywords: Mapping[str, str], more: str = "") -> str:
         """The same call as an expression. The keywords are source too, and ``more`` names a dict of further ones."""
-        if self.backend:
+        if self.backend or self.preset:
             keywords = {name: value for name, value in keywords.items() if name not in _FOR_INDUCTOR}
         arguments = [f"{name}={value}" for name, value in {**self.keywords, **keywords}.items()]
         return f"{self.name}({', '.join([region, *arguments, *[f'**{more}'] * bool(more)])})"
@@ -66,7 +71,7 @@ class Compiler:
         """Those of the mode, as source."""
         backend = self.backend.replace(":", ".") if ":" in self.backend else repr(self.backend)
         given = {"backend": self.backend and backend, "options": self.options and repr(self.option_values)}
-        given["stage"] = self.stage and repr(self.stage)
+        given |= {"stage": self.stage and repr(self.stage), "mode": self.preset and repr(self.preset)}
         return {name: value for name, value in given.items() if value}
 
     @property

@@ -26,11 +26,15 @@ def parse_timeout(text: str | None) -> float:
     return seconds
 
 
+def parse_positive(text: str | None, what: str) -> float | None:
+    if text is not None and not 0 < _number(text) < math.inf:
+        raise Refusal(f"{what} must be a positive number, not {text!r}")
+    return None if text is None else float(text)
+
+
 def parse_minutes(text: str | None) -> float:
     """Zero if none are given."""
-    if text is not None and not 0 < _number(text) < math.inf:
-        raise Refusal(f"--minutes must be a positive number, not {text!r}")
-    return float(text or 0)
+    return parse_positive(text, "--minutes") or 0.0
 
 
 def parse_gib(text: str | None, what: str) -> float:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from compile_suite.model.cost import Cost
 from compile_suite.model.outcome import Kind, Outcome
 from compile_suite.model.point import END, Point
 from compile_suite.model.shrunk import Line, Shrunk
@@ -170,6 +171,7 @@ class Result(Evidence, Cell):
     beneath: dict[str, Outcome] = field(default_factory=dict)  # of a failure: lower layers, up to the first that fails
     inherits: dict[str, str] = field(default_factory=dict)  # the mode and message of torch's layer that fails alike
     replaced_settings: list[str] = field(default_factory=list)  # of the program's own calls of torch.compile
+    compiles_itself: bool = False  # whether it makes any such call
     calls: int = 0  # how many calls of a region were compared
     backwards: int = 0  # and how many backward passes that the harness itself began
     sample: Sample | None = None  # where the calls were recorded
@@ -183,6 +185,7 @@ class Result(Evidence, Cell):
     missed_ops: list[str] = field(default_factory=list)
     xfail: dict[str, str] = field(default_factory=dict)
     shrunk: Shrunk | None = None
+    cost: Cost | None = None
     secrets: dict[str, str] = field(default_factory=dict)  # that its text quotes; a shared file has none
     private_key: str = ""  # under which the private file has the cell whole
     seconds: float = 0.0

@@ -72,7 +72,17 @@ _TABLE = (
         lazy_imports=INDUCTOR.lazy_imports,
     ),
 )
-MODES = {mode.name: mode for mode in _TABLE}
+_PRESETS = ("reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def _with_preset(name: str) -> Mode:
+    compiler = Compiler(preset=name)
+    own = Mode(f"{name} with its own generator", _INDUCTOR, compiler, arguments=(False,))
+    row = replace(INDUCTOR, name=name, compiler=compiler, own_generator=own)
+    return replace(row, beneath=INDUCTOR, toolchain=INDUCTOR, opt_in=True)
+
+
+MODES = {mode.name: mode for mode in (*_TABLE, *map(_with_preset, _PRESETS))}
 DEFAULT_MODES = tuple(mode for mode in _TABLE if not mode.opt_in)
 SCENARIO_MODES = (*DEFAULT_MODES, FAKE)  # the last runs only where a scenario asks for it
 # It is no layer, and no matrix has it unasked: like a named backend, it is the user's own.

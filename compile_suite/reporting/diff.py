@@ -10,10 +10,11 @@ from compile_suite.files.results import Results
 from compile_suite.model import Difference, Outcome, Refusal, Result
 from compile_suite.model.variation import variation_order
 from compile_suite.modes import mode_named, mode_order
+from compile_suite.reporting.cost_changes import AS_EAGER, COSTS_LESS, COSTS_MORE, UNLIKE, cost_changes
 from compile_suite.reporting.text import delegation, plural, printable
 
-WORSE = ("newly broken", "compiles less", "missing")
-CATEGORIES = (*WORSE, "fails differently", "fixed", "compiles more", "added")
+WORSE = ("newly broken", "compiles less", "missing", COSTS_MORE)
+CATEGORIES = (*WORSE, UNLIKE, "fails differently", "fixed", "compiles more", COSTS_LESS, AS_EAGER, "added")
 
 _Key = tuple[str, str, tuple[int, str], tuple[int, str]]
 
@@ -36,7 +37,7 @@ def _indexed(cells: Sequence[Result], name: str, by_device: bool, by_mode: bool)
     return indexed
 
 
-def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
+def changes(old: Sequence[Result], new: Sequence[Result], other_machine: str = "") -> list[Change]:
     """Where each side has one device, or one backend, those are paired even if their names differ."""
     devices = [{cell.device for cell in side} for side in (old, new)]
     backends = [{cell.mode for cell in side if mode_named(cell.mode).compiles} for side in (old, new)]
@@ -45,10 +46,11 @@ def changes(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
     before, after = _indexed(old, "OLD", by_device, by_mode), _indexed(new, "NEW", by_device, by_mode)
     found = []
     for key in sorted({*before, *after}):
-        if change := _change(before.get(key), after.get(key)):
-            cell = after.get(key) or before[key]
-            scenario = cell.scenario + (f" on {cell.device}" if by_device else "")
-            found.append(Change(change[0], scenario, cell.column, change[1]))
+        was, now, cell = before.get(key), after.get(key), after.get(key) or before[key]
+        scenario = cell.scenario + (f" on {cell.device}" if by_device else "")
+        costs = cost_changes(was.cost, now.cost, other_machine) if was and was.cost and now and now.cost else ()
+        for category, detail in filter(None, [_change(was, now), *costs]):
+            found.append(Change(category, scenario, cell.column, detail))
     return found
 
 
@@ -147,9 +149,10 @@ def render_diff(old: Sequence[Result], new: Sequence[Result], found: list[Change
             lines += ["", f"{category}: {plural(sum(map(len, modes.values())), 'cell')}"]
         for (scenario, detail), names in modes.items():
             lines += [f"  {scenario} ({', '.join(names)})", f"      {detail}"]
-    worse = sum(change.category in WORSE for change in found)
+    worse = len({(change.scenario, change.mode) for change in found if change.category in WORSE})
     if blind:
         lines += ["", *(f"warning: {why}" for why in blind)]
-    quiet = "these runs cannot show whether anything got worse" if blind else "nothing got worse"
+    is_open = blind or any(change.category == UNLIKE for change in found)
+    quiet = "these runs cannot show whether anything got worse" if is_open else "nothing got worse"
     lines += ["", f"{plural(worse, 'cell')} got worse" if worse else quiet]
     return printable("\n".join(lines))

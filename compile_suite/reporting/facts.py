@@ -10,6 +10,7 @@ from compile_suite.files.results import Provenance
 from compile_suite.model import Kind, Result
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import in_order
+from compile_suite.reporting.cost import doubts, figures, where_time_goes
 from compile_suite.reporting.library import calls_checked
 from compile_suite.reporting.shrunk import shrunk_lines
 from compile_suite.reporting.text import delegation, plural, unrecorded
@@ -37,12 +38,22 @@ def facts_of(result: Result) -> Iterator[Fact]:
     elif result.verdict:
         yield Fact("verdict", result.verdict)
     yield from (Fact("shrunk", "\n".join(shrunk_lines(part.shrunk))) for part in result.parts if part.shrunk)
+    if result.cost:
+        yield Fact("cost", "\n".join(f"{label}: {text}" for label, text in figures(result.cost).items()))
+    yield from on_timing(result)
     yield from differences(result)
     yield from compilation(result)
     if compared := reach(result):
         yield Fact("compared", compared)
     if result.rerun:
         yield Fact("rerun", result.rerun)
+
+
+def on_timing(result: Result) -> Iterator[Fact]:
+    if cost := result.cost:
+        yield from (Fact("note", doubt) for doubt in doubts(cost))
+        if cost.profile:
+            yield Fact("where the time goes", "\n".join(where_time_goes(cost.profile)))
 
 
 def differences(result: Result) -> Iterator[Fact]:

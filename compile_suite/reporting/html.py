@@ -11,6 +11,7 @@ from typing import Any
 from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import column_order, first_failing_modes
+from compile_suite.reporting.cost import figures
 from compile_suite.reporting.coverage import AGREED, STATES, coverages
 from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import GROUPS, blockers, standings, unreached
@@ -88,11 +89,16 @@ def render_html(merged: Merged) -> str:
             {"title": f"Support in {it.title}: {it.total()}", "dtypes": it.dtypes, "rows": [*it.rows().items()]}
             for it in support_tables(merged.cells)
         ],
+        "timed": [
+            {"name": f"{it.scenario} [{it.column}, {it.environment}]", "cost": it.cost, "figures": figures(it.cost)}
+            for it in merged.cells
+            if it.cost
+        ],
         "columns": [{"environment": f"{device}, torch {torch}", "mode": mode} for device, torch, mode in columns],
         "rows": [{"family": family, "name": name, "cells": rows[family, name]} for family, name in sorted(rows)],
     }
     page = (_PAGE / "page.html").read_text("utf-8")
     page = page.replace("/*STYLE*/", (_PAGE / "page.css").read_text("utf-8"))
-    page = page.replace("/*SCRIPT*/", (_PAGE / "page.js").read_text("utf-8"))
+    page = page.replace("/*SCRIPT*/", "".join((_PAGE / it).read_text("utf-8") for it in ("page.js", "speed.js")))
     # Without a "<", no text can close the script element.
-    return page.replace("/*DATA*/", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
+    return page.replace("/*DATA*/", json.dumps(data, separators=(",", ":"), default=vars).replace("<", "\\u003c"))

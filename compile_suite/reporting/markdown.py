@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from compile_suite.files.sharing import shareable
 from compile_suite.model import Result
 from compile_suite.modes.ordering import first_failing_modes
+from compile_suite.reporting.cost import cost_table
 from compile_suite.reporting.coverage import AGREED, DELEGATED, STATES, Coverage, coverages
 from compile_suite.reporting.facts import facts_of, origins, remarks_on
 from compile_suite.reporting.library import FAILING, NOT_COMPILED, NOT_REPLAYED, PARTLY, WHOLE, blockers, standings
@@ -100,6 +101,8 @@ def render_markdown(merged: Merged) -> str:
     if cells:
         header, *rows = family_table(cells)
         lines += _table(header, rows)
+    if costs := cost_table(cells):
+        lines += ["", "### Speed", *_table(costs[0], costs[1:])]
     for title, entries in remarks_on(cells):
         lines += [
             "",

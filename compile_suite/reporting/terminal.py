@@ -11,8 +11,17 @@ from compile_suite.model import Outcome, Result
 from compile_suite.model.variation import FORWARD, variation_named
 from compile_suite.modes import mode_named
 from compile_suite.modes.ordering import first_failing_modes, first_failure, in_order
+from compile_suite.reporting.cost import cost_table, side_by_side
 from compile_suite.reporting.coverage import ESCAPED, NEVER_TRIED, Core, coverages, named, suspects
-from compile_suite.reporting.facts import compilation, differences, distinct_failures, facts_of, reach, remarks_on
+from compile_suite.reporting.facts import (
+    compilation,
+    differences,
+    distinct_failures,
+    facts_of,
+    on_timing,
+    reach,
+    remarks_on,
+)
 from compile_suite.reporting.support import support_tables
 from compile_suite.reporting.text import aligned, family_table, headline, plural, printable
 
@@ -95,6 +104,8 @@ def _core_operators(results: Sequence[Result], core: Core) -> list[str]:
 
 def summary(results: Sequence[Result], with_table: bool = True, core: Core | None = None) -> str:
     lines = aligned(family_table(results)) if with_table else []
+    if costs := cost_table(results):
+        lines += ["", *aligned(costs)]
     if tables := support_tables(results):
         lines += ["", "support:", *(f"  {table.title}: {table.total()}" for table in tables)]
     lines += _core_operators(results, core or {})
@@ -124,6 +135,9 @@ def check_report(results: Sequence[Result]) -> str:
         news = [line for line in _details(cells) if line not in details or line.startswith(" ")]
         vary = variation_named(variation).vary
         lines += _indented([f"with --vary {vary}: {_state(cells)}", *_indented([*_cells(cells), *news])])
+    lines += _indented(aligned(side_by_side(results)))
+    for result in results:
+        lines += _indented([line for fact in on_timing(result) for line in f"{result.column}: {fact}".splitlines()])
     return printable("\n".join(lines))
 
 
@@ -138,7 +152,8 @@ def _culprit(results: Sequence[Result]) -> Result | None:
 def _state(results: Sequence[Result]) -> str:
     layer, culprit = next(iter(first_failing_modes(results).values()), None), _culprit(results)
     passed = "pass, but the backend handed work back" if any(it.is_delegated for it in results) else "pass"
-    return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else passed
+    slow = "; ".join(f"{it.verdict} in {it.mode}" for it in results if it.cost and it.verdict)
+    return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else slow or passed
 
 
 def _cells(results: Sequence[Result]) -> list[str]:

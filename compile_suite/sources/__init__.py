@@ -6,6 +6,7 @@ from typing import Any
 
 from compile_suite.files.records import read_record
 from compile_suite.model import Cell, Origin, Refusal, Result
+from compile_suite.sources.bench import BenchTarget
 from compile_suite.sources.check import CheckTarget
 from compile_suite.sources.conformance.program import Conformance
 from compile_suite.sources.generated import GeneratedProgram
@@ -18,6 +19,7 @@ MISREGISTERED = "the fault is in the operator's registration, and torch.library.
 _TABLE: tuple[type[Source[Any]], ...] = (
     Scenario,
     CheckTarget,
+    BenchTarget,
     RecordedCalls,
     ScriptCalls,
     Conformance,

@@ -70,25 +70,28 @@ class CheckTarget(Source[CheckOrigin]):
         from compile_suite.standalone.check import check_target
         from compile_suite.standalone.run import Invalid
 
-        address = self._address()
-        builder = _builder(address)
+        check_target(driver, self.built, self.compile_keywords(), not self.variation.without_gradients)
+        if driver.devices_seen and driver.device.type not in driver.devices_seen:
+            function = self._address().function
+            raise Invalid(f"no tensor is on {driver.device}: {function}() puts them on {driver.devices_seen[0]}")
 
-        def build() -> Any:
-            with refusing(f"{address.function}()"):
-                built = builder()
-            _check_form(built, address.function)
-            _check_declaration(built, self.dynamic_shapes, options.get("dynamic_shapes"))
-            return built
-
-        options: dict[str, Any] = dict.fromkeys(self.keywords, True)
+    def compile_keywords(self) -> dict[str, Any]:
+        """In a child. It imports the target's file, outside the block that sets the device."""
+        _load(address := self._address())
+        keywords: dict[str, Any] = dict.fromkeys(self.keywords, True)
         if self.is_exported:
             declared = _variable(address, self.dynamic_shapes) if self.dynamic_shapes else None
-            options |= {"dynamic_shapes": declared, "artifact": self.artifact}
-        check_target(driver, build, options, not self.variation.without_gradients)
-        if driver.devices_seen and driver.device.type not in driver.devices_seen:
-            raise Invalid(
-                f"no tensor is on {driver.device}: {address.function}() puts them on {driver.devices_seen[0]}"
-            )
+            keywords |= {"dynamic_shapes": declared, "artifact": self.artifact}
+        return keywords
+
+    def built(self) -> Any:
+        """In a child: the callable and its arguments."""
+        address = self._address()
+        with refusing(f"{address.function}()"):
+            built = _builder(address)()
+        _check_form(built, address.function)
+        _check_declaration(built, self.dynamic_shapes, self.compile_keywords().get("dynamic_shapes"))
+        return built
 
     def origin(self) -> CheckOrigin:
         exporting = {name: getattr(self, name) for name in _EXPORTING}
@@ -103,11 +106,11 @@ class CheckTarget(Source[CheckOrigin]):
         flags = [f"--{flag}" for flag in (*self.choosing(mode), f"device={device}")]
         flags += [f"--dynamic-shapes={self.dynamic_shapes}"] * bool(mode.exports and self.dynamic_shapes)
         flags += [f"--artifact={self.artifact}"] * bool(mode.exports and self.artifact)
-        return ["compile-suite", "check", self.scenario, *flags, *self.flags]
+        return ["compile-suite", self.name, self.scenario, *flags, *self.flags]
 
     @classmethod
     def shrink_command(cls, cell: Cell, results: str) -> str:
-        return f"compile-suite shrink {cell.rerun.removeprefix('compile-suite check ')} --out shrunk"
+        return f"compile-suite shrink {cell.rerun.removeprefix(f'compile-suite {cls.name} ')} --out shrunk"
 
     @classmethod
     def write_out(cls, origin: CheckOrigin, focus: Focus) -> Written:

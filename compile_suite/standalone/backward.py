@@ -36,11 +36,13 @@ def cotangent(output: torch.Tensor, path: str) -> torch.Tensor:
 
 
 def with_cotangents(outputs: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    dense = {path: output.values() if output.is_nested else _dense(output) for path, output in outputs.items()}
+    dense = {path: dense_form(output) for path, output in outputs.items()}
     return [*dense.values()], [_in_the_form_of(output, cotangent(output, path)) for path, output in dense.items()]
 
 
-def _dense(output: torch.Tensor) -> torch.Tensor:
+def dense_form(output: torch.Tensor) -> torch.Tensor:
+    if output.is_nested:
+        return output.values()
     return output if output.layout == torch.strided else output.to_dense()
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch._dynamo
 
 from compile_suite.standalone.later_calls import later_calls, resetting
 from compile_suite.standalone.reach import Reach, reachable

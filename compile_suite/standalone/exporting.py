@@ -68,8 +68,7 @@ class Exported:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self.count, self.ran, self.is_outside, self.refusal = self.count + 1, None, False, None
-        program = self._program_for(arguments := (args, kwargs))
-        self._prepare(program)
+        program = self.prepared_for(arguments := (args, kwargs))
         self.is_outside = not program.owes(arguments)
         if self.calls and self.count > len(self.calls) and (self.is_outside or not program.admits(arguments)):
             return self.function(*args, **kwargs)  # nobody asked for this call
@@ -82,7 +81,8 @@ class Exported:
             self.ran, self.refusal = None, error
         return self.function(*args, **kwargs)  # so that the state goes on as eager's does
 
-    def _prepare(self, program: Shipped) -> None:
+    def prepared_for(self, arguments: Arguments) -> Shipped:
+        program = self._program_for(arguments)
         if self.failure:  # it would only take as long to fail again
             raise self.failure
         try:
@@ -91,6 +91,7 @@ class Exported:
             self.programs.remove(program)  # eager may well reject its example too
             self.failure = error if self.calls else None
             raise
+        return program
 
     def _program_for(self, arguments: Arguments) -> Shipped:
         program = next((it for it in self.programs if self.is_single or it.fits(arguments)), None)
@@ -152,9 +153,9 @@ class Shipped:
     def admits(self, arguments: Arguments) -> bool:
         """Where a hint such as ``Dim.AUTO`` leaves the range open, only the program's guards say what it is."""
         if self.program and is_left_open(self._dimensions, arguments, self.example):
-            module, given = self.program.module(), leaves_by_path(self._inputs(arguments))
+            module, given = self.program.module(), leaves_by_path(self.inputs(arguments))
             try:
-                module._guards_fn(*(given[path] for path in leaves_by_path(self._inputs(self.example))))
+                module._guards_fn(*(given[path] for path in leaves_by_path(self.inputs(self.example))))
             except AssertionError:
                 return False
         return True
@@ -193,7 +194,7 @@ class Shipped:
         self._stamps = self._stamps_now()
 
     def _build(self) -> None:
-        example, shapes = self._inputs(self.example), self.region.dynamic_shapes
+        example, shapes = self.inputs(self.example), self.region.dynamic_shapes
         shapes = as_declaration(self.module, example, self._dimensions) if shapes is None else shapes
         self.program = torch.export.export(self.module, *example, dynamic_shapes=shapes)
         self.runner = self.region.runner_of(self.program)
@@ -217,7 +218,7 @@ class Shipped:
             self._written = {name: it for name, it in self.runner.named_buffers() if alike.get(name) == it.shape}
         self._hidden = {*buffers} - {*self._written}
 
-    def _inputs(self, arguments: Arguments) -> Arguments:
+    def inputs(self, arguments: Arguments) -> Arguments:
         def without_held(path: str, leaf: Any) -> Any:
             if path in self._held and leaf is not self._held[path]:
                 raise ValueError(f"it was exported with another {type(leaf).__name__} among its arguments")
@@ -226,7 +227,7 @@ class Shipped:
         return with_leaves(arguments, without_held) if self._held else arguments
 
     def run(self, arguments: Arguments) -> Any:
-        args, kwargs = self._inputs(arguments)
+        args, kwargs = self.inputs(arguments)
         has_casts = self.region.stage in ("decomposing", "packaging")  # those of autocast are in its graph by now
         try:
             with torch._C._DisableAutocast() if has_casts else contextlib.nullcontext():

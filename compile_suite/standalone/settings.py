@@ -109,9 +109,10 @@ def settings_for(
 
 
 def compiled_in_place_of_own(
-    function: Any, keywords: dict[str, Any], backend: Any = "inductor", options: Any = None
+    function: Any, keywords: dict[str, Any], backend: Any = "inductor", options: Any = None, mode: str = ""
 ) -> Callable[..., Any]:
     """For a script: as the harness compiles a program that has settings of its own."""
+    keywords = keywords | {"mode": mode, "options": None} if mode else keywords
     function, settings, _ = settings_for(function, keywords, backend, options)
     compiled = torch.compile(function, backend=backend, **settings)
     return one_backend()(lambda *args, **kwargs: compiled(*args, **kwargs))
@@ -135,7 +136,7 @@ def _for_backend(backend: Any, settings: dict[str, Any], given: dict[str, Any]) 
 
 
 @contextlib.contextmanager
-def truly_eager(seen: Callable[[dict[str, Any]], object] = id) -> Iterator[None]:
+def truly_eager(seen: Callable[[dict[str, Any]], object] | None = None) -> Iterator[None]:
     """Run the program's own ``torch.compile`` as plain Python, and tell ``seen`` the keywords of each that is called.
 
     The stance alone would also stop ``torch.cond`` and flex attention, which need Dynamo even in eager.
@@ -147,7 +148,8 @@ def truly_eager(seen: Callable[[dict[str, Any]], object] = id) -> Iterator[None]
             return None
         if _is_torchs_own(callback, wrapper := sys._getframe(1)):
             return callback
-        seen(_keywords_of(wrapper.f_locals["self"]))
+        if seen:
+            seen(_keywords_of(wrapper.f_locals["self"]))
         return None
 
     with torch.compiler.set_stance("force_eager"), mock.patch.object(eval_frame, "_callback_from_stance", callback_for):

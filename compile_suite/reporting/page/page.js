@@ -1,5 +1,5 @@
 "use strict";
-const { gaps, notes, lists, support, columns, rows } = JSON.parse(document.getElementById("data").textContent);
+const { gaps, notes, lists, support, timed, columns, rows } = JSON.parse(document.getElementById("data").textContent);
 const STATUSES = {
   red: ["✕", "needs attention"],
   pass: ["✓", "agrees with eager"],
@@ -114,7 +114,8 @@ function drawMore() {
     columns.forEach((column, index) => {
       const [slot, cell] = [add(line, "td", "", { className: startsEnvironment(index) ? "edge" : "" }), row.cells[index]];
       if (!cell) return;
-      const word = cell.status !== "red" ? cell.status : cell.outcome === "pass" ? "changed" : cell.outcome;
+      const despiteAPass = cell.facts?.cost ? "too slow" : "changed";
+      const word = cell.status !== "red" ? cell.status : cell.outcome === "pass" ? despiteAPass : cell.outcome;
       const button = add(slot, "button", `${STATUSES[cell.status][0]} ${word}`, { className: cell.status });
       button.onclick = () => showDetails(button, row, column, cell);
     });

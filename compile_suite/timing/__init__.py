@@ -1,0 +1,1 @@
+"""Times a checked target beside eager, as its users would run it."""
