@@ -9,6 +9,7 @@ LONGEST = (
     "safety",
     "docs",
     "cli",
+    "timing",
     "conformance",
     "plugin",
     "script",

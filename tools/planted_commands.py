@@ -56,6 +56,13 @@ FAULTS = {
         "0 if any(cell.ok for cell in cells) else 1",
         "cli/test_check.py",
     ),
+    "bench": Fault(
+        "a wrong result is timed",
+        "cli/bench.py",
+        "if cell.outcome.agrees",
+        "if cell.outcome",
+        "timing/test_bench.py",
+    ),
     "script": Fault(
         "the calls that are left when the script ends are dropped",
         "sources/script/watching.py",

@@ -192,7 +192,8 @@ class RecordingDriver(Driver):
             for found in self._adapter.evidence.breaks:
                 found.call = found.call or self.calls
         self._refuse_switches()
-        self._has_cuda_graphs = _asks_for_cuda_graphs(merged_settings(own_settings(call.function), call.keywords))
+        settings, preset = merged_settings(own_settings(call.function), call.keywords), self._job.program.preset
+        self._has_cuda_graphs = _asks_for_cuda_graphs({"mode": preset} if preset else settings)
         if self._has_cuda_graphs:
             self._adapter.traits.cuda_graphs = True
             self._observer.forget_storages()

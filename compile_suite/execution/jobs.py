@@ -31,6 +31,7 @@ class Program(abc.ABC):
     numpy_draws: tuple[str, ...] = ()  # the functions of numpy.random that eager is to replace, as Dynamo did
     is_exported: bool = False  # whether a mode that exports is to run it, for which it may make other calls
     artifact: str = ""  # a .pt2 file, which such a mode runs in place of an export of its own
+    preset: str = ""  # that of the mode which is to run it; under CUDA graphs less is compared, in eager too
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
@@ -47,7 +48,8 @@ class Program(abc.ABC):
         """What a repro script needs to build it again."""
 
     def in_mode(self, mode: Mode) -> Program:
-        return replace(self, variation=self.variation.in_mode(mode), is_exported=self.is_exported or mode.exports)
+        variation, is_exported = self.variation.in_mode(mode), self.is_exported or mode.exports
+        return replace(self, variation=variation, is_exported=is_exported, preset=self.preset or mode.compiler.preset)
 
     def secrets(self) -> Secrets:
         """Those that are known without a run, which may not live to tell its own."""

@@ -64,8 +64,8 @@ class KernelLines:
         def note_external(graph: GraphLowering) -> Any:
             code = codegen(graph)
             for node in graph.scheduler.nodes:
-                if isinstance(node.node, ir.ExternKernel):
-                    _count(self._external[aten_name(node.node)], [node])
+                if isinstance(kernel := getattr(node, "node", None), ir.ExternKernel):
+                    _count(self._external[aten_name(kernel)], [node])
             return code
 
         def label_kernels(graph: GraphLowering) -> Any:
@@ -95,9 +95,16 @@ class KernelLines:
         return mock.patch.object(scheduling, "define_kernel", define_and_note)
 
 
+def _name_of(target: Any) -> str:
+    return target.name().partition(".")[0] if isinstance(target, torch._ops.OpOverload) else ""
+
+
 def _count(work: collections.Counter[Line], scheduled: Iterable[Any]) -> None:
     """A schedule for Triton also holds markers, which have no nodes."""
     for node in (node for fused in scheduled if hasattr(fused, "get_nodes") for node in fused.get_nodes()):
-        size = node.get_read_write_buffers_sizes()
-        for origin in sorted(node.node.get_origins(), key=str):
-            work.update(dict.fromkeys(lines_in(origin)[:1], size))
+        size, origins = node.get_read_write_buffers_sizes(), node.node.get_origins()
+        if isinstance(node.node, ir.ExternKernel):  # its origins include what made its inputs
+            origins = [it for it in origins if _name_of(it.target) == aten_name(node.node)]
+        for origin in sorted(origins, key=str):
+            if not getattr(origin.target, "is_view", False):
+                work.update(dict.fromkeys(lines_in(origin)[:1], size))

@@ -43,7 +43,7 @@ def figures(cost: Cost) -> dict[str, str]:
         "speed-up": speedup(cost),
         "a call": f"{duration(cost.seconds)}, eager {duration(cost.eager_seconds)}",
         "compiling": f"{cost.compile_seconds:.1f} s cold, {cost.warm_compile_seconds:.1f} s warm",
-        "break-even": even or ("never" if cost.speed == SLOWER else "none that is sure"),
+        "break-even": even or ("never" if cost.speed == SLOWER else cost.speed),
         "peak memory": f"{size(cost.peak_bytes)}, eager {size(cost.eager_peak_bytes)}",
         "timed": f"{passes}, {conditions.accelerator or plural(conditions.threads, 'thread')}",
     }

@@ -152,13 +152,19 @@ def _culprit(results: Sequence[Result]) -> Result | None:
 def _state(results: Sequence[Result]) -> str:
     layer, culprit = next(iter(first_failing_modes(results).values()), None), _culprit(results)
     passed = "pass, but the backend handed work back" if any(it.is_delegated for it in results) else "pass"
-    slow = "; ".join(f"{it.verdict} in {it.mode}" for it in results if it.cost and it.verdict)
+    slow = "; ".join(
+        f"{why} in {', '.join(it.mode for it in results if it.verdict == why)}"
+        for why in dict.fromkeys(it.verdict for it in results if it.cost and it.verdict)
+    )
     return f"first failing mode: {layer}" if layer else str(culprit.outcome) if culprit else slow or passed
 
 
 def _cells(results: Sequence[Result]) -> list[str]:
+    width = max([9, *(len(result.mode) + 1 for result in results if mode_named(result.mode).built_in)])
     return [
-        f"{r.mode:9} {r.outcome}" + f" ({plural(r.graphs, 'graph')})" * bool(r.graphs) + ", delegated" * r.is_delegated
+        f"{r.mode:{width}} {r.outcome}"
+        + f" ({plural(r.graphs, 'graph')})" * bool(r.graphs)
+        + ", delegated" * r.is_delegated
         for r in results
     ]
 

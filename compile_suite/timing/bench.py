@@ -114,7 +114,7 @@ class Bench:
         except (Lost, Refusal) as why:  # the figures stand without it
             cell.notes.append(f"it could not be profiled: {why}")
             return
-        cell.recompiles = [*dict.fromkeys(evidence.recompiles)]  # check's are also those of the calls that it adds
+        cell.recompiles = evidence.recompiles  # check's are also those of the calls that it adds
         if evidence.recompile_limit_hit and not cell.recompile_limit_hit:
             cell.recompile_limit_hit, cell.outcome = True, Outcome.FALLBACK
             cell.message = "when its calls are made over and over, it reaches the recompile limit and runs in eager"

@@ -45,9 +45,11 @@ def _in_one_process(pairs: Sequence[Pair]) -> Interval:
 
     A coin decides which side of a pair runs first. So if both are equally fast, each ratio is as likely above 1 as
     below, whatever the noise looks like. But a median is blind to a stall in a few calls, which users do pay for.
+    The totals leave out only the pair at each end, since a single stall is more likely the machine's.
     """
-    ratios, cut = sorted(eager / compiled for eager, compiled in pairs), _left_out(len(pairs))
-    of_totals = sum(pair.eager for pair in pairs) / sum(pair.compiled for pair in pairs)
+    pairs = sorted(pairs, key=lambda pair: pair.eager / pair.compiled)
+    ratios, cut = [eager / compiled for eager, compiled in pairs], _left_out(len(pairs))
+    of_totals = sum(pair.eager for pair in pairs[1:-1]) / sum(pair.compiled for pair in pairs[1:-1])
     return Interval(min(ratios[cut], of_totals), max(ratios[-1 - cut], of_totals))
 
 

@@ -33,6 +33,7 @@ _MOST_KERNELS, _MOST_LINES, _LEAST_SHARE = 5, 3, 0.03
 
 def profile_of(stopwatch: Stopwatch) -> tuple[Profile, Evidence]:
     work, watcher, lines = stopwatch.work, Dynamo(Setup()), KernelLines()
+    recompiles = watcher.news()[0].recompiles  # of the calls that were timed
     torch.compiler.reset()
     with watcher.noting(), lines.collecting(stopwatch.plan.mode.exports), _labelling_graphs(lines):
         side = stopwatch.newly_compiled()
@@ -49,7 +50,7 @@ def profile_of(stopwatch: Stopwatch) -> tuple[Profile, Evidence]:
     for event in profiler.events():
         if not event.cpu_parent and event.device_type == torch.autograd.DeviceType.CPU:
             tally.add(event, in_graph=False)
-    return tally.profile(seconds), watcher.evidence
+    return tally.profile(seconds), replace(watcher.evidence, recompiles=recompiles)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import result
+from harness import result, timed
 from playwright.sync_api import expect, sync_playwright
 
 from compile_suite.files.results import Results
@@ -59,6 +59,28 @@ def test_totals_details_filter_and_search(show):
     page.fill("#search", "")
     page.click("#totals [value=fallback]")
     expect(page.locator("td button")).to_have_text(["○ fallback"])
+
+
+def test_the_plots_of_timed_cells(show):
+    page = show([timed(2, "a.py:fast"), timed(0.5, "b.py:<img src=x>"), timed(1, "c.py:same")])
+    expect(page.locator("td button")).to_have_text(["✓ pass", "✕ too slow", "✓ pass"])
+    eager = page.locator("#speedups line.eager").bounding_box()["x"]
+    fast, slow, same = (it.bounding_box() for it in page.locator(".speedup line").all())
+    assert slow["x"] + slow["width"] < same["x"] < eager < same["x"] + same["width"] < fast["x"]
+
+    def height_of(line, x):
+        x1, y1, x2, y2 = (float(page.get_attribute(f"line.total.{line}", it)) for it in ("x1", "y1", "x2", "y2"))
+        return y1 + (y2 - y1) * (x - x1) / (x2 - x1)
+
+    x, y = (float(page.get_attribute("#break-even circle", it)) for it in ("cx", "cy"))
+    assert height_of("eager", x) == pytest.approx(y, abs=1) and height_of("cold", x) == pytest.approx(y, abs=1)
+    expect(page.locator("#break-even svg")).to_contain_text("2,000 calls")
+    page.click(".speedup.slower")
+    expect(page.locator("#break-even figcaption")).to_contain_text(
+        "b.py:<img src=x> [inductor, cpu@2.13]. Break-even: never"
+    )
+    assert page.locator("#break-even circle").count() == 0 and page.evaluate("document.images.length") == 0
+    expect(show([result()]).locator("#speed")).to_be_hidden()
 
 
 def test_text_stays_text(show):

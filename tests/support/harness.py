@@ -22,6 +22,7 @@ import psutil
 
 from compile_suite.files.results import Results, write_results
 from compile_suite.model import Outcome, Result
+from compile_suite.model.cost import Conditions, Cost
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
@@ -158,6 +159,15 @@ def result(scenario="family/thing", mode="aot", outcome="pass", **fields):
     fields = {"device": "cpu", "torch": "2.13.0+cpu", "graphs": int(outcome == "pass"), **fields}
     fields.setdefault("ok", outcome in ("pass", "fallback", "skip"))
     return Result(scenario=scenario, mode=mode, outcome=Outcome(outcome), **fields)
+
+
+def timed(speedup, scenario="model.py:build", eager_seconds=0.01, **fields):
+    usual = {"compile_seconds": 10, "warm_compile_seconds": 2, "peak_bytes": 10**8, "eager_peak_bytes": 10**8}
+    usual |= {"speedup_low": speedup * 0.95, "speedup_high": speedup * 1.05, "seconds": eager_seconds / speedup}
+    usual["conditions"] = Conditions(threads=2, backward=True)
+    cost = Cost(speedup=speedup, eager_seconds=eager_seconds, **usual | fields)
+    cost.break_even_calls = cost.calls_to_earn(cost.compile_seconds)
+    return result(scenario, "inductor", source="bench", cost=cost, ok=cost.speed != "slower")
 
 
 def results_file(path, *cells, **fields):
