@@ -44,7 +44,7 @@ def by_hand(name: str) -> float:
     def step(run: Any) -> None:
         result = run(*args)
         model.zero_grad()
-        sum(it.sum() for it in ([result] if torch.is_tensor(result) else result.values())).backward()
+        torch.autograd.backward([it.sum() for it in ([result] if torch.is_tensor(result) else result.values())])
 
     medians = []
     for run in (model, torch.compile(model)):

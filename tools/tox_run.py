@@ -29,6 +29,7 @@ EXTRAS = {
     "lint": "lint",
     "libraries": "libraries",
     "models": "libraries",
+    "timing": "libraries",
     "suites": "suites",
 }
 
@@ -56,6 +57,7 @@ def commands_for(name: str, results: Path, label: str, given: list[str]) -> list
         "operators": [["benchmarks/operators.py", *given]],
         "shrinking": [["benchmarks/shrinking.py", *given]],
         "hunting": [["benchmarks/hunting.py", *given]],
+        "timing": [["benchmarks/bench.py", *given]],
         "models": [["benchmarks/models.py", *given]],
         "benchmark": [["benchmarks/speed.py", *given]],
         "accuracy": [["benchmarks/accuracy.py", *given]],

@@ -1,4 +1,4 @@
-"""From pairs of times to a speed-up and its interval. docs/explanation/timing.md has the reasons. No torch."""
+"""From pairs of times to a speed-up and its interval. docs/how-to/measure-speed.md has the reasons. No torch."""
 
 from __future__ import annotations
 
