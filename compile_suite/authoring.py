@@ -10,6 +10,7 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, overload
 
 from compile_suite.model import Mode
+from compile_suite.model.options import check_ranks
 from compile_suite.modes import FAKE, parse_mode
 
 Body = TypeVar("Body", bound=Callable[..., Any])
@@ -33,6 +34,7 @@ class Options:
     strict: bool = False
     timeout: float | None = None
     export: bool = True
+    ranks: int = 0
 
     def runs_in(self, mode: Mode) -> bool:
         if self.modes:
@@ -68,6 +70,7 @@ def scenario(
     strict: bool = ...,
     timeout: float | None = ...,
     export: bool = ...,
+    ranks: int = ...,
 ) -> Callable[[Body], Body]: ...
 def scenario(body: Any = None, /, **given: Any) -> Any:
     """Make a function a scenario: pytest runs it once for each mode and device. See docs/reference/scenarios.md."""
@@ -80,6 +83,8 @@ def scenario(body: Any = None, /, **given: Any) -> Any:
     options = Options(**given)
     if options.tier not in TIERS:
         raise ValueError(f"unknown tier {options.tier!r}; the tiers are {', '.join(TIERS)}")
+    if "ranks" in given:
+        check_ranks(options.ranks, "ranks")
     for mode in options.modes:
         parse_mode(mode)
 

@@ -131,6 +131,9 @@ def _parser() -> argparse.ArgumentParser:
     script.add_argument("-m", action="store_true", help="the script is a module, as for python -m")
     script.add_argument("script", nargs=argparse.REMAINDER, help="the file or module, and the arguments for it")
 
+    for sub in (check, shrink, script):
+        sub.add_argument("--ranks", metavar="N", help="run on N ranks of this machine, as under torchrun")
+
     hunt = command("hunt", "hunt", "generate programs, and write one short script for each distinct failure")
     hunt.add_argument("--programs", metavar="N", help="how many to check (default: 200, or no limit with --minutes)")
     hunt.add_argument("--minutes", metavar="M", help="begin no program after this time")

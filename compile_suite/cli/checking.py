@@ -17,8 +17,7 @@ from compile_suite.devices.provenance import provenance
 from compile_suite.execution.activity import doing
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import from_engines
-from compile_suite.execution.workers import fitting_workers
+from compile_suite.execution.workers import fitting_workers, from_engines
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.files.results import Results
 from compile_suite.files.saving import ResultsFile
@@ -61,9 +60,11 @@ class Checking:
         self._imports, self._cold = tuple(arguments.imports), arguments.cold
         self.devices = options.parse_devices(arguments.device or "cpu")
         rtol, atol = (options.parse_tolerance(getattr(arguments, name), f"--{name}") for name in ("rtol", "atol"))
-        self.options = Options(strict=arguments.strict, rtol=rtol, atol=atol)
+        ranks = options.parse_ranks(getattr(arguments, "ranks", None))
+        self.options = Options(strict=arguments.strict, rtol=rtol, atol=atol, ranks=ranks)
         repeated = {name: getattr(arguments, name) for name in ("rtol", "atol", "timeout")}
         self.flags = (  # for a rerun command
+            *[f"--ranks={ranks}"] * bool(ranks),
             *["--strict"] * arguments.strict,
             *(f"--{name}={value}" for name, value in repeated.items() if value),
             *(f"--import={module}" for module in arguments.imports),
@@ -73,7 +74,7 @@ class Checking:
         self.results = Results(complete=False, provenance=provenance() if self.file else None)
 
     def workers(self) -> int:
-        return self._workers or fitting_workers(self.devices, self._imports)
+        return self._workers or max(1, fitting_workers(self.devices, self._imports) // max(1, self.options.ranks))
 
     @contextlib.contextmanager
     def started(self) -> Iterator[Launcher]:

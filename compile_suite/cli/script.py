@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compile_suite.cli.checking import Checking, Task
+from compile_suite.cli.script_on_ranks import check_on_ranks
 from compile_suite.dynamo.environment import switch_in_environment
 from compile_suite.expectations.verdict import with_verdict
 from compile_suite.isolation.signals import run_in_foreground
@@ -28,7 +29,7 @@ from compile_suite.sources.script.starting import own_arguments
 from compile_suite.sources.script.watching import Watch
 from compile_suite.standalone.kernel import guard_in_force
 
-_ONE_RANK = "for a distributed script, use one rank: torchrun --nproc-per-node=1 --no-python compile-suite script ..."
+_RANKS = "for a distributed script, leave out the launcher: compile-suite script --ranks N FILE.py"
 _NOT_CALLED = "was not called in the script's process, or in a worker of multiprocessing"
 
 
@@ -41,6 +42,9 @@ def script_command(arguments: argparse.Namespace) -> int:
     }
     command = ["-m"] * arguments.m + arguments.script[arguments.script[:1] == ["--"] :]
     _refuse_early(command)
+    if checking.options.ranks:
+        keep_red = functools.partial(_keep_red, checking)
+        return check_on_ranks(arguments, checking, command, counts.get("stop-after", 0), keep_red)
     name, asked = own_arguments(command)[0], checking.modes if arguments.mode else ()
     script = ScriptCalls(
         scenario="",
@@ -78,7 +82,7 @@ def _refuse_early(command: list[str]) -> None:
         raise Refusal("name the script: compile-suite script [OPTIONS] {FILE.py | -m MODULE} [ITS ARGUMENTS]")
     name = own_arguments(command)[0]
     if re.fullmatch(r"(.*/)?torchrun|torch\.distributed\.\w+", name) or os.environ.get("WORLD_SIZE", "1") != "1":
-        raise Refusal(f"several ranks cannot be checked, since a call is replayed without its peers; {_ONE_RANK}")
+        raise Refusal(f"compile-suite starts the ranks itself; {_RANKS}")
     if command[0] != "-m" and re.fullmatch(r"python[\d.]*", os.path.basename(name)):
         raise Refusal("name the script with no python before it; it runs under this command's Python")
     if command[0] != "-m" and not os.path.isfile(name):
@@ -163,7 +167,7 @@ def _say_what_was_seen(script: str, watch: Watch, tasks: list[Task], status: int
     if status and not tasks:
         raise Refusal(f"{failure}, and no compiled call of it could be checked")
     if not tasks:
-        elsewhere = f"it made no call of torch.compile or Module.compile; {_ONE_RANK}"
+        elsewhere = f"it made no call of torch.compile or Module.compile; {_RANKS}"
         raise Refusal(f"{script} compiles nothing: {'; '.join(idle) or elsewhere}")
     ended = "was stopped after" if spool.events("stopped") else "made"
     lines = [f"compile-suite: {script} {ended} {plural(spool.calls(), 'compiled call')}", *[failure] * bool(status)]

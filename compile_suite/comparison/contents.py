@@ -23,11 +23,15 @@ from compile_suite.standalone.run import Driver, Region, Run
 _LITERALS = (type(None), bool, int, str, bytes, torch.dtype, torch.device)
 _MODULE_MACHINERY = frozenset(vars(torch.nn.Module())) - {"training"}
 # Dynamo leaves these on the objects that it traces.
-_COMPILER_ATTRIBUTE = re.compile(r"_+(torch)?dynamo|_is_torch_compile|_compiled_call_impl|__weakref__|__dict__")
+_COMPILER_ATTRIBUTE = re.compile(
+    r"_+(torch)?dynamo|_is_torch_compile|_compiled_call_impl|__composable_api|__weakref__|__dict__"
+)
 _OPTIMIZER_MACHINERY = re.compile(
     r"(state|param_groups|defaults|step)$|_optimizer_|_opt_called|_warned_|_zero_grad_profile_name|_step_supports_amp"
 )
 _TORCHS_OWN = ("torch._library", "torch.library", "torch._ops", "torch._higher_order_ops", "torch._dynamo")
+_DISTRIBUTED = ("torch.distributed.", "torch._C._distributed")
+_SPELLED = ("Placement", "DeviceMesh")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
 
@@ -72,6 +76,10 @@ def contents_of(value: Any, path: str) -> Contents:
         return _mapping(value.state_dict(), f"{path}.state_dict()")
     if isinstance(value, torch.nn.Module) and "_orig_mod" in value._modules:  # the rest is Dynamo's machinery
         return Contents(parts=[(f"{path}._orig_mod", value._modules["_orig_mod"])])
+    if isinstance(value, torch.nn.parallel.DistributedDataParallel):
+        return Contents(parts=[(f"{path}.module", value.module)])
+    if kind := _distributed_kind(value):  # its own state is names, caches and streams
+        return Contents({"value": repr(value)} if kind in _SPELLED else {})
     if isinstance(value, torch.nn.Module):
         return _module(value, path)
     if isinstance(value, functools.partial):
@@ -80,6 +88,11 @@ def contents_of(value: Any, path: str) -> Contents:
     if type(value).__module__.startswith(_TORCHS_OWN) and not isinstance(value, (Mapping, list, tuple, BaseException)):
         return Contents()  # such as an operator's definition, whose caches compiling fills
     return _container_or_object(value, path)
+
+
+def _distributed_kind(value: object) -> str:
+    kinds = (it for it in type(value).__mro__ if it.__module__.startswith(_DISTRIBUTED))
+    return "" if isinstance(value, (torch.nn.Module, tuple)) else "".join([it.__name__ for it in kinds][-1:])
 
 
 def _container_or_object(value: Any, path: str) -> Contents:

@@ -33,6 +33,7 @@ from compile_suite.model.comparison import (
 from compile_suite.model.limit import BETWEEN_OUTPUTS
 from compile_suite.model.outcome import ONLY_IF_STRICT
 from compile_suite.model.point import END
+from compile_suite.standalone.ranks import COLLECTIVES
 
 _STRUCTURE = ("type", "length", "keys", "attributes")
 _METADATA = (*_STRUCTURE, "dtype", "shape", "device", "layout", "requires_grad", "stride")
@@ -50,6 +51,7 @@ class _Comparer:
     _said: set[tuple[Kind, str, str]] = field(default_factory=set)
     _met: set[tuple[str, bytes, bytes]] = field(default_factory=set)  # a path, and the digests of both runs
     _answers: dict[object, Findings] = field(default_factory=dict)
+    _has_dtensors: bool = False  # torch then chooses collectives by itself, and may move them out of a backward
     _budget: int = _AFTER_A_FAILURE
     _unjudged: dict[str, None] = field(default_factory=dict)
 
@@ -61,6 +63,7 @@ class _Comparer:
                 self._observation(index, eager, mode)
             elif not (eager and mode and mode.point.is_aside and eager.point == mode.point):
                 break
+        self.found.steps = [step.label for step in expected.observations]
         for why, paths in self.found.uncompared.items():
             self.found.unchecked.append(f"not compared: {first_of([*paths], 5)}, since {why}")
         if self._unjudged:
@@ -73,6 +76,7 @@ class _Comparer:
 
     def _add(self, kind: Kind, step: Observation, path: str, detail: str, lenient: bool = False, **facts: Any) -> None:
         owed = kind is Kind.STRIDE and path.startswith(self.rules.exact_strides) and not path.endswith(".grad")
+        lenient |= kind is Kind.COLLECTIVE and self._has_dtensors
         red = not lenient and (self.rules.strict or owed or kind not in ONLY_IF_STRICT)
         facts |= {"where": step.label, "point": step.point, "call": step.point.call}
         difference = Difference(kind=kind, path=path, detail=detail, red=red, **facts)
@@ -116,6 +120,7 @@ class _Comparer:
 
     def _observation(self, index: int, eager: Observation, mode: Observation) -> None:
         explained: set[str] = set()  # paths whose parts need not line up
+        self._has_dtensors |= any("placement" in node.facts for node in eager.nodes.values())
         paths = sorted({**eager.nodes, **mode.nodes}.items(), key=lambda item: item[1].role != "output")
         for path, node in paths:
             expected, actual = eager.nodes.get(path), mode.nodes.get(path)
@@ -350,6 +355,8 @@ def _node_in(trace: Trace, index: int, where: str, path: str) -> Node | None:
 def _kind(fact: str, node: Node) -> Kind:
     if fact not in (*_STRUCTURE, "value"):
         return Kind(fact)
+    if node.root == COLLECTIVES:
+        return Kind.COLLECTIVE
     if node.role == "output":
         return Kind.VALUE if fact == "value" else Kind.STRUCTURE
     return Kind.PYTHON_STATE if node.role == "state" else Kind.GRADIENT

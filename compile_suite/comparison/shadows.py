@@ -6,6 +6,7 @@ runs on the shadows too. So random numbers, autocast, explicit casts and closure
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -45,6 +46,8 @@ from compile_suite.model.traits import Traits
 
 # Their operators talk to other processes or tools, and must not be called twice.
 _WITH_EFFECTS = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "profiler", "symm_mem")
+_COLLECTIVES = ("c10d", "_c10d_functional")
+_LOCAL, _POINT_TO_POINT = ("wait_tensor", "_wrap_tensor_autograd", "check_for_nan"), ("send", "recv")
 
 
 class _ShadowMode(PassiveMode):
@@ -52,6 +55,7 @@ class _ShadowMode(PassiveMode):
         super().__init__()
         self.shadows, self.steps = Shadows(), Steps()
         self.in_region = False
+        self._in_flight: collections.deque[Any] = collections.deque(maxlen=64)  # a send ends if its work is freed
         self._seed, self._sign, self._keeps_casts, self._traits = seed, sign, keeps_casts, traits
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -62,6 +66,8 @@ class _ShadowMode(PassiveMode):
         is_view = is_plain and (func.is_view or torch.Tag.inplace_view in func.tags)
         if self.in_region and func is torch.ops.aten.lift_fresh.default and _is_numpys(args[0]):
             self.steps.marks.meet(Mark.NUMPY)
+        if is_plain and func.namespace in _COLLECTIVES and inputs:
+            return self._communicate(func, args, kwargs)
         # The backward of a linear region reads only its cotangents, which have no shadows.
         if is_view or not (self.in_region or in_backward() or any(map(self.shadows.has, inputs))):
             return func(*args, **kwargs)
@@ -93,6 +99,28 @@ class _ShadowMode(PassiveMode):
         for tensor in written:  # the shadows restart from the real values
             with contextlib.suppress(RuntimeError):
                 self.shadows.assign(tensor, tensor.clone())
+        return result
+
+    def _communicate(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """The shadows take the same way first. Every rank must do so, whether or not its own tensors have any."""
+        inputs = tensors_in((args, kwargs))
+        if name_of(func) in _LOCAL or not any(map(is_inexact, inputs)):
+            return func(*args, **kwargs)
+        wide_args, wide_kwargs = tree_map_only(torch.Tensor, self.shadows.of, (args, kwargs))
+        wide = func(*wide_args, **wide_kwargs)
+        for part in () if name_of(func) in _POINT_TO_POINT else tree_leaves(wide):
+            if hasattr(part, "wait"):
+                part.wait()
+            elif func.namespace != "c10d":
+                torch.ops._c10d_functional.wait_tensor(part)
+        self._in_flight.append(wide)
+        result = func(*args, **kwargs)
+        self.steps.marks.pass_on(inputs, inputs + tensors_in(result))
+        for tensor, shadow in zip(tensors_in(result), tensors_in(wide), strict=True):
+            if not any(storage_of(tensor) is storage_of(given) for given in inputs):
+                self.shadows.assign(tensor, shadow)
+            if self._seed and "reduce" in func.__name__ and is_inexact(tensor) and not self._sign:
+                self._accumulate(inputs, tensor, torch.distributed.get_world_size(), tensor.dtype)
         return result
 
     def _repeat_in_own_dtype(

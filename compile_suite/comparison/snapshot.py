@@ -163,10 +163,10 @@ class Observer:
     def _tensor_and_attributes(self, walk: _Walk, path: str, tensor: torch.Tensor, node: Node) -> Contents:
         found = Contents()
         first, _ = walk.seen.setdefault((id(tensor), node.incidental), (path, tensor))
-        if first == path and tensors.has_values(tensor) and not tensor.is_nested:
+        if first == path and tensors.has_values(tensor) and not (tensor.is_nested or tensors.is_awaitable(tensor)):
             inner, context = tensor.__tensor_flatten__() if hasattr(tensor, "__tensor_flatten__") else ((), None)
-            found = attributes_of(tensor, path, inner)
-            found.later += [(f"{path}.__tensor_flatten__()[1]", context)] if inner else []
+            found, is_placed = attributes_of(tensor, path, inner), tensors.is_distributed(tensor)
+            found.later += [(f"{path}.__tensor_flatten__()[1]", context)] if inner and not is_placed else []
         try:
             found.parts = self._tensor(walk, path, tensor, node)
         except (RuntimeError, TypeError):
@@ -201,6 +201,8 @@ class Observer:
         facts["layout"] = str(tensor.layout).removeprefix("torch.")
         facts["requires_grad"] = tensor.requires_grad
         facts["attached"] = attached = tensors.is_attached(tensor)
+        if tensors.is_distributed(tensor):
+            facts["placement"] = tensors.placement_of(tensor)
         parts: list[tuple[str, Any]] = []
         if (not attached or tensor.retains_grad) and (node.role != "gradient" or tensor.requires_grad):
             with warnings.catch_warnings():
@@ -210,6 +212,7 @@ class Observer:
         if tensor.is_nested:
             rows = tuple(self._readable(row).clone() for row in tensor.detach().unbind())
             return [*parts, (f"{path}.detach().unbind()", rows)]
+        tensor = tensors.awaited(tensor)
         if hasattr(tensor, "__tensor_flatten__") and tensors.has_values(tensor):
             return parts + [(f"{path}.{name}", getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
         if tensor.layout == torch.sparse_coo and tensors.has_values(tensor):

@@ -117,3 +117,14 @@ def free_gib(device: torch.device) -> float:
     if ask := getattr(torch.get_device_module(device), "mem_get_info", None):
         return ask(device)[0] / 2**30
     return free_memory_gib()
+
+
+def missing_for_ranks(device: torch.device, count: int) -> str:
+    if not torch.distributed.is_available():
+        return "this torch was built without torch.distributed"
+    if device.type == "cpu":
+        return ""
+    if device.index is not None:
+        return f"each rank takes the device of its number, so name {device.type} and not {device}"
+    found = torch.get_device_module(device).device_count()
+    return f"{count} ranks need a {device.type} device each, and there are {found}" * (found < count)

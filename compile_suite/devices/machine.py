@@ -13,6 +13,7 @@ from compile_suite.model.options import parse_gib
 
 CGROUP = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+HOST_GIB = 1.5  # for a worker and its cell, or for a rank
 _CELLS_SHARE = 0.8  # of the memory
 
 

@@ -60,7 +60,9 @@ def _parse(message: str) -> GraphBreak | None:
     title = next(filter(None, (re.search(pattern, reason) for pattern in _TITLES)), None)
     identifier = re.search(r"\bgb\d{4}\b", reason)
     deepest_file, _, function = frames[-1]
-    file, line, _ = next((frame for frame in reversed(frames) if not frame[0].startswith(_NOT_THE_USERS)), frames[-1])
+    file, line, _ = next(
+        (frame for frame in reversed(frames) if not frame[0].startswith((*_NOT_THE_USERS, "<string>"))), frames[-1]
+    )
     return GraphBreak(
         id=identifier[0] if identifier else "",
         reason=title[1].rpartition("Graph Break Reason: ")[2].strip() if title else "",

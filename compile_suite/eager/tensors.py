@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -19,7 +20,24 @@ def has_values(tensor: torch.Tensor) -> bool:
 
 
 def type_of(tensor: torch.Tensor) -> type:
-    return torch.Tensor if isinstance(tensor, FakeTensor) else type(tensor)
+    return torch.Tensor if isinstance(tensor, FakeTensor) or is_awaitable(tensor) else type(tensor)
+
+
+def is_awaitable(tensor: torch.Tensor) -> bool:
+    """Eager wraps the result of a collective until it is used, and a graph waits before it returns."""
+    return type(tensor).__name__ == "AsyncCollectiveTensor"
+
+
+def awaited(tensor: Any) -> torch.Tensor:
+    return tensor.trigger_wait() if is_awaitable(tensor) else tensor
+
+
+def is_distributed(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "DTensor"
+
+
+def placement_of(tensor: Any) -> str:
+    return f"{', '.join(map(repr, tensor.placements))} on ranks {tensor.device_mesh.mesh.tolist()}"
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -16,17 +17,19 @@ import torch
 from compile_suite.comparison.differences import compare, unequal_paths
 from compile_suite.comparison.snapshot import Observer
 from compile_suite.comparison.trace import Trace
-from compile_suite.devices.capabilities import missing_requirement
+from compile_suite.devices.capabilities import missing_for_ranks, missing_requirement
 from compile_suite.eager.base import Adapter
 from compile_suite.execution.driver import NoRoom, RecordingDriver, Stopped
 from compile_suite.execution.effects import JOURNAL, effects_of
 from compile_suite.execution.jobs import Job, Recording, Surroundings, graph_caches_of
+from compile_suite.execution.rank_status import Reporter, become, wait_for_the_others
 from compile_suite.files.room import no_room, refusing_full_disk
 from compile_suite.files.secrets import known_secrets
 from compile_suite.model import Mode, Refusal
 from compile_suite.model.comparison import Comparison, Rules, Witnesses
 from compile_suite.model.point import END, Point
 from compile_suite.standalone.compiler import caching_in
+from compile_suite.standalone.ranks import join_ranks
 from compile_suite.standalone.run import Invalid
 
 
@@ -37,6 +40,9 @@ def record(job: Job) -> Recording:
     device, options, is_reference = torch.device(job.device), job.program.options, job.mode.is_reference
     if is_reference and (missing := missing_requirement(device, options.requires, options.memory_gib)):
         return Recording(skip=missing)
+    if job.rank and (missing := missing_for_ranks(device, job.rank.count)):
+        return Recording(skip=missing)
+    reporter = enter_rank(job) if job.rank else None
     adapter = _standing(job.mode, job.cache)[0] if job.home else job.mode.start(job.cache, bool(options.ops))
     lasting = job.home / job.stem.name if job.home else job.stem
     reference = Trace.load(job.reference) if job.reference else None
@@ -75,6 +81,10 @@ def record(job: Job) -> Recording:
             recording.skip = str(error) or "the scenario called pytest.skip"
         driver.raised(END, error)
         recording.exception = None if job.surroundings else error
+    if job.rank and reporter and not (driver.left_the_ranks or recording.invalid):
+        reporter.end()
+        # A script's other ranks may be outside what is checked, and learn of the end only when this one leaves.
+        wait_for_the_others(job.rank, 1 if job.program.joins_ranks else math.inf)
     if job.home:
         recording.evidence, recording.sequence = adapter.news()
     with refusing_full_disk():
@@ -92,6 +102,18 @@ def record(job: Job) -> Recording:
     recording.unchecked, recording.effects = list(driver.unchecked), effects_of(job.stem)
     recording.secrets = known_secrets(sys.argv[1:] if job.surroundings else ())
     return recording
+
+
+def enter_rank(job: Job) -> Reporter:
+    assert job.rank
+    if job.program.confined:
+        from compile_suite.standalone.confinement import CONFINEMENT
+
+        CONFINEMENT[-1].admit_only_ranks()
+    reporter = become(job.rank)
+    if not job.program.joins_ranks:
+        join_ranks(torch.device(job.device).type)
+    return reporter
 
 
 @functools.cache

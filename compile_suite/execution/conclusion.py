@@ -50,7 +50,7 @@ def conclude_from_eager(result: Result, mode: Mode, reference: Reference) -> boo
 def conclude(result: Result, mode: Mode, recording: Recording, required_ops: tuple[str, ...]) -> None:
     vars(result).update(vars(recording.evidence))
     comparison = recording.comparison
-    result.differences, result.notes = list(comparison.differences), comparison.all_notes
+    result.differences, result.notes = list(comparison.differences), comparison.all_notes + recording.notes
     result.unchecked, result.calls, result.backwards = list(comparison.unchecked), recording.calls, recording.backwards
     result.uncheckable, result.excuses = False, [excuse.value for excuse in comparison.accepted]
     result.observed, result.traceback, result.call = recording.observed, recording.traceback, recording.call

@@ -27,6 +27,7 @@ from compile_suite.model.point import END, Backward, Point, backward_of
 from compile_suite.standalone import backward as backwards
 from compile_suite.standalone.accelerators import as_current, is_capturing, wait_for
 from compile_suite.standalone.copies import is_as_restored
+from compile_suite.standalone.ranks import COLLECTIVES, collectives
 from compile_suite.standalone.reach import global_state, reachable, state_of
 from compile_suite.standalone.run import Backwards, Call, Driver, Invalid, Names, drawing_apart, seed_everything
 from compile_suite.standalone.settings import merged_settings, own_settings
@@ -61,6 +62,8 @@ class RecordingDriver(Driver):
         self.unchecked: dict[str, None] = {}
         self._job, self._variation, self._adapter, self._observer = job, job.program.variation, adapter, observer
         self._expected = reference.observations if job.stops_early and reference else []
+        self._in_eager = reference.observations if reference else []
+        self.left_the_ranks = False
         self._has_cuda_graphs = False  # in the last call
         self._busy, self._caller, self._in_region, self._overlapped = threading.Lock(), 0, False, False
 
@@ -85,8 +88,8 @@ class RecordingDriver(Driver):
         keywords = self._job.mode.compiler.with_preset(keywords)
         return functools.partial(Call, function, self._adapter.compile(function, keywords), keywords=keywords)
 
-    def call(self, call: Call) -> Any:
-        return self._call(call, dict).result
+    def call(self, call: Call, more: Callable[[], Names] = dict) -> Any:
+        return self._call(call, more).result
 
     def attempt(
         self,
@@ -158,7 +161,15 @@ class RecordingDriver(Driver):
     def raised(self, point: Point, error: BaseException, state: Names | None = None) -> None:
         self._observer.observe(point, state or {}, {})
         self._observer.trace.observations[-1].raised = describe(error)
+        if self._job.rank and self._is_unexpected(point):
+            self.left_the_ranks = True  # to go on would pair its next collective with another one of theirs
+            self._observer.trace.stopped = point != END
         self._stop_if_far_enough(point)
+
+    def _is_unexpected(self, point: Point) -> bool:
+        if point == END or not (self._job.program.expects_errors or point.call in self.extras or point.is_aside):
+            return True
+        return any(step.point == point and not step.raised for step in self._in_eager)
 
     def _is_dropped(self, point: Point) -> bool:
         return point.label in self._job.dropped
@@ -247,6 +258,7 @@ class RecordingDriver(Driver):
         if is_capturing():
             return []
         try:
+            state = state | ({COLLECTIVES: collectives()} if self._job.rank else {})
             seen = self._observer.observe(point, state, outputs, gradients)
         except TooDeep as error:
             raise Invalid(str(error), point.call, uncheckable=True) from None

@@ -13,6 +13,7 @@ from compile_suite.files.secrets import Secrets, known_secrets
 from compile_suite.isolation.messages import Request
 from compile_suite.model import Evidence, Mode, Origin
 from compile_suite.model.comparison import Comparison, Keeping, Rules
+from compile_suite.model.rank import Rank
 from compile_suite.model.traits import Traits
 from compile_suite.model.variation import PLAIN, Variation
 
@@ -31,8 +32,10 @@ class Program(abc.ABC):
     numpy_draws: tuple[str, ...] = ()  # the functions of numpy.random that eager is to replace, as Dynamo did
     is_exported: bool = False  # whether a mode that exports is to run it, for which it may make other calls
     artifact: str = ""  # a .pt2 file, which such a mode runs in place of an export of its own
+    incidental: frozenset[str] = frozenset()  # the paths that are known to differ from run to run
     preset: str = ""  # that of the mode which is to run it; under CUDA graphs less is compared, in eager too
     expects_errors: ClassVar[bool] = False  # whether the body may catch what a region raises
+    joins_ranks: ClassVar[bool] = False  # whether it makes its own process group, as a script does
     has_extras: ClassVar[bool] = False  # whether the harness adds calls to the program's own
 
     @abc.abstractmethod
@@ -93,6 +96,21 @@ class Job:
     keeping: Keeping = field(default_factory=Keeping)
     home: Path | None = None  # if set, the process goes on from its last job, and keeps its files here
     judges_reference: bool = False  # whether this run is the eager one, and the reference was compiled
+    rank: Rank | None = None
+
+    def on(self, rank: Rank) -> Job:
+        return replace(
+            self,
+            rank=rank,
+            stem=rank.stem_like(self.stem),
+            reference=self.reference and rank.stem_like(self.reference),
+            rules=rules_on(rank, self.rules),
+            graph_caches=(self.graph_caches or graph_caches_of(self.stem)) / str(rank.number),
+        )
+
+
+def rules_on(rank: Rank, rules: Rules) -> Rules:
+    return replace(rules, draws=rules.draws and rank.stem_like(rules.draws))
 
 
 @dataclass
@@ -111,6 +129,7 @@ class Recording:
     made_up: dict[int, str] = field(default_factory=dict)  # what those are that have other inputs than the program's
     failed_extras: dict[str, str] = field(default_factory=dict)  # what any of those, or an added backward, raised
     unchecked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     calls: int = 0
     backwards: int = 0
     operators: set[str] = field(default_factory=set)  # those that ran eagerly inside a region

@@ -129,10 +129,10 @@ class Launcher:
         """The answer from a process of its own, which has imported torch and no program."""
         return self.server.ask(question, self.new_stem(), STARTUP_TIMEOUT)
 
-    def confining(self, question: Request[Reply]) -> Request[Reply]:
+    def confining(self, question: Request[Reply], for_ranks: bool = False) -> Request[Reply]:
         """The same request, whose process can from then on write only to our scratch and caches, and send nothing."""
         assert not self.in_process
-        return request(startup.answer_confined, question, Path(self._scratch.name), self.cache)
+        return request(startup.answer_confined, question, Path(self._scratch.name), self.cache, for_ranks)
 
     def server_with(self, variables: startup.Variables) -> ForkServer:
         """One that had these variables when it imported torch, which reads many only then."""

@@ -105,7 +105,7 @@ class Measurement:
                 if runs.program.variation.warm:
                     recording = _run_warm(mode, reference, stem)
                 else:
-                    stops = self._stops_early and may_stop and not runs.draws
+                    stops = self._stops_early and may_stop and not (runs.draws or runs.program.options.ranks)
                     recording = runs.make(mode, stem, reference.stem, stops_early=stops)
             self.exception, self._effects, self.traits = recording.exception, recording.effects, recording.traits
             if (first := recording.comparison).unsettled:
@@ -218,5 +218,6 @@ def _note_origin(result: Result, reference: Reference) -> None:
             rtol=options.rtol,
             atol=options.atol,
             strict=options.strict,
+            ranks=options.ranks,
         )
         result.origin = asdict(origin)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextvars import copy_context
 from typing import TypeVar
 
-from compile_suite.execution.engine import Engine
-from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.runner import ForkingRunner
 from compile_suite.isolation.patience import Abandoned, check_patience, until
 
 Task = TypeVar("Task")
@@ -58,16 +55,6 @@ def as_they_come(
         ended.set()
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join()
-
-
-def from_engines(
-    launcher: Launcher,
-    timeout: float,
-    workers: int,
-    tasks: Sequence[Task],
-    work: Callable[[Engine, Task], Iterable[Answer]],
-) -> Generator[Answer, None, None]:
-    return as_they_come(tasks, lambda: Engine(ForkingRunner(launcher), timeout), work, min(workers, len(tasks)))
 
 
 def in_turn(jobs: Iterable[Callable[[], Answer]], workers: int) -> Generator[Answer, None, None]:

@@ -53,14 +53,17 @@ class ForkingRunner:
         return self.server_for(program, timeout).ask(request, stem, timeout)
 
     def server_for(self, program: Program, timeout: float) -> ForkServer:
-        loading = self._launcher.confining(program.loading()) if program.confined else program.loading()
+        loading = program.loading()
+        if program.confined:
+            loading = self._launcher.confining(loading, bool(program.options.ranks))
         with self._starting:
             if (key := (loading, program.early_variables)) not in self._servers:
                 if len(self._servers) == _SERVERS_KEPT:
                     self._launcher.release(self._servers.pop(next(iter(self._servers))))
                 self._servers[key] = self._launcher.server_after(loading, timeout, program.early_variables)
             server = self._servers[key]
-        return replace(server, gib=max(server.gib, program.options.memory_gib * _BEYOND_DECLARED))
+        gib = server.gib / max(1, program.options.ranks)
+        return replace(server, gib=max(gib, program.options.memory_gib * _BEYOND_DECLARED))
 
 
 class StandingRunner:

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from compile_suite.execution.activity import doing
-from compile_suite.execution.jobs import Job, Program, Recording
+from compile_suite.execution.jobs import Job, Program, Recording, rules_on
+from compile_suite.execution.merging import merged_comparison, merged_recording
+from compile_suite.execution.ranks import gather_output, on_each, room_for, unlike_graphs
 from compile_suite.execution.runner import Runner
 from compile_suite.files.room import check_room, refusing_full_disk
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.model import Mode
 from compile_suite.model.comparison import Comparison, Rules, Witnesses
+from compile_suite.model.rank import Rank, ranks_in
 
 
 class Runs:
@@ -25,7 +28,7 @@ class Runs:
         self.runner, self.program, self.device, self.timeout = runner, program, device, timeout
         self.draw_seed = draw_seed
         self.dropped: dict[str, str] = {}  # the extra steps that eager cannot make, and why
-        self.incidental: frozenset[str] = frozenset()  # captured variables that differ from run to run
+        self.incidental = program.incidental  # captured variables that differ from run to run
         self.draws: Path | None = None  # the trace that says what is left out for depending on random numbers
         self._stems: list[Path] = []
 
@@ -43,7 +46,21 @@ class Runs:
             dropped=frozenset(self.dropped),
             draw_seed=self.draw_seed,
         )
-        return self._ask(request(_record, replace(job, **details)), stem)
+        job = replace(job, **details)
+        return self._on_ranks(job) if self.program.options.ranks else self._ask(request(_record, job), stem)
+
+    def _on_ranks(self, job: Job) -> Recording:
+        if not self.runner.isolates:
+            return Recording(invalid="ranks need processes of their own, which --pdb and --compile-in-process forbid")
+        ranks = ranks_in(job.stem.parent, self.program.options.ranks)
+        try:
+            with room_for(1 if self.program.joins_ranks else len(ranks)):
+                each = on_each(ranks, lambda rank: self._ask(request(_record, job.on(rank)), rank.stem_like(job.stem)))
+        finally:
+            gather_output(ranks, job.stem)
+        recording = merged_recording(each)
+        recording.notes += unlike_graphs(ranks)
+        return recording
 
     def compare(
         self,
@@ -56,8 +73,18 @@ class Runs:
     ) -> Comparison:
         """What the comparison ``after`` which this is made has settled is not looked at again."""
         rules = replace(self.rules(mode), settled=after.settled if after else {}, least_atol=least_atol)
+
+        def on(rank: Rank) -> Comparison:
+            own = replace(rules_on(rank, rules), settled=after.of_ranks[rank.number].settled if after else {})
+            theirs = witnesses and Witnesses(*([*map(rank.stem_like, stems)] for stems in witnesses))
+            return self._ask(
+                request(judge_traces, rank.stem_like(against), rank.stem_like(stem), own, theirs), self.new_stem()
+            )
+
         with doing("comparing"):
-            return self._ask(request(_judge, against, stem, rules, witnesses), self.new_stem())
+            if ranks := ranks_in(stem.parent, self.program.options.ranks):
+                return merged_comparison([*map(on, ranks)])
+            return self._ask(request(judge_traces, against, stem, rules, witnesses), self.new_stem())
 
     def unequal_at_first(self, first: Path, second: Path) -> frozenset[str]:
         """The paths at which the first observations of two runs are not exactly the same."""
@@ -103,7 +130,7 @@ def _record(job: Job) -> Recording:
     return child.record(job)
 
 
-def _judge(reference: Path, actual: Path, rules: Rules, witnesses: Witnesses | None) -> Comparison:
+def judge_traces(reference: Path, actual: Path, rules: Rules, witnesses: Witnesses | None) -> Comparison:
     from compile_suite.execution import child
 
     return child.judge(reference, actual, rules, witnesses)

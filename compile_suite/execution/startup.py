@@ -89,7 +89,7 @@ def _importing(module: str) -> Iterator[None]:
         raise Refusal(f"{sys.executable} cannot import {module}: {type(error).__name__}: {error}") from None
 
 
-def answer_confined(question: Request[Reply], scratch: Path, cache: Path) -> Reply:
+def answer_confined(question: Request[Reply], scratch: Path, cache: Path, for_ranks: bool) -> Reply:
     from compile_suite.standalone.confinement import Confinement
 
     caches = [cache / name for name in ("kernels", "probes", "triton")]  # the user may keep more beside them
@@ -97,7 +97,7 @@ def answer_confined(question: Request[Reply], scratch: Path, cache: Path) -> Rep
         for folder in caches:
             folder.mkdir(parents=True, exist_ok=True)
     triton = caches[-1] if os.access(caches[-1], os.W_OK) else scratch / "triton"
-    Confinement(str(scratch), [*map(str, caches)], {"TRITON_CACHE_DIR": str(triton)})
+    Confinement(str(scratch), [*map(str, caches)], {"TRITON_CACHE_DIR": str(triton)}, for_ranks)
     return question.answer()
 
 

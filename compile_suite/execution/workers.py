@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 
-from compile_suite.devices.machine import free_memory_gib, usable_cores
+from compile_suite.devices.machine import HOST_GIB, free_memory_gib, usable_cores
 from compile_suite.execution import startup
+from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.pool import Answer, Task, as_they_come
+from compile_suite.execution.runner import ForkingRunner
 from compile_suite.isolation.messages import request
 from compile_suite.isolation.process import Lost
 from compile_suite.model import Refusal
 
-_HOST_GIB = 1.5  # for a worker and its cell
 _CONTEXT_HOST_GIB = 1.5  # more, for each process that starts an accelerator and so loads its libraries
 _CONTEXT_GIB = 2.0  # on the device, for that process's context and the kernels that it loads
 
@@ -26,13 +28,23 @@ def fitting_workers(devices: Sequence[str], imports: tuple[str, ...], in_pytest:
     import of a file has touched the device.
     """
     accelerators, contexts = {*devices} - {"cpu"}, 1 + in_pytest
-    host = _HOST_GIB + _CONTEXT_HOST_GIB * contexts * bool(accelerators)
+    host = HOST_GIB + _CONTEXT_HOST_GIB * contexts * bool(accelerators)
     limits = [usable_cores(), int(free_memory_gib() // host)]
     for device in accelerators:
         if free := _free_gib(device, imports):
             used = free if in_pytest and can_spread(devices) and device == "cuda" else free[:1]
             limits.append(len(used) * int(min(used) // (_CONTEXT_GIB * contexts)))
     return max(1, min(limits))
+
+
+def from_engines(
+    launcher: Launcher,
+    timeout: float,
+    workers: int,
+    tasks: Sequence[Task],
+    work: Callable[[Engine, Task], Iterable[Answer]],
+) -> Generator[Answer, None, None]:
+    return as_they_come(tasks, lambda: Engine(ForkingRunner(launcher), timeout), work, min(workers, len(tasks)))
 
 
 def can_spread(devices: Sequence[str]) -> bool:

@@ -114,6 +114,8 @@ class Comparison:
     wants: Want = Want.NOTHING
     gaps: dict[str, Gap] = field(default_factory=dict)  # under ``Rules.noise``, of the arrays beyond the tolerance
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
+    steps: list[str] = field(default_factory=list)  # the labels of the observations, in their order
+    of_ranks: list[Comparison] = field(default_factory=list)  # those that it was merged from
 
     @property
     def red(self) -> list[Difference]:

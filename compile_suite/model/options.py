@@ -8,6 +8,7 @@ import re
 from compile_suite.model.errors import Refusal
 
 DEFAULT_TIMEOUT = 300.0
+MOST_RANKS = 64
 _DEVICE = re.compile(r"[a-z][a-z0-9_]*(:\d+)?")
 
 
@@ -48,6 +49,17 @@ def parse_count(text: str, what: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise Refusal(f"{what} must be a positive whole number, not {text!r}")
     return int(text)
+
+
+def check_ranks(count: object, what: str) -> int:
+    if not (type(count) is int and 1 <= count <= MOST_RANKS):
+        raise Refusal(f"{what} must be a whole number from 1 to {MOST_RANKS}, not {count!r}")
+    return count
+
+
+def parse_ranks(text: str | None) -> int:
+    """Zero if none are given."""
+    return 0 if text is None else check_ranks(int(text) if text.isdecimal() and len(text) < 9 else text, "--ranks")
 
 
 def parse_index(text: str, what: str) -> int:

@@ -22,4 +22,5 @@ class Origin:
     rtol: float | None = None
     atol: float | None = None
     strict: bool = False
+    ranks: int = 0
     private: bool = False  # whether it holds the user's own values, which no shared file may

@@ -59,6 +59,8 @@ class Kind(str, Enum):
     STRIDE = "stride"
     SIGNED_ZERO = "signed_zero"
     SMALL_VALUE = "small_value"
+    PLACEMENT = "placement"
+    COLLECTIVE = "collective"
     OTHER = "other"
 
     @classmethod

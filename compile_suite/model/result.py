@@ -9,6 +9,7 @@ from typing import Any
 from compile_suite.model.cost import Cost
 from compile_suite.model.outcome import Kind, Outcome
 from compile_suite.model.point import END, Point
+from compile_suite.model.rank import named
 from compile_suite.model.shrunk import Line, Shrunk
 from compile_suite.model.signature import Signature
 from compile_suite.model.variation import column_name
@@ -46,10 +47,12 @@ class Difference:
     related: list[Place] = field(default_factory=list)  # what it is, or shares storage with, in either run
     none_in_eager: bool = False  # whether eager has None where the mode has a value
     limit: str = ""  # the known limit of torch that it comes from
+    ranks: list[int] = field(default_factory=list)  # that have it; the other fields are those of the first
 
     @property
     def heading(self) -> str:
-        return f"{self.kind} at {', '.join(part for part in (self.where, self.path) if part)}:"
+        where = f"{self.where} on {named(self.ranks)}" if self.ranks else self.where
+        return f"{self.kind} at {', '.join(part for part in (where, self.path) if part)}:"
 
     @property
     def subject(self) -> tuple[Kind, str, str]:
@@ -130,6 +133,7 @@ class Cell:
     device: str
     variation: str = ""
     backend_options: list[str] = field(default_factory=list)  # as KEY=VALUE
+    ranks: int = 0  # none where there is no process group of ours
     family: str = ""
     source: str = "scenario"  # a name in the table of sources
     rerun: str = ""

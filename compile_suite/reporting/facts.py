@@ -99,7 +99,11 @@ def reach(result: Result) -> str:
     )
     backward = f"{result.backwards} with a backward" if result.backwards else "none with a backward"
     is_ours = result.source != "scenario"  # a scenario makes its own backward, which is not counted
-    return calls + f", {backward}" * is_ours if result.calls else ""
+    return (
+        calls + f", {backward}" * is_ours + f", on {plural(result.ranks, 'rank')}" * bool(result.ranks)
+        if result.calls
+        else ""
+    )
 
 
 def remarks_on(results: Sequence[Result]) -> Iterator[Remark]:

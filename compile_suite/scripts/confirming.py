@@ -8,14 +8,16 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
 from compile_suite.execution.launcher import Launcher
+from compile_suite.execution.ranks import gather_output, on_each
 from compile_suite.isolation.messages import Reply, Request, request
 from compile_suite.isolation.process import Died, Lost, TimedOut, read_output
 from compile_suite.model import Outcome, Signature
+from compile_suite.model.rank import Rank, ranks_in
 from compile_suite.scripts.writing import CONFINING, Script
 
 _BISECT_RUNS = 40
@@ -57,6 +59,8 @@ class Confirming:
         """The part of Inductor that is at fault."""
         if (outcome := self.signature.outcome) in (Outcome.CRASH, Outcome.TIMEOUT):
             return f"nothing: the bisector runs in one process, so it cannot follow a {outcome}"
+        if self.script.ranks:
+            return "nothing: the bisector runs in one process, and this needs ranks"
         output = self.output
         try:
             return self._ask(self.script.text, bisects=True)
@@ -71,11 +75,20 @@ class Confirming:
         run = _Run(text, str(self.path.absolute()), self.script.comparison, stem.parent, dict(self.variables))
         # The program runs up to four times, in eager and to fill caches too. The script of a hang has its own alarm.
         timeout = (4 * self.timeout + 60) * (_BISECT_RUNS if bisects else 1)
+        server, ranks = self.launcher.server_with(self.script.early_variables), ranks_in(stem.parent, self.script.ranks)
+
+        def on(rank: Rank) -> str:
+            own = replace(run, variables={**run.variables, **rank.variables, "REPRO_MEETING": str(rank.folder)})
+            return server.ask(request(own.ending), rank.stem_like(stem), timeout)
+
         try:
-            return self.launcher.server_with(self.script.early_variables).ask(
-                self._guarded(request(run.bisect if bisects else run.ending)), stem, timeout
-            )
+            if not ranks:
+                return server.ask(self._guarded(request(run.bisect if bisects else run.ending)), stem, timeout)
+            endings = on_each(ranks, on)
+            return next((it for it in (_DIFFERS, self.signature.error_type) if it and it in endings), max(endings))
         finally:
+            if ranks:
+                gather_output(ranks, stem)
             self.output = read_output(stem)
             shutil.rmtree(stem.parent, ignore_errors=True)
 

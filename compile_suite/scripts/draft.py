@@ -42,6 +42,7 @@ def draft(
         "Platform": platform.platform(),
         "Device": result.device,
         "Mode": result.mode,
+        "Ranks": str(result.ranks or ""),
         "Variation": result.variation,
         "First failing mode": first_mode,
         "Bisected to": culprit,

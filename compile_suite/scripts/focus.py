@@ -17,6 +17,8 @@ _FACTS = {
     Kind.ALIAS: "{0}.untyped_storage() is {1}.untyped_storage()",
     Kind.ATTACHED: "{0}.grad_fn is not None",
     Kind.COALESCED: "{0}.is_coalesced()",
+    Kind.COLLECTIVE: "collectives()",
+    Kind.PLACEMENT: "({0}.placements, {0}.device_mesh.mesh.tolist())",
     Kind.GRADIENT: "type({0}).__name__",
     Kind.IDENTITY: "{0} is {1}",
     Kind.OFFSET: "{0}.data_ptr() - {1}.data_ptr()",

@@ -65,6 +65,7 @@ class Script(NamedTuple):
     control: str  # the same with nothing compiled, which must pass
     comparison: str  # the statement that fails if the runs differ
     early_variables: tuple[tuple[str, str], ...] = ()
+    ranks: int = 0
 
 
 def script_path(result: Result, folder: Path) -> Path:
@@ -76,6 +77,7 @@ def script_path(result: Result, folder: Path) -> Path:
 def script_for(result: Result, focus: Focus, written: Written) -> Script:
     compiler = mode_named(result.mode, result.backend_options).at(result.stage).compiler
     if isinstance(written, WrittenListing):
+        focus = replace(focus, origin=replace(focus.origin, ranks=0))
         compiler = compiler.for_listings
         parts = _listing_parts(result, focus, written, compiler)
     else:
@@ -102,7 +104,7 @@ def script_for(result: Result, focus: Focus, written: Written) -> Script:
         head += [*early * bool(written.early_variables), *ours, *[""] * bool(setup), *setup]
     text = "\n\n\n".join(["\n".join(head).rstrip(), *code]) + "\n"
     control = text.replace(f":= {parts.compiled})", f":= {parts.uncompiled})")
-    return Script(text, control, focus.comparison, (*written.early_variables.items(),))
+    return Script(text, control, focus.comparison, (*written.early_variables.items(),), focus.origin.ranks)
 
 
 class _Parts(NamedTuple):
@@ -138,11 +140,16 @@ def _program_parts(result: Result, focus: Focus, written: Written, compiler: Com
     setup = _setup(result, focus, draws=True) + [_UNCACHED] * (_may_use_inductor(result) and not focus.variation.warm)
     if not (focus.difference and focus.difference.path):
         setup.append("gc.disable()  # some failures come and go with the timing of a collection")
-    ending = [CONFINING] * written.confined + _ending(f"in_another_process({eager})", setup, "run(compiler)", focus)
+    ranks, run = focus.origin.ranks, [*written.run]
+    beginning = [f"expect_ranks({ranks})"] if ranks else [CONFINING] * written.confined
+    ending = beginning + _ending(f"in_another_process({eager})", setup, "run(compiler)", focus)
+    if ranks:  # a confined rank could not start one that connects, so each run confines itself
+        meeting = 'meet_through(os.path.join(os.environ["REPRO_MEETING"], compiler.__name__))'
+        run[:0] = [meeting, "confine_script(for_ranks=True)" if written.confined else f"join_ranks({focus.device!r})"]
     declares = "dynamic_shapes" in written.users_code and not compiler.stage
     blocks = (f"as_current(torch.device({focus.device!r}))",) * (":" in focus.device)
     code = [
-        "\n".join(["def run(compiler):", *indented(within([(blocks, "\n".join(written.run))]))]),
+        "\n".join(["def run(compiler):", *indented(within([(blocks, "\n".join(run))]))]),
         f"def compiler(function, {'dynamic_shapes=None, ' * declares}**keywords):\n    return {call}",
     ]
     ending = ending if written.users_code else [_MAIN, *indented(ending)]
@@ -176,6 +183,7 @@ def _comment(result: Result, focus: Focus, notes: Sequence[str]) -> list[str]:
     (shared,) = shareable([replace(result, message=str(focus.difference or result.message))])
     # A comment in the first two lines could declare an encoding, so foreign text starts on the third.
     lines = [f"# Exits 0 if {'the exported program' if result.stage else 'torch.compile'} agrees with eager.", "#"]
+    lines += [f"# Run it with: torchrun --nproc-per-node={result.ranks} FILE"] * bool(focus.origin.ranks)
     lines += _wrapped(f"With torch {result.torch} on {result.device}: {shared.message}", most=2)
     return lines + [line for note in notes for line in _wrapped(f"Note: {note}.")]
 

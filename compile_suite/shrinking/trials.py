@@ -147,7 +147,7 @@ class Trials:
 
     def _candidate(self, listing: Listing, symptom: Symptom) -> Candidate:
         original = self._program
-        options = replace(original.options, ops=(), timeout=None, strict=symptom.kind in ONLY_IF_STRICT)
+        options = replace(original.options, ops=(), timeout=None, ranks=0, strict=symptom.kind in ONLY_IF_STRICT)
         variation = symptom.variation_of_parts(original.variation)
         alike = {"confined": original.confined, "early_variables": original.early_variables}
         return Candidate(listing=listing, imports=original.loading(), options=options, variation=variation, **alike)  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from compile_suite.sources.bench import BenchTarget
 from compile_suite.sources.check import CheckTarget
 from compile_suite.sources.conformance.program import Conformance
 from compile_suite.sources.generated import GeneratedProgram
+from compile_suite.sources.ranked.program import ScriptOnRanks
 from compile_suite.sources.replay.program import RecordedCalls
 from compile_suite.sources.scenario import Scenario
 from compile_suite.sources.script.program import ScriptCalls
@@ -22,6 +23,7 @@ _TABLE: tuple[type[Source[Any]], ...] = (
     BenchTarget,
     RecordedCalls,
     ScriptCalls,
+    ScriptOnRanks,
     Conformance,
     GeneratedProgram,
 )

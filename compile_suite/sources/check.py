@@ -64,7 +64,8 @@ class CheckTarget(Source[CheckOrigin]):
     dynamic_shapes: str = ""  # the name of a variable in its file
 
     def loading(self) -> Request[None]:
-        return request(_load, self._address())
+        """A file that was written for torchrun reads its rank when it is imported."""
+        return request(_load_for_ranks) if self.options.ranks else request(_load, self._address())
 
     def body(self, driver: Driver) -> None:
         from compile_suite.standalone.check import check_target
@@ -167,6 +168,10 @@ def _parse(typed: str, directory: str) -> _Address:
 
 def _load(address: _Address) -> None:
     _builder(address)
+
+
+def _load_for_ranks() -> None:
+    importlib.import_module("torch.distributed.tensor")
 
 
 def _module(address: _Address) -> Any:

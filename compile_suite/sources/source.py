@@ -83,6 +83,7 @@ class Source(Program, Generic[ItsOrigin]):
             device=device,
             variation=self.variation.name,
             backend_options=list(mode.compiler.options),
+            ranks=self.options.ranks,
             family=self.family,
             source=self.name,
             rerun=shlex.join(self.rerun(mode, device)),

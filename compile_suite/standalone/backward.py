@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -50,6 +51,12 @@ def _in_the_form_of(output: Any, weights: torch.Tensor) -> torch.Tensor:
     """A compiled backward expects the cotangent of a subclass to be of that subclass."""
     if not hasattr(output, "__tensor_flatten__"):
         return weights
+    if type(output).__name__ == "AsyncCollectiveTensor":
+        return weights
+    if type(output).__name__ == "DTensor":  # the gradient of a partial sum is the same on every rank
+        dtensors = sys.modules["torch.distributed.tensor"]
+        placements = [dtensors.Replicate() if it.is_partial() else it for it in output.placements]
+        return dtensors.distribute_tensor(weights, output.device_mesh, placements, src_data_rank=None)
     names, context = output.__tensor_flatten__()
     inner = {name: getattr(output, name) for name in names}
     if any(part.dtype != output.dtype or part.numel() > weights.numel() for part in inner.values()):

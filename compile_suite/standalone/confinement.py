@@ -18,6 +18,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,16 @@ class Confinement:
     """Making one confines this process, for good, and all that it starts.
 
     ``variables`` send other programs' caches to ``caches``, whatever the program's own surroundings say.
+    With ``for_ranks``, only the audit hook holds the network until each rank calls ``admit_only_ranks``.
     """
 
-    def __init__(self, scratch: str, caches: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        scratch: str,
+        caches: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+        for_ranks: bool = False,
+    ) -> None:
         torchs, temporary = default_cache_dir(), os.path.join(scratch, "tmp")  # the first has the precompiled headers
         for folder in (torchs, temporary):
             os.makedirs(folder, exist_ok=True)
@@ -60,7 +68,7 @@ class Confinement:
         devices = [path for pattern in _DEVICES for path in glob.glob(f"/dev/{pattern}") if not os.path.isdir(path)]
         self._writable = [os.path.realpath(it) for it in (scratch, torchs, *caches, *allowed, *devices) if it]
         self._variables = {"TMPDIR": temporary, "PYTHONDONTWRITEBYTECODE": "1", **(variables or {})}
-        self._holds_files, self._holds_network = bool(landlock_version()), has_seccomp()
+        self._holds_files, self._holds_network = bool(landlock_version()), has_seccomp() and not for_ranks
         self._overlay = Overlay(os.path.join(scratch, "copies"), self._is_writable, self._note)
         self._journal, self._noted = "", set[str]()
         self._call: Callable[[], int] = int
@@ -79,6 +87,16 @@ class Confinement:
         """In a fork. Its copies go to the folder, and each effect to the journal, with the number of its call."""
         os.environ.update(self._variables)
         self._overlay.folder, self._journal, self._call = str(folder), str(journal), call
+
+    def admit_only_ranks(self) -> None:
+        """A filter binds one thread, and those that it starts. So an earlier one is left to connect process groups."""
+        c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
+        connector, connect = ThreadPoolExecutor(1), c10d._new_process_group_helper
+        connector.submit(int).result()
+        c10d._new_process_group_helper = lambda *args, **kwargs: connector.submit(connect, *args, **kwargs).result()
+        if has_seccomp():
+            restrict_system_calls()
+            self._holds_network = True
 
     def _is_writable(self, path: str) -> bool:
         return any(f"{path}{os.sep}".startswith(it + os.sep) for it in self._writable)
@@ -138,9 +156,11 @@ def _shared_memory() -> list[str]:
     return ["/dev/shm"] * all(name.startswith(("sem.", "torch_", "__KMP")) for name in names)
 
 
-def confine_script() -> None:
+def confine_script(for_ranks: bool = False) -> None:
     os.makedirs(default_cache_dir(), exist_ok=True)  # a confined process can still remove a folder from there
     scratch = tempfile.mkdtemp(dir=default_cache_dir())
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     caches = {"TRITON_CACHE_DIR": os.path.join(scratch, "triton"), "TORCHINDUCTOR_CACHE_DIR": scratch}
-    Confinement(scratch, variables=caches)
+    confinement = Confinement(scratch, [os.environ.get("REPRO_MEETING", "")], caches, for_ranks)
+    if for_ranks:
+        confinement.admit_only_ranks()

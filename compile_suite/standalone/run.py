@@ -53,8 +53,8 @@ class Driver(abc.ABC):
         """Compile the function. Returns what binds arguments to it."""
 
     @abc.abstractmethod
-    def call(self, call: Call) -> Any:
-        """Call the region, and observe what a caller could."""
+    def call(self, call: Call, more: Callable[[], Names] = dict) -> Any:
+        """Call the region, and observe what a caller could. ``more`` gives further roots."""
 
     @abc.abstractmethod
     def attempt(

@@ -44,7 +44,7 @@ COMMAND = """
 from pathlib import Path
 
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import from_engines
+from compile_suite.execution.workers import from_engines
 from compile_suite.files.results import Results, write_results
 from compile_suite.modes import parse_modes
 from compile_suite.sources.formula import Formula

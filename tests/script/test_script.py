@@ -283,7 +283,7 @@ def test_a_gpt_passes_with_inductors_own_dropout_and_is_red_with_a_bug_in_one_bl
         ("", ["--budget=0", "it.py"], {}, "--budget must be a positive whole number"),
         ("open('ran', 'w')", ["--mode=absent:backend", "it.py"], {}, "cannot load the backend"),
         ("", [], {}, "name the script"),
-        ("", ["it.py"], {"WORLD_SIZE": "2"}, "several ranks cannot be checked"),
+        ("", ["it.py"], {"WORLD_SIZE": "2"}, "script --ranks N"),
         ("", ["--stop-after=0", "it.py"], {}, "--stop-after must be a positive whole number"),
         ("", ["--vary=dinamic", "it.py"], {}, "did you mean 'dynamic'?"),
     ],

@@ -11,7 +11,7 @@ from typing import Any
 
 from compile_suite.execution.engine import Engine
 from compile_suite.execution.launcher import Launcher
-from compile_suite.execution.pool import from_engines
+from compile_suite.execution.workers import from_engines
 from compile_suite.files.data import without_data
 from compile_suite.files.secrets import masked
 from compile_suite.model import Mode, Outcome, Refusal, Result

@@ -24,9 +24,9 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from compile_suite.comparison.storage import NumberFile
 from compile_suite.eager.tensors import byte_span, unobserved
 from compile_suite.recording.copying import Copier, Copying, Uncopyable
-from compile_suite.sources.script.interception import compiled_behind
 from compile_suite.sources.script.variables import is_importable
 from compile_suite.standalone.copies import Arrays, Packed, Restorer
+from compile_suite.standalone.interception import compiled_behind
 from compile_suite.standalone.reach import DATA_SOURCES
 from compile_suite.standalone.settings import own_settings
 

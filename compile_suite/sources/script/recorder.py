@@ -25,10 +25,10 @@ from compile_suite.files.secrets import known_secrets
 from compile_suite.sources.script import settings
 from compile_suite.sources.script.call import LiveCall, Reached
 from compile_suite.sources.script.following import Followed, watch_backward
-from compile_suite.sources.script.interception import Compiled, Depth
 from compile_suite.sources.script.spool import Record, Spool
 from compile_suite.sources.script.stopping import stop_script
 from compile_suite.standalone.accelerators import is_capturing
+from compile_suite.standalone.interception import Compiled, Depth
 
 _MOST_OPEN_BYTES = 8 << 30  # of the calls that wait for a backward
 _LATER_PASSES = 4  # backward passes of the script, for which a call that has had its own still waits for another

@@ -14,10 +14,11 @@ import torch
 from compile_suite.execution.child import enter
 from compile_suite.execution.effects import JOURNAL
 from compile_suite.execution.jobs import Surroundings, graph_caches_of
+from compile_suite.files.places import is_harness
 from compile_suite.model import Mode
-from compile_suite.sources.script.interception import Compiled, Depth, intercept
 from compile_suite.standalone.compiler import INDUCTOR_SETTINGS, caching_in
 from compile_suite.standalone.confinement import CONFINEMENT
+from compile_suite.standalone.interception import Compiled, Depth, intercept
 from compile_suite.standalone.reach import is_installed
 from compile_suite.standalone.settings import truly_eager
 
@@ -40,7 +41,7 @@ def forcing(mode: Mode, count: Callable[[], None], surroundings: Surroundings, s
     """Each ``torch.compile`` gets the mode's backend, if it has one."""
     enter(surroundings)
     CONFINEMENT[-1].begin_run(stem.with_name("copies"), stem.with_suffix(JOURNAL), int)
-    intercept(lambda: _Counting(count), os.getcwd())
+    intercept(lambda: _Counting(count), os.getcwd(), is_harness)
     with (
         caching_in(graph_caches_of(stem)),
         torch._inductor.config.patch(INDUCTOR_SETTINGS),

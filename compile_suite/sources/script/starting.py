@@ -44,7 +44,7 @@ class Recording:
         multiprocessing.spawn.get_preparation_data = lambda name: preparation(name) | for_worker
 
     def _record(self, dynamo: types.ModuleType) -> None:
-        from compile_suite.sources.script.interception import intercept
+        from compile_suite.standalone.interception import intercept
 
         at_import = dict(os.environ)
 
@@ -53,7 +53,7 @@ class Recording:
 
             return Recorder(self.folder, self.most_calls, self.first_environment, at_import)
 
-        intercept(recorder, self.home)
+        intercept(recorder, self.home, is_harness)
 
 
 @dataclass

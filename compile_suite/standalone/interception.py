@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch._dynamo.eval_frame import OptimizeContext, OptimizedModule, skip_code
 
-from compile_suite.files.places import is_harness
 from compile_suite.standalone.reach import is_installed
 from compile_suite.standalone.settings import own_settings
 
@@ -55,13 +54,13 @@ class Listener(Protocol):
         """``called`` is what the script holds: the compiled function or module."""
 
 
-def intercept(new_listener: Callable[[], Listener], home: str) -> None:
+def intercept(new_listener: Callable[[], Listener], home: str, is_ours: Callable[[str], bool]) -> None:
     """The listener is made when first needed, once torch is whole. Sites name their files relative to ``home``."""
     the_listener = functools.cache(new_listener)
     wrap, initialize = OptimizeContext.__call__, OptimizedModule._initialize
 
     def stand_in(real: Any, plain: Any, subject: Any, called: Any) -> Any:
-        if not (place := _place_that_compiles(home)):
+        if not (place := _place_that_compiles(home, is_ours)):
             return real
         compiled = Compiled(f"{_name_of(subject)} at {place}", plain, real, own_settings(real), subject)
         (listener := the_listener()).note(compiled)
@@ -112,10 +111,10 @@ def _name_of(subject: Any) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def _place_that_compiles(home: str) -> str:
+def _place_that_compiles(home: str, is_ours: Callable[[str], bool]) -> str:
     """The user's line, also where a library compiles on its behalf. Empty where torch compiles for itself."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    frames = [frame for frame in frames if not is_harness(file := _file(frame)) and not file.startswith(_ON_THE_WAY)]
+    frames = [frame for frame in frames if not is_ours(file := _file(frame)) and not file.startswith(_ON_THE_WAY)]
     if not frames or _file(frames[0]).startswith(_TORCH):
         return ""
     frame = next((frame for frame in frames if not is_installed(_file(frame))), frames[0])

@@ -1,0 +1,1 @@
+"""A script on several ranks: it runs once for real, and a confined eager twin follows it call by call."""

@@ -1,0 +1,89 @@
+"""How the ranks of one run find each other, and which collectives each has made."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import itertools
+import math
+import os
+import pickle
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+COLLECTIVES = "collectives()"  # the path of what that returns
+
+_COUNTED: dict[str, int] = {}  # for each of torch's recorders, its last entry that has been counted
+
+
+def meet_through(file: str) -> None:
+    """Whatever address the program gives. Torch's store would listen on every interface, and on a shared port."""
+    meetings, rank, ranks = itertools.count(), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+    def meet(url: str, **_: Any) -> Iterator[tuple[Any, int, int]]:
+        yield dist.FileStore(f"{file}-{next(meetings)}", ranks), rank, ranks
+
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+    vars(sys.modules["torch.distributed.rendezvous"])["_rendezvous_handlers"].update(env=meet, tcp=meet, file=meet)
+
+
+def join_ranks(device: str) -> None:
+    """Make the default group. A program that was written for torchrun may ask for it again."""
+    if device != "cpu":
+        torch.get_device_module(device).set_device(int(os.environ["LOCAL_RANK"]))
+    initialize = dist.init_process_group
+    initialize(dist.get_default_backend_for_device(device))
+
+    def unless_initialized(*args: Any, **kwargs: Any) -> None:
+        if not dist.is_initialized():
+            initialize(*args, **kwargs)
+
+    vars(dist)["init_process_group"] = unless_initialized
+
+
+def expect_ranks(count: int) -> None:
+    """For a script, each of whose two runs meets in this folder."""
+    if os.environ.get("WORLD_SIZE") != str(count):
+        sys.exit(f"run it with: torchrun --nproc-per-node={count} {sys.argv[0]}")
+    if "REPRO_MEETING" not in os.environ:  # the ranks have one parent
+        folder = os.environ["REPRO_MEETING"] = os.path.join(tempfile.gettempdir(), f"repro-ranks-{os.getppid()}")
+        os.makedirs(folder, exist_ok=True)
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
+def flight_records(only_active: bool = False) -> Iterator[dict[str, Any]]:
+    """Torch's own log of collectives, which also has those inside a graph. Each entry gains a ``title``."""
+    for recorder in ("_dump_fr_trace", "_dump_nccl_trace"):
+        if dump := getattr(torch._C._distributed_c10d, recorder, None):
+            log = pickle.loads(dump(includeStackTraces=False, onlyActive=only_active))
+            for entry in log.get("entries", ()):
+                kind, group = entry["profiling_name"].partition(":")[2].partition(" ")[0], entry["process_group"][0]
+                yield entry | {"recorder": recorder, "kind": kind, "title": f"{kind} on {_members_of(group)}"}
+
+
+def _members_of(name: str) -> str:
+    world = dist.distributed_c10d._world
+    members = next((world.pg_group_ranks.get(group) for group, it in [*world.pg_names.items()] if it == name), None)
+    return f"ranks {', '.join(map(str, members))}" if members else "a group that is gone"
+
+
+def collectives() -> dict[str, int]:
+    """Those since the last call of this. Floats count by the element, so that their buckets do not matter."""
+    counts: collections.Counter[str] = collections.Counter()
+    for entry in flight_records():
+        if entry["record_id"] > _COUNTED.get(entry["recorder"], -1):
+            _COUNTED[entry["recorder"]] = entry["record_id"]
+            if any(kind in ("Float", "Double", "Half", "BFloat16") for kind in entry["input_dtypes"]):
+                counts[f"{entry['title']}: elements"] += sum(map(math.prod, entry["input_sizes"]))
+            else:
+                counts[f"{entry['title']}: calls"] += 1
+    return dict(sorted(counts.items()))
