@@ -4,6 +4,7 @@ from harness import Project
 # Their files take minutes each. Begun last, one would leave the other workers idle.
 LONGEST = (
     "export",
+    "ranks",
     "shrinking",
     "hunting",
     "safety",

@@ -41,6 +41,7 @@ from compile_suite.sources.source import Source
 from compile_suite.standalone.kernel import guard_in_force
 
 _DEFAULT_SECONDS = 600.0  # for each failure
+_NEEDS_RANKS = "it needs several ranks; compile-suite repro writes a script for torchrun from its results file"
 
 
 class Task(NamedTuple):
@@ -141,7 +142,7 @@ class _Command:
         first = failure.first_difference  # an older file does not say whether the run was strict
         strict = origin.strict or bool(first and first.kind in ONLY_IF_STRICT)
         timeout = self._checking.timeout if self._arguments.timeout else origin.timeout
-        chosen = Options(rtol=origin.rtol, atol=origin.atol, strict=strict, timeout=timeout)
+        chosen = Options(rtol=origin.rtol, atol=origin.atol, strict=strict, timeout=timeout, ranks=origin.ranks)
         self._imports |= dict.fromkeys(origin.imports)
         lower = [layer for layer in mode.layers[:-1] if failure.beneath.get(layer.name) is failure.outcome]
         program = replace(program, options=chosen, variation=variation_named(failure.variation))
@@ -197,6 +198,14 @@ class _Command:
             return self._say(1, f"  not shrunk: {MISREGISTERED}")
         if "eager" in failure.beneath or not _mode_of(failure).compiles:
             return self._say(1, "  not shrunk: it fails with nothing compiled")
+        if task.program.options.ranks > 1:
+            task = task._replace(program=replace(task.program, options=replace(task.program.options, ranks=1)))
+            with until(lambda: time.monotonic() > deadline):
+                alone = bench.engine.run(task.program.cell(_mode_of(failure), task.device), task.program, beneath=False)
+            if alone.signature != failure.signature:
+                return self._say(1, f"  not shrunk: {_NEEDS_RANKS}")
+            self._say(1, "  it fails alike on one rank, so that is what is shrunk")
+            task, failure = task._replace(stored=task.stored or failure), alone
         named = replace(
             failure, scenario=(task.stored or failure).scenario, sample_name=(task.stored or failure).sample_name
         )

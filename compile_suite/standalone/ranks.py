@@ -9,7 +9,6 @@ import math
 import os
 import pickle
 import shutil
-import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ def meet_through(file: str) -> None:
     def meet(url: str, **_: Any) -> Iterator[tuple[Any, int, int]]:
         yield dist.FileStore(f"{file}-{next(meetings)}", ranks), rank, ranks
 
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    loopback = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
     vars(sys.modules["torch.distributed.rendezvous"])["_rendezvous_handlers"].update(env=meet, tcp=meet, file=meet)

@@ -31,12 +31,12 @@ _MOST_SAID = 240  # characters
 _DRAWN = (Kind.VALUE, Kind.STATE, Kind.GRADIENT)
 _OTHER_DRAWS = (
     "compiled again, in place of the script's own run: the first step with each sequence of graphs for which eager "
-    "cannot be made to draw the random numbers that Inductor drew; later such steps are not compared"
+    "cannot be made to draw the numbers that Inductor drew; later such steps are not compared"
 )
 _NOT_AGAIN = "it does not fail when it is replayed, so it needs an earlier call, and the layer cannot be told"
 _UNLIKE = (
-    "cannot tell whether the compiler is at fault: the call differs from its eager twin, but not when that is compiled, "
-    "so the script may depend on something that the twin lacks, such as the clock or an unseeded generator"
+    "cannot tell whether the compiler is at fault: the call differs from its eager twin, but not when that is "
+    "compiled, so the script may depend on something that the twin lacks, such as the clock or an unseeded generator"
 )
 
 
