@@ -1,0 +1,1 @@
+"""Two ranks: DDP, FSDP2 and tensor parallelism."""
