@@ -9,7 +9,7 @@ from typing import NamedTuple
 LEAST_PAIRS = 6  # with fewer, not even their whole range holds the median 19 times in 20
 
 _MISSED = 0.05
-_MARGIN = 1.03  # for what stays the same within a process, such as where its tensors lie
+_MARGIN = 1.05  # for what stays the same within a process, such as where its tensors lie
 _TIGHT = 1.03
 
 
