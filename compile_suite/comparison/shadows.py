@@ -36,6 +36,7 @@ from compile_suite.eager.passive import (
     always_draws,
     has_subclass,
     in_backward,
+    is_faking,
     tensors_in,
     written_by,
 )
@@ -55,11 +56,14 @@ class _ShadowMode(PassiveMode):
         super().__init__()
         self.shadows, self.steps = Shadows(), Steps()
         self.in_region = False
+        self._undelivered: set[Any] = set()  # storages
         self._in_flight: collections.deque[Any] = collections.deque(maxlen=64)  # a send ends if its work is freed
         self._seed, self._sign, self._keeps_casts, self._traits = seed, sign, keeps_casts, traits
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, is_plain = kwargs or {}, isinstance(func, torch._ops.OpOverload)
+        if is_faking():
+            return func(*args, **kwargs)
         if is_plain and has_subclass(types):
             return NotImplemented
         inputs = tensors_in((args, kwargs))
@@ -68,6 +72,8 @@ class _ShadowMode(PassiveMode):
             self.steps.marks.meet(Mark.NUMPY)
         if is_plain and func.namespace in _COLLECTIVES and inputs:
             return self._communicate(func, args, kwargs)
+        if func is torch.ops.aten.copy_.default and self._is_delivery(*args[:2]):
+            return func(*args, **kwargs)
         # The backward of a linear region reads only its cotangents, which have no shadows.
         if is_view or not (self.in_region or in_backward() or any(map(self.shadows.has, inputs))):
             return func(*args, **kwargs)
@@ -115,6 +121,8 @@ class _ShadowMode(PassiveMode):
                 torch.ops._c10d_functional.wait_tensor(part)
         self._in_flight.append(wide)
         result = func(*args, **kwargs)
+        if func.namespace == "c10d" and "reduce_scatter" in func.__name__ and inputs[0].is_cpu:
+            self._undelivered.update(map(storage_of, tensors_in(args[0])))
         self.steps.marks.pass_on(inputs, inputs + tensors_in(result))
         for tensor, shadow in zip(tensors_in(result), tensors_in(wide), strict=True):
             if not any(storage_of(tensor) is storage_of(given) for given in inputs):
@@ -122,6 +130,12 @@ class _ShadowMode(PassiveMode):
             if self._seed and "reduce" in func.__name__ and is_inexact(tensor) and not self._sign:
                 self._accumulate(inputs, tensor, torch.distributed.get_world_size(), tensor.dtype)
         return result
+
+    def _is_delivery(self, target: torch.Tensor, source: torch.Tensor) -> bool:
+        """Gloo copies the result of a reduce-scatter into place when it is waited for. The shadow is there already."""
+        if is_delivery := storage_of(target) in self._undelivered and not self.shadows.has(source):
+            self._undelivered.remove(storage_of(target))
+        return is_delivery
 
     def _repeat_in_own_dtype(
         self, func: Any, args: Any, kwargs: Any, written: list[torch.Tensor], result: Any, bounded: bool

@@ -13,6 +13,7 @@ from compile_suite.eager.passive import (
     always_draws,
     has_subclass,
     in_backward,
+    is_faking,
     tensors_in,
     written_by,
 )
@@ -41,6 +42,8 @@ class Draws(PassiveMode):
             result = func(*args, **kwargs)
             self._mark(tensors_in(result) if self.in_region or any(map(self.reach, inputs)) else [])
             return result
+        if is_faking():
+            return func(*args, **kwargs)
         if has_subclass(types):
             return NotImplemented
         may_draw = torch.Tag.nondeterministic_seeded in func.tags and not always_draws(func)

@@ -50,6 +50,11 @@ def has_subclass(types: Any) -> bool:
     return any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types)
 
 
+def is_faking() -> bool:
+    """As when a DTensor works out how a result is sharded. Such operators are none of the program's."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def arguments_of(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """Those that were given, by name."""
     return {argument.name: value for argument, value in zip(func._schema.arguments, args, strict=False)} | kwargs

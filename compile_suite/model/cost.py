@@ -38,6 +38,7 @@ class Conditions:
     backward: bool
     accelerator: str = ""
     inputs: str = ""  # a checksum of the shapes and dtypes of the arguments and weights
+    grows: bool = False  # whether the program holds more after each call, as with a cache that it appends to
 
 
 @dataclass(kw_only=True)

@@ -37,7 +37,7 @@ def speedup(cost: Cost) -> str:
 def figures(cost: Cost) -> dict[str, str]:
     calls, conditions = cost.break_even_calls, cost.conditions
     even = f"{calls:,} calls, {cost.calls_to_earn(cost.warm_compile_seconds) or 0:,} if warm" if calls else ""
-    passes = "forward and backward" if conditions.backward else "forward"
+    passes = "forward and backward" if conditions.backward else "no backward added"
     return {
         "speed": cost.speed,
         "speed-up": speedup(cost),
@@ -62,10 +62,12 @@ def side_by_side(results: Sequence[Result]) -> list[list[str]]:
 
 
 def doubts(cost: Cost) -> Iterator[str]:
+    if cost.conditions.grows:
+        yield "the program holds more after each call, so the figures are those of a state that has grown meanwhile"
     if cost.was_busy:
         yield f"its threads waited for a core {cost.waited:.0%} of the time, so the figures are those of a busy machine"
     elif cost.speedup_high / cost.speedup_low > _WIDE:
-        yield "the interval is wide, since the times vary from call to call or from one process to the next"
+        yield "the interval is wide, since some calls stall, or the times vary from one process to the next"
 
 
 def where_time_goes(profile: Profile) -> Iterator[str]:

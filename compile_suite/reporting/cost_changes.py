@@ -12,6 +12,7 @@ COSTS_MORE, COSTS_LESS, UNLIKE, AS_EAGER = "costs more", "costs less", "timings 
 
 _COMPILE_RATIO, _COMPILE_SECONDS = 1.5, 2.0  # a compile is timed only once
 _MEMORY_RATIO, _MEMORY_BYTES = 1.1, 2**20
+_WIDER = 1.5
 _DRIFT = 1.25  # of a time from one run to the next
 
 
@@ -23,14 +24,19 @@ def other_machine(old: Provenance | None, new: Provenance | None) -> str:
     return f"another machine: {was} -> {now}" if was != now else ""
 
 
-def cost_changes(old: Cost, new: Cost, machine: str) -> Iterator[tuple[str, str]]:
+def cost_changes(old: Cost | None, new: Cost | None, machine: str) -> Iterator[tuple[str, str]]:
     """Each with its category."""
+    if not (old and new):
+        yield from [(UNLIKE, f"only {'OLD' if old else 'NEW'} was timed")] * bool(old or new)
+        return
     if unlike := machine or _other_conditions(old, new):
         yield UNLIKE, unlike
         return
     for category, worse, better in ((COSTS_MORE, new, old), (COSTS_LESS, old, new)):
         if found := [text for holds, text in _comparisons(worse, better, old, new) if holds]:
             yield category, "; ".join(found)
+    if new.speedup_low * _WIDER < old.speedup_low < new.speedup_high:
+        yield UNLIKE, f"the new interval is too wide to tell: {speedup(old)} -> {speedup(new)}"
     slow, quick = (new, old) if new.seconds > old.seconds else (old, new)
     if _is_slower(slow, quick) or slow.seconds <= quick.seconds * _DRIFT:
         return
@@ -44,6 +50,8 @@ def _other_conditions(old: Cost, new: Cost) -> str:
     changed = [f"{name}: {was[name]} -> {now[name]}" for name in was if was[name] != now[name]]
     if old.was_busy != new.was_busy and old.conditions.threads > 1:  # threads then wait for each other
         changed.append(f"only {'OLD' if old.was_busy else 'NEW'} ran on a busy machine")
+    if old.conditions.grows and new.conditions.grows:
+        changed.append("its state grows with each call, so its cost depends on how long it is timed")
     return "; ".join(changed)
 
 

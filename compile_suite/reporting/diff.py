@@ -48,7 +48,8 @@ def changes(old: Sequence[Result], new: Sequence[Result], other_machine: str = "
     for key in sorted({*before, *after}):
         was, now, cell = before.get(key), after.get(key), after.get(key) or before[key]
         scenario = cell.scenario + (f" on {cell.device}" if by_device else "")
-        costs = cost_changes(was.cost, now.cost, other_machine) if was and was.cost and now and now.cost else ()
+        are_right = was and now and was.outcome.agrees and now.outcome.agrees
+        costs = cost_changes(was.cost, now.cost, other_machine) if was and now and are_right else ()
         for category, detail in filter(None, [_change(was, now), *costs]):
             found.append(Change(category, scenario, cell.column, detail))
     return found

@@ -34,7 +34,7 @@ def _table(header: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -> 
 
 def _folded(title: str, entries: Sequence[str]) -> list[str]:
     summary = re.sub(r"[^\w ./:+-]", lambda found: f"&#{ord(found[0])};", printable(title))  # it stands in raw HTML
-    items = [f"- {markdown(entry[:_MOST_CHARACTERS])}" for entry in entries[:_MOST_FOLDED]]
+    items = [f"- {markdown('; '.join(entry[:_MOST_CHARACTERS].splitlines()))}" for entry in entries[:_MOST_FOLDED]]
     more = [f"- And {len(entries) - len(items)} more, which the HTML report has."] * (len(entries) > len(items))
     return [
         "",

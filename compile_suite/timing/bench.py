@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import shutil
 import statistics
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from compile_suite.execution.activity import doing
 from compile_suite.execution.launcher import Launcher
 from compile_suite.isolation.messages import Request, request
 from compile_suite.isolation.process import Lost
-from compile_suite.model import Outcome, Refusal, Result
+from compile_suite.model import Outcome, Refusal, Result, Signature
 from compile_suite.model.cost import Conditions, Cost
 from compile_suite.modes import mode_named
 from compile_suite.sources.check import CheckTarget
@@ -51,25 +52,29 @@ class Bench:
             shutil.rmtree(caches, ignore_errors=True)
 
     def _time(self, plan: Plan, cell: Result, caches: Path) -> None:
-        with self._compiled(plan, caches, "empty") as (ask, _):
+        with self._compiled(plan, caches, "empty") as (ask, _, first_gap):
             cold = self._samples(ask)
-        with self._compiled(plan, caches, "warm") as (ask, conditions):
+            if gap := ask(request(requests.disagreement, first_gap)):
+                return _conclude_wrong(cell, "after many calls", gap)
+        with self._compiled(plan, caches, "warm") as (ask, conditions, _):
             warm = self._samples(ask)
+            if gap := ask(request(requests.disagreement, first_gap)):
+                return _conclude_wrong(cell, "with warm caches", gap)
             with doing("measuring memory"):
                 cost = cell.cost = self._cost(cold, warm, conditions, *ask(request(requests.peaks)))
             if plan.mode.compiles and cost.speedup_low < max(_DISAPPOINTING, self.at_least or 0):
                 self._explain(ask, cell, cost)
 
     @contextlib.contextmanager
-    def _compiled(self, plan: Plan, caches: Path, state: str) -> Iterator[tuple[Ask, Conditions]]:
+    def _compiled(self, plan: Plan, caches: Path, state: str) -> Iterator[tuple[Ask, Conditions, float]]:
         with contextlib.ExitStack() as stack:
             with self._step(f"compiling with {state} caches"):
                 process = stack.enter_context(contextlib.closing(self.launcher.stock_process(caches)))
                 stem, gib = caches / f"with-{state}", self.launcher.server.gib
                 ask: Ask = functools.partial(process.ask, stem=stem, timeout=self.timeout, gib=gib)
                 conditions = ask(request(requests.start, plan))
-                ask(request(requests.compile_it))
-            yield ask, conditions
+                first_gap = ask(request(requests.compile_it))
+            yield ask, conditions, first_gap
 
     def _samples(self, ask: Ask) -> list[Sample]:
         samples, seconds = list[Sample](), self.seconds / 2
@@ -122,6 +127,12 @@ class Bench:
     def _step(self, phrase: str) -> contextlib.AbstractContextManager[None]:
         self.say(phrase)
         return doing(phrase)
+
+
+def _conclude_wrong(cell: Result, when: str, gap: float) -> None:
+    how = f"are {gap:.0%} off eager's" if math.isfinite(gap) else "have another shape than eager's, or a NaN"
+    cell.outcome, cell.signature = Outcome.MISMATCH, Signature(outcome=Outcome.MISMATCH, where=when)
+    cell.message = f"it passes its check, but {when} its results or gradients {how}"
 
 
 def _pairs(samples: list[Sample]) -> list[Pair]:

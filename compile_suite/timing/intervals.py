@@ -11,6 +11,7 @@ LEAST_PAIRS = 6  # with fewer, not even their whole range holds the median 19 ti
 _MISSED = 0.05
 _MARGIN = 1.05  # for what stays the same within a process, such as where its tensors lie
 _TIGHT = 1.03
+_STALLED = 0.3  # of all the time of a side
 
 
 class Pair(NamedTuple):
@@ -45,11 +46,14 @@ def _in_one_process(pairs: Sequence[Pair]) -> Interval:
 
     A coin decides which side of a pair runs first. So if both are equally fast, each ratio is as likely above 1 as
     below, whatever the noise looks like. But a median is blind to a stall in a few calls, which users do pay for.
-    The totals leave out only the pair at each end, since a single stall is more likely the machine's.
+    The totals leave out the pair at each end, since one stall is more likely the machine's, unless it is a long one.
     """
     pairs = sorted(pairs, key=lambda pair: pair.eager / pair.compiled)
     ratios, cut = [eager / compiled for eager, compiled in pairs], _left_out(len(pairs))
-    of_totals = sum(pair.eager for pair in pairs[1:-1]) / sum(pair.compiled for pair in pairs[1:-1])
+    whole, inner = ([sum(side) for side in zip(*part, strict=True)] for part in (pairs, pairs[1:-1]))
+    least = (1 - _STALLED) * (1 - 2 / len(pairs))
+    eager, compiled = inner if inner[0] > least * whole[0] and inner[1] > least * whole[1] else whole
+    of_totals = eager / compiled
     return Interval(min(ratios[cut], of_totals), max(ratios[-1 - cut], of_totals))
 
 

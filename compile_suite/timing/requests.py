@@ -21,12 +21,16 @@ def start(plan: Plan) -> Conditions:
     return _STARTED[0].conditions()
 
 
-def compile_it() -> None:
-    _STARTED[0].compile()
+def compile_it() -> float:
+    return _STARTED[0].compile()
 
 
 def sample(seconds: float) -> Sample:
     return _STARTED[0].sample(seconds)
+
+
+def disagreement(first_gap: float) -> float:
+    return _STARTED[0].disagreement(first_gap)
 
 
 def peaks() -> tuple[int, int]:

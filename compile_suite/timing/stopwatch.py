@@ -10,6 +10,7 @@ import functools
 import os
 import pkgutil
 import random
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -32,12 +33,14 @@ from compile_suite.standalone.settings import (
     without_own_compile,
 )
 from compile_suite.timing import memory
+from compile_suite.timing.agreement import gap_between, most_allowed
 from compile_suite.timing.intervals import Pair
 from compile_suite.timing.plan import Plan, Sample
 from compile_suite.timing.workload import Side, Workload
 
 _BLOCK_SECONDS = 0.02  # long beside the clock and a cold cache, and short beside the moods of a machine
 _QUIET_ROUNDS = 2  # CUDA graphs are recorded in the round after the compile, and replayed in the next
+_MORE_ROUNDS, _MORE_SECONDS = 20, 0.5  # if they are cheap, for a backend that compiles only after some calls
 
 
 class Stopwatch:
@@ -54,10 +57,12 @@ class Stopwatch:
         plain = without_own_compile(function)[0] if plan.compiles_itself and not plan.mode.as_written else function
         self.eager = Side(self.work.calls_of(plain), truly_eager if plan.compiles_itself else contextlib.nullcontext)
         self.compiled = self.eager
-        self._compile_seconds = 0.0
+        self._compile_seconds, self._checksum = 0.0, self.work.checksum()
         with _blaming("eager"):
             self._latest = [self.work.seconds(self.eager), 0.0]  # for a round of each side
-        self._held = [memory.held_bytes(device)] * 2
+            self._held = [memory.held_bytes(device)] * 2
+            self._latest[0] = self.work.seconds(self.eager)
+        self._grows = memory.held_bytes(device) > self._held[0]
 
     def conditions(self) -> Conditions:
         device = self.work.device
@@ -66,17 +71,32 @@ class Stopwatch:
             threads=torch.get_num_threads(),
             backward=self.work.has_backward,
             accelerator="" if device.type == "cpu" else name,
-            inputs=self.work.checksum(),
+            inputs=self._checksum,
+            grows=self._grows,
         )
 
-    def compile(self) -> None:
+    def compile(self) -> float:
+        """Returns how far the first round is from eager. With empty caches, the check has vouched for that."""
         with self._blaming_the_mode():
-            started = time.perf_counter()
+            expected, started = self.work.results(self.eager), time.perf_counter()
             self.compiled = self.newly_compiled()
+            actual = self.work.results(self.compiled)
             self._compile_seconds = time.perf_counter() - started
+            gap = gap_between(expected, actual)
+            del expected, actual
             self.settle()
-        if not self.plan.mode.exports:  # whose copy of the weights stands in for the model's
-            self._held[1] = memory.held_bytes(self.work.device)
+        self._compile_seconds = max(0, self._compile_seconds - self._latest[1])
+        self._held[1] = memory.held_bytes(self.work.device)
+        return gap
+
+    def disagreement(self, first_gap: float) -> float:
+        """Zero, or how far the mode now is from eager. It must show twice, since state may jump at any call."""
+        with self._blaming_the_mode():
+            for _ in range(2):
+                earlier, expected, actual = map(self.work.results, (self.eager, self.eager, self.compiled))
+                if (gap := gap_between(expected, actual)) <= most_allowed(first_gap, gap_between(earlier, expected)):
+                    return 0
+        return gap
 
     def newly_compiled(self) -> Side:
         mode, function = self.plan.mode, self.work.function
@@ -108,12 +128,12 @@ class Stopwatch:
     def settle(self) -> None:
         """Make rounds until nothing compiles any more. What they took beyond a steady round was spent on compiling."""
         times, quiet = list[float](), 0
-        while quiet < _QUIET_ROUNDS or len(times) <= _QUIET_ROUNDS:
+        while quiet < _QUIET_ROUNDS or (quiet < _MORE_ROUNDS and quiet * min(times[-quiet:]) < _MORE_SECONDS):
             before = _compiles()
             times.append(self.work.seconds(self.compiled))
             quiet = quiet + 1 if _compiles() == before else 0
-        self._latest[1] = times[-1]
-        self._compile_seconds += max(0, sum(times) - len(times) * times[-1])
+        self._latest[1] = statistics.median_low(times[-quiet:])
+        self._compile_seconds += max(0, sum(times) - len(times) * self._latest[1])
 
     def sample(self, seconds: float) -> Sample:
         """At least one pair."""
@@ -136,10 +156,13 @@ class Stopwatch:
 
     def peaks(self) -> tuple[int, int]:
         """In bytes: eager's, and the mode's."""
+        leaked = 0 if self._grows else memory.held_bytes(self.work.device) - self._held[1]
+        # An exported program's copy of the weights stands in for the model's.
+        holding = self._held[0], self._held[0 if self.plan.mode.exports else 1] + leaked
         with self._blaming_the_mode():
             eager, compiled = (
                 held + memory.growth_bytes(functools.partial(self.work.seconds, side), self.work.device)
-                for held, side in zip(self._held, (self.eager, self.compiled), strict=True)
+                for held, side in zip(holding, (self.eager, self.compiled), strict=True)
             )
         return eager, compiled
 

@@ -15,6 +15,7 @@ from compile_suite.standalone.accelerators import wait_for
 from compile_suite.standalone.backward import dense_form, with_cotangents
 from compile_suite.standalone.reach import Reach, leaves_behind
 from compile_suite.standalone.run import Arguments
+from compile_suite.timing.agreement import copy_of
 
 
 class Side(NamedTuple):
@@ -50,12 +51,22 @@ class Workload:
             wait_for(self.device)
             return time.perf_counter() - started
 
+    def results(self, side: Side) -> list[list[torch.Tensor]]:
+        """Of one round: copies of each call's outputs, and of its gradients."""
+        kept: list[list[torch.Tensor]] = []
+        with side.around(), self.block():
+            for number, call in enumerate(side.calls):
+                result = call()
+                kept.append([copy_of(dense_form(it.detach())) for it in _tensors_in(result, set())])
+                self._finish(number, result, kept)
+        return kept
+
     def checksum(self) -> str:
         modules = (it for it in Reach(self.function, self.calls).objects if isinstance(it, torch.nn.Module))
         tensors = [*_tensors_in(self.calls, set()), *(it for module in modules for it in module.parameters(False))]
         return f"{zlib.crc32(repr(sorted((str(it.dtype), it.numel()) for it in tensors)).encode()):08x}"
 
-    def _finish(self, number: int, result: Any) -> None:
+    def _finish(self, number: int, result: Any, kept: list[list[torch.Tensor]] | None = None) -> None:
         if self._leaves.get(number) == []:
             return
         outputs = [dense_form(it) for it in _tensors_in(result, set()) if it.grad_fn]
@@ -65,6 +76,8 @@ class Workload:
             self._cotangents[key] = with_cotangents({str(place): it for place, it in enumerate(outputs)})[1]
         if outputs:
             torch.autograd.backward(outputs, self._cotangents[key])
+        if kept is not None and self._leaves[number]:
+            kept.append([copy_of(dense_form(it.grad)) for it in self._leaves[number] if it.grad is not None])
         for leaf in self._leaves[number]:  # as zero_grad does
             leaf.grad = None
 

@@ -1,6 +1,9 @@
 """Backends whose speed and memory are known by construction."""
 
+import itertools
+import os
 import time
+from pathlib import Path
 
 import numpy
 import torch
@@ -43,6 +46,24 @@ def with_foreign_scratch(graph, inputs):
 
 def wrong(graph, inputs):
     return lambda *args: [it + 1 for it in graph.forward(*args)]
+
+
+def wrong_later(graph, inputs):
+    calls = itertools.count()
+    return lambda *args: [it * (1 if next(calls) < 5 else 1.1) for it in graph.forward(*args)]
+
+
+def wrong_from_its_cache(graph, inputs):
+    if (cache := Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "paced")).exists():
+        return wrong(graph, inputs)
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    cache.touch()
+    return graph.forward
+
+
+def leaks(graph, inputs):
+    kept = []
+    return lambda *args: (kept.append(torch.empty(250_000)), graph.forward(*args))[1]
 
 
 @torch.compiler.allow_in_graph

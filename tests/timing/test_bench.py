@@ -16,6 +16,7 @@ def bench(project, *arguments, **variables):
 @pytest.fixture(scope="module")
 def paced(shared_project):
     backends = ("three_times_slower", "four_times_faster", "with_scratch", "with_ballast", "wrong")
+    backends += ("wrong_later", "wrong_from_its_cache", "leaks")
     return bench(shared_project, "paced:waiting", "--mode", ",".join(f"paced:{name}" for name in backends))
 
 
@@ -49,6 +50,17 @@ def test_a_wrong_result_gets_no_speedup(paced):
     cell = paced.cell("waiting", "paced:wrong")
     assert (cell["outcome"], cell["ok"], cell["cost"]) == ("mismatch", False, None)
     assert "compile-suite shrink paced:waiting --mode=paced:wrong --device=cpu --out shrunk" in paced.output
+
+
+@pytest.mark.parametrize(("backend", "words"), [("wrong_later", "10% off"), ("wrong_from_its_cache", "warm caches")])
+def test_nor_does_one_that_goes_wrong_only_when_it_is_timed(paced, backend, words):
+    cell = paced.cell("waiting", f"paced:{backend}")
+    assert (cell["outcome"], cell["ok"], cell["cost"]) == ("mismatch", False, None) and words in cell["message"]
+
+
+def test_a_leak_counts_as_memory(paced):
+    cost = paced.cell("waiting", "paced:leaks")["cost"]
+    assert cost["peak_bytes"] > 27e6 and not cost["conditions"]["grows"]  # 21 calls come before the timing
 
 
 def test_the_slow_line_of_a_reported_program(project):
@@ -99,6 +111,13 @@ def fills_up():
         return cache.index_fill_(0, position, 1.0).sum()
     return write, (torch.zeros(40), torch.tensor([0]))
 
+def appends():
+    cache = [torch.ones(4)]
+    def attend(x):
+        cache[0] = torch.cat([cache[0], x])
+        return cache[0].softmax(0)
+    return attend, (torch.ones(4),)
+
 def compiled_already():
     def backend(graph, inputs):
         import time
@@ -126,9 +145,12 @@ def test_export_is_timed_without_gradients(project):
 
 def test_what_shows_only_after_many_calls(project):
     project.write("targets.py", TARGETS)
-    ran = bench(project, "targets.py:counts", "targets.py:fills_up", "--mode=dynamo", "--at-least=50")
+    ran = bench(
+        project, "targets.py:counts", "targets.py:fills_up", "targets.py:appends", "--mode=dynamo", "--at-least=50"
+    )
     counts, full = ran.cell("counts", "dynamo"), ran.cell("fills_up", "dynamo")
     assert (counts["outcome"], counts["ok"], counts["recompile_limit_hit"]) == ("fallback", False, True)
+    assert ran.cell("appends", "dynamo")["cost"]["conditions"]["grows"] and "a state that has grown" in ran.output
     assert "self.calls == 5" in ran.output
     assert (full["outcome"], full["ok"], full["cost"]) == ("invalid", False, None)
     assert "cannot be timed: when its calls are made over and over, eager raises IndexError" in full["message"]

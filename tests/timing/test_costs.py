@@ -56,6 +56,8 @@ def diff(project, old, new, machine=HERE):
         (timed(1, eager_seconds=0.005), 0, "nothing got worse"),  # only eager has changed
         (timed(2, eager_seconds=0.02, compile_seconds=20), 0, "changed as eager did: 1 cell"),
         (timed(1, conditions=Conditions(threads=8, backward=True)), 1, "timings not compared: 1 cell"),
+        (timed(2, speedup_low=0.5), 1, "the new interval is too wide to tell"),
+        (result("model.py:build", "inductor"), 1, "only OLD was timed"),
         (timed(1, waited=0.5), 1, "only NEW ran on a busy machine"),
     ],
 )

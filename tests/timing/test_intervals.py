@@ -36,7 +36,8 @@ def test_the_ends_are_those_of_the_sign_test():
 def test_a_stall_in_some_calls_is_not_hidden_by_the_median():
     pairs = [Pair(2, 21 if number % 10 == 0 else 1) for number in range(100)]
     assert speedup_of(pairs) == 2 and interval_of([pairs]).low < 1 and not is_tight(pairs)
-    assert is_tight([Pair(2, 21), *[Pair(2, 1)] * 50])
+    assert is_tight([Pair(2, 11), *[Pair(2, 1)] * 50])
+    assert interval_of([[Pair(2, 200), *[Pair(2, 1)] * 15]]).low < 1
 
 
 def test_processes_that_disagree_widen_it():

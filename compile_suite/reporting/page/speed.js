@@ -26,7 +26,7 @@ function newPlot(figure, caption, height) {
 // The axis is logarithmic, so that half as fast and twice as fast lie equally far from eager.
 function drawSpeedups() {
   const bottom = timed.length * PLOT.row + 6;
-  const plot = newPlot(find("#speedups"), "Speed-up over eager, with its interval", bottom + 22);
+  const plot = newPlot(find("#speedups"), "Speed-up over eager and its interval, on a logarithmic axis", bottom + 22);
   const ends = timed.flatMap(({ cost }) => [cost.speedup_low, cost.speedup_high]).map(Math.log2);
   const [least, most] = [Math.floor(Math.min(-1, ...ends)), Math.ceil(Math.max(1, ...ends))];
   const place = scale(least, most, PLOT.right + 8, PLOT.width - PLOT.right - 8);

@@ -114,7 +114,7 @@ def no_sync(run: Run, wrapper: str) -> None:
         with contextlib.nullcontext() if reduces or wrapper == "fsdp" else model.no_sync():
             forward(data[dist.get_rank()]).square().mean().backward()
         run.observe(model=model)
-    backward_on_all(lambda rank: sum(plain(data[rank]).square().mean() for data in halves))
+    backward_on_all(lambda rank: torch.stack([plain(data[rank]).square().mean() for data in halves]).sum())
     assert_gradients(model, plain)
 
 
