@@ -1,6 +1,6 @@
 """What ``script`` costs on a small GPT, and what it catches. docs/reference/performance.md has the method.
 
-Usage: python benchmarks/script.py {cost | growth | faults} [arguments of small_gpt.py]
+Usage: python benchmarks/script.py {cost | ranks | growth | faults} [arguments of small_gpt.py]
 """
 
 from __future__ import annotations
@@ -25,18 +25,23 @@ def checked(folder: Path) -> dict[str, object]:
     return cell
 
 
-def cost(folder: Path, arguments: list[str]) -> None:
+def cost(folder: Path, arguments: list[str], commands: tuple[list[str], ...] = ([sys.executable, GPT], SCRIPT)) -> None:
     """The first run of each fills its caches."""
     ratios = []
-    for command in ([sys.executable, GPT], SCRIPT):
+    for command in commands:
         measure([*command, *arguments, "--steps=2"], folder)
     for _ in range(int(os.environ.get("ROUNDS", "3"))):
-        plain, ours = (measure([*command, *arguments], folder) for command in ([sys.executable, GPT], SCRIPT))
+        plain, ours = (measure([*command, *arguments], folder) for command in commands)
         ratios.append(ours.cpu_seconds / plain.cpu_seconds)
-        for name, ran in (("python", plain), ("script", ours)):
+        for name, ran in (("alone", plain), ("script", ours)):
             print(f"{name}: {ran.cpu_seconds:.0f} CPU seconds, {ran.seconds:.0f} s by the clock")
     cell = checked(folder)
     print(f"{statistics.median(ratios):.2f} times the CPU, for {cell['calls']} calls and {cell['backwards']} backwards")
+
+
+def ranks(folder: Path, arguments: list[str]) -> None:
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", GPT]
+    cost(folder, arguments, (torchrun, [*SCRIPT[:-1], "--ranks=2", GPT]))
 
 
 def growth(folder: Path, arguments: list[str]) -> None:
@@ -63,7 +68,7 @@ def faults(folder: Path, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cost, growth, faults)}
+    parts = {part.__name__: part for part in (cost, ranks, growth, faults)}
     if not (sys.argv[1:] and sys.argv[1] in parts):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch_folder:

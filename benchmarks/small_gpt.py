@@ -90,7 +90,12 @@ torch.manual_seed(0)
 data = (torch.arange(100_000) ** 2 // 7 + torch.randint(3, (100_000,))) % VOCABULARY
 model = GPT(args.width)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-compiled = torch.compile(model, backend=faulty if os.environ.get("FAULT") else args.backend)
+wrapped: nn.Module = model
+if "RANK" in os.environ:  # under torchrun
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(torch.distributed.get_rank())
+    wrapped = nn.parallel.DistributedDataParallel(model)
+compiled = torch.compile(wrapped, backend=faulty if os.environ.get("FAULT") else args.backend)
 for step in range(1, args.steps + 1):  # noqa: B007  (the faults read it)
     starts = torch.randint(len(data) - CONTEXT - 1, (args.batch, 1)) + torch.arange(CONTEXT)
     with torch.autocast("cpu", enabled=args.bf16):

@@ -93,7 +93,7 @@ class Reporter:
 
 
 def _plain(name: str) -> str:
-    return name.replace("_", "").removesuffix("base")
+    return name.replace("_", "")
 
 
 def become(rank: Rank) -> Reporter:

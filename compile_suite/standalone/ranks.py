@@ -19,6 +19,7 @@ import torch.distributed as dist
 
 COLLECTIVES = "collectives()"  # the path of what that returns
 
+_KINDS = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")  # a graph uses other forms of these than eager
 _COUNTED: dict[str, int] = {}  # for each of torch's recorders, its last entry that has been counted
 
 
@@ -65,7 +66,8 @@ def flight_records(only_active: bool = False) -> Iterator[dict[str, Any]]:
         if dump := getattr(torch._C._distributed_c10d, recorder, None):
             log = pickle.loads(dump(includeStackTraces=False, onlyActive=only_active))
             for entry in log.get("entries", ()):
-                kind, group = entry["profiling_name"].partition(":")[2].partition(" ")[0], entry["process_group"][0]
+                name, group = entry["profiling_name"].partition(":")[2].partition(" ")[0], entry["process_group"][0]
+                kind = next((it for it in _KINDS if it.replace("_", "") in name.replace("_", "")), name)
                 yield entry | {"recorder": recorder, "kind": kind, "title": f"{kind} on {_members_of(group)}"}
 
 

@@ -47,6 +47,12 @@ def test_a_trainer_script_passes_unchanged_and_is_red_with_a_bug(project, argume
     assert ("first failing mode: aot" in ran.output) == bool(bug)
 
 
+@pytest.mark.parametrize(("bug", "status"), [("", 0), ("1", 1)])
+def test_the_trainer_on_two_ranks(project, bug, status):
+    ran = project.command("script", "--ranks=2", Path(__file__).with_name("trainer.py"), BUG=bug)
+    assert ran.status == status and ("first failing mode: aot" in ran.output) == bool(bug), ran.output
+
+
 def test_a_bug_in_one_layer_of_distilgpt2_is_found_at_its_line(project):
     target = f"{Path(__file__).with_name('models.py')}:distilgpt2_with_a_bug"
     shrunk = project.command("shrink", target, "--json=out.json").cell(":distilgpt2_with_a_bug", "inductor")["shrunk"]

@@ -54,18 +54,26 @@ def view_of_a_shard(run: Run) -> None:
 
 @scenario(ranks=2, export=False)
 def collectives_in_a_graph(run: Run) -> None:
-    """An all-reduce in place and an all-gather are each made once, on their own group."""
+    """Each kind of collective is made once, and on its own group."""
     alone = [dist.new_group([rank]) for rank in range(2)][dist.get_rank()]
 
     @run.compile
-    def exchange(own: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        total, unshared, gathered = own * 2, own * 3, own.new_empty(4)
+    def exchange(own: torch.Tensor) -> dict[str, torch.Tensor]:
+        total, unshared, gathered, part, swapped = own * 2, own * 3, own.new_empty(4), own.new_empty(1), own * 0
         dist.all_reduce(total)
         dist.all_reduce(unshared, group=alone)
         dist.all_gather_into_tensor(gathered, own + 1)
-        return total, unshared, gathered
+        dist.reduce_scatter_tensor(part, own * 4)
+        dist.all_to_all_single(swapped, own * 5)
+        return {"total": total, "unshared": unshared, "gathered": gathered, "part": part, "swapped": swapped}
 
-    total, unshared, gathered = exchange(torch.full((2,), dist.get_rank() + 1.0, device=run.device))
-    assert_values(total, 6)
-    assert_values(unshared, 3 * dist.get_rank() + 3)
-    assert_values(gathered, [2, 2, 3, 3])
+    results = exchange(torch.full((2,), dist.get_rank() + 1.0, device=run.device))
+    expected = {
+        "total": 6,
+        "unshared": 3 * dist.get_rank() + 3,
+        "gathered": [2, 2, 3, 3],
+        "part": 12,
+        "swapped": [5, 10],
+    }
+    for name, values in expected.items():
+        assert_values(results[name], values)
