@@ -44,9 +44,8 @@ def check_on_ranks(
     with checking.started() as launcher:
         launcher.prepare((device, mode) for device in checking.devices for mode in (*asked, EAGER))
         job = RankedJob(program, Checkers(launcher, checking.timeout, on_red, checking.progress), OWN in asked)
-        ended = job.run(most_calls, checking.timeout if arguments.timeout else math.inf)
-        ended.raise_if_stopped()
-        if isinstance(own := job.result(ended.status), str):
+        job.run(most_calls, checking.timeout if arguments.timeout else math.inf)
+        if isinstance(own := job.result(), str):
             raise Refusal(f"{name}: {own}")
         if arguments.device and own.device not in checking.devices:
             raise Refusal(f"{name} has its tensors on {own.device}, and --device cannot move them")

@@ -14,7 +14,7 @@ import torch
 
 from compile_suite.comparison.contents import is_moved_by_dynamo
 from compile_suite.comparison.integers import is_flip
-from compile_suite.comparison.noise import NO_GAP, gap_between
+from compile_suite.comparison.noise import NO_GAP, gap_between, measured_gap
 from compile_suite.comparison.numbers import MEANT, compare_across_dtypes, compare_finiteness, compare_numbers
 from compile_suite.comparison.poison import POISON
 from compile_suite.comparison.trace import Float64Runs, Node, Numbers, Observation, Trace
@@ -297,6 +297,8 @@ class _Comparer:
             return False
         if gap != NO_GAP:
             self.found.gaps[path] = gap
+        elif self.rules.measures_all and (small := measured_gap(first, second)):
+            self.found.tolerated[path] = small
         return any(map(gap.is_like, (NO_GAP, *self.rules.noise.get(path, ()))))
 
     def _report(self, step: Observation, place: Place, node: Node, findings: Findings) -> None:

@@ -36,10 +36,10 @@ def gap_between(expected: Numbers, actual: Numbers, precision: torch.dtype, rule
         total, excess = total + float(size.sum()), max(excess, over)
     if excess <= bounds_for(total / math.prod(expected.shape), part, rules).atol:
         return NO_GAP
-    return _measured(expected, actual)
+    return measured_gap(expected, actual)
 
 
-def _measured(expected: Numbers, actual: Numbers) -> Gap | None:
+def measured_gap(expected: Numbers, actual: Numbers) -> Gap | None:
     error = size = worst = largest = 0.0
     for eager, compiled in _chunks(expected, actual):
         gaps, sizes = (eager - compiled).abs().nan_to_num(0).double(), eager.abs().nan_to_num(0, 0, 0).double()

@@ -52,7 +52,7 @@ def merged_comparison(ranks: Sequence[Comparison]) -> Comparison:
     for _, difference, number in sorted(found, key=lambda entry: _order(entry[1], entry[0].steps)):
         key = (difference.subject, difference.where, difference.error_type)
         differences.setdefault(key, replace(difference, ranks=[])).ranks.append(number)
-    rest = _union([replace(it, differences=[], settled={}, gaps={}) for it in ranks])
+    rest = _union([replace(it, differences=[], settled={}, gaps={}, tolerated={}) for it in ranks])
     comparison = replace(rest, differences=[*differences.values()], of_ranks=[*ranks])
     comparison.shorten()
     return comparison

@@ -21,7 +21,7 @@ from torch._dynamo.output_graph import OutputGraph
 from compile_suite.dynamo.breaks import short_name
 from compile_suite.dynamo.lines import is_users, lines_in
 from compile_suite.model.rank import Rank, Status
-from compile_suite.standalone.ranks import flight_records, meet_through
+from compile_suite.standalone.ranks import meet_through, pending_collective
 from compile_suite.standalone.reach import is_installed
 
 _PAUSE = 0.5  # seconds
@@ -71,15 +71,15 @@ class Reporter:
 
     def _look(self) -> None:
         frames = [(it.f_code, line) for it, line in traceback.walk_stack(sys._current_frames()[self._main])]
-        active = next((it for it in flight_records(only_active=True)), None)
+        kind, active = pending_collective()
         called = [code.co_name for code, _ in frames[:4] if code.co_filename.endswith(_C10D)]
-        self._status.collective = active["title"] if active else "".join(called[:1])
+        self._status.collective = active or "".join(called[:1])
         users = [(code.co_filename, line) for code, line in frames if is_users(code.co_filename)]
         users = [it for it in users if not it[0].startswith(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "<"))]
         users = [it for it in users if not is_installed(it[0]) and "torchinductor" not in it[0]] or users
         self._status.place = "".join(f"{short_name(file)}:{line}" for file, line in users[:1])
         # The frame of a compiled function does not say which of its lines a graph has reached.
-        if active and not called and (places := self._places_of(_plain(active["kind"]))):
+        if active and not called and (places := self._places_of(_plain(kind))):
             is_in_graph = any("torch/_dynamo/eval_frame" in code.co_filename for code, _ in frames)
             self._status.place = " or ".join(places[:3]) if is_in_graph else self._status.place
 

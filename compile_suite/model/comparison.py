@@ -89,6 +89,7 @@ class Rules:
     settled: Mapping[Place, Findings] = field(default_factory=dict)  # by an earlier comparison of the same runs
     draws: Path | None = None  # if the runs draw other random numbers: a trace that says what those reach
     noise: Mapping[str, Sequence[Gap]] | None = None  # by path, the gaps that the float64 rule accepted in other calls
+    measures_all: bool = False  # with ``noise``: whether to measure the gaps within the tolerance too
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ class Comparison:
     unsettled: set[Place] = field(default_factory=set)
     wants: Want = Want.NOTHING
     gaps: dict[str, Gap] = field(default_factory=dict)  # under ``Rules.noise``, of the arrays beyond the tolerance
+    tolerated: dict[str, Gap] = field(default_factory=dict)  # under ``Rules.measures_all``, of the others
     poisoned: bool = False  # the second run shows the filling of uninitialised memory
     steps: list[str] = field(default_factory=list)  # the labels of the observations, in their order
     of_ranks: list[Comparison] = field(default_factory=list)  # those that it was merged from

@@ -147,9 +147,13 @@ class Window(Events):
         """Around a call inside the window."""
         yield
 
+    def outside(self) -> contextlib.AbstractContextManager[Any]:
+        """Around an event that is not."""
+        return contextlib.nullcontext()
+
     def on_call(self, compiled: Compiled, args: Any, kwargs: Names) -> Any:
         if not self.first <= self.number <= self.last:
-            with truly_eager():
+            with truly_eager(), self.outside():
                 return compiled.real(*args, **kwargs)
         if compiled.real not in self._regions:
             self._regions[compiled.real] = self.driver.region(compiled.real, {})
@@ -169,7 +173,8 @@ class Window(Events):
 
     def on_backward(self, backward: Callable[[], Names]) -> None:
         if not self.first <= self.number <= self.last:
-            backward()
+            with self.outside():
+                backward()
         elif not self.driver.differentiate(self.passes, backward):
             raise FarEnough
         self._end_at_last()

@@ -20,7 +20,7 @@ import torch.distributed as dist
 COLLECTIVES = "collectives()"  # the path of what that returns
 
 _KINDS = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")  # a graph uses other forms of these than eager
-_COUNTED: dict[str, int] = {}  # for each of torch's recorders, its last entry that has been counted
+_COUNTED: dict[str, Any] = {}  # how far each of torch's recorders has been read
 
 
 def meet_through(file: str) -> None:
@@ -32,7 +32,7 @@ def meet_through(file: str) -> None:
 
     loopback = "lo" if sys.platform == "linux" else "lo0"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "2000")
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "1000")
     vars(sys.modules["torch.distributed.rendezvous"])["_rendezvous_handlers"].update(env=meet, tcp=meet, file=meet)
 
 
@@ -60,15 +60,23 @@ def expect_ranks(count: int) -> None:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
-def flight_records(only_active: bool = False) -> Iterator[dict[str, Any]]:
-    """Torch's own log of collectives, which also has those inside a graph. Each entry gains a ``title``."""
+def _dumps(**options: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Torch's own logs of collectives, which also have those inside a graph."""
     for recorder in ("_dump_fr_trace", "_dump_nccl_trace"):
         if dump := getattr(torch._C._distributed_c10d, recorder, None):
-            log = pickle.loads(dump(includeStackTraces=False, onlyActive=only_active))
-            for entry in log.get("entries", ()):
-                name, group = entry["profiling_name"].partition(":")[2].partition(" ")[0], entry["process_group"][0]
-                kind = next((it for it in _KINDS if it.replace("_", "") in name.replace("_", "")), name)
-                yield entry | {"recorder": recorder, "kind": kind, "title": f"{kind} on {_members_of(group)}"}
+            yield recorder, pickle.loads(dump(includeStackTraces=False, **options))
+
+
+def pending_collective() -> tuple[str, str]:
+    """Its kind and its title, or two empty strings."""
+    entries = (entry for _, log in _dumps(onlyActive=True) for entry in log.get("entries", ()))
+    return next(map(_kind_and_title, entries), ("", ""))
+
+
+def _kind_and_title(entry: dict[str, Any]) -> tuple[str, str]:
+    name = entry["profiling_name"].partition(":")[2].partition(" ")[0]
+    kind = next((it for it in _KINDS if it.replace("_", "") in name.replace("_", "")), name)
+    return kind, f"{kind} on {_members_of(entry['process_group'][0])}"
 
 
 def _members_of(name: str) -> str:
@@ -80,11 +88,15 @@ def _members_of(name: str) -> str:
 def collectives() -> dict[str, int]:
     """Those since the last call of this. Floats count by the element, so that their buckets do not matter."""
     counts: collections.Counter[str] = collections.Counter()
-    for entry in flight_records():
-        if entry["record_id"] > _COUNTED.get(entry["recorder"], -1):
-            _COUNTED[entry["recorder"]] = entry["record_id"]
+    groups = [it for _, log in _dumps(includeCollectives=False) for it in log["pg_status"].values()]
+    if _COUNTED.get("enqueued") == (enqueued := [it["last_enqueued_collective"] for it in groups]):
+        return {}  # a whole log takes milliseconds
+    _COUNTED["enqueued"] = enqueued
+    for recorder, log in _dumps():
+        for entry in [it for it in log.get("entries", ()) if it["record_id"] > _COUNTED.get(recorder, -1)]:
+            _COUNTED[recorder], title = entry["record_id"], _kind_and_title(entry)[1]
             if any(kind in ("Float", "Double", "Half", "BFloat16") for kind in entry["input_dtypes"]):
-                counts[f"{entry['title']}: elements"] += sum(map(math.prod, entry["input_sizes"]))
+                counts[f"{title}: elements"] += sum(map(math.prod, entry["input_sizes"]))
             else:
-                counts[f"{entry['title']}: calls"] += 1
+                counts[f"{title}: calls"] += 1
     return dict(sorted(counts.items()))

@@ -29,21 +29,21 @@ def main() -> None:
     seed, home = int(first_seed) + rank.number, sys.path[0]
 
     def on_torch(torch: Any) -> None:
+        from compile_suite.standalone.optimizers import watch_optimizers
         from compile_suite.standalone.ranks import meet_through
 
         torch.manual_seed(seed)
         meet_through(rank.meeting)
+        watch_optimizers()
 
     def on_dynamo(_: Any) -> None:
         from compile_suite.standalone.interception import intercept
-        from compile_suite.standalone.optimizers import watch_optimizers
 
         def recorder() -> Any:
             from compile_suite.sources.ranked.recorder import Recorder
 
             return Recorder(rank, int(most_calls))
 
-        watch_optimizers()
         intercept(recorder, home, is_harness)
 
     # Nothing imports torch ahead of the script, which may set variables first. The seed is as random as none.

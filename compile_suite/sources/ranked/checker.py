@@ -26,6 +26,7 @@ from compile_suite.sources.script.checkers import Checkers
 from compile_suite.sources.script.column import Column
 
 _KEPT_STEPS, _LONGEST_STEP = 2, 512  # the second is in events
+_MEASURED = 5  # the gaps of the first calls are measured, and then those of one in so many
 _PATIENCE = 5  # seconds for another rank to come to the same event
 _MOST_SAID = 240  # characters
 _DRAWN = (Kind.VALUE, Kind.STATE, Kind.GRADIENT)
@@ -108,9 +109,9 @@ class Checker:
         return self._checkers.engine.unrun(self.program.cell(mode, self.device), outcome, message)
 
     def _check(self, event: Event, answer: Answer) -> None:
-        if answer.problem or (unlike := [it for it in answer.unlike if _is_an_argument(it)]):
-            why = answer.problem or f"at {event.title}, eager has another kind of value as {min(unlike, key=len)}"
-            message = f"eager cannot follow rank {event.rank}: {why}; it may depend on the clock or on unseeded data"
+        if answer.problem:
+            message = f"eager cannot follow rank {event.rank}, which may depend on the clock or on unseeded data: "
+            message += answer.problem
             return self.settle(replace(self.unrun(self.column.mode, Outcome.INVALID, message), uncheckable=True))
         if is_of_a_peer(event.raised) or (self._step_of(event) & self._other_draws and not event.raised):
             return None
@@ -119,6 +120,7 @@ class Checker:
         if (comparison.unsettled or comparison.red) and not self._is_rounding(event, comparison):
             return None
         self.column.count(Recording(), comparison)
+        self.column.note_tolerated(comparison)
         (self.backwards if event.point.backward else self.calls)[event.rank] += (
             not event.raised and event.point.output == ""
         )
@@ -129,8 +131,9 @@ class Checker:
             self._checkers.standing(EAGER),
             replace(self.program, options=replace(self.program.options, ranks=0)),
         )
+        measures = event.point.call <= _MEASURED or event.point.call % _MEASURED == 0
         rules = Runs(runner, alone, event.device, 0).rules(self.column.mode)
-        rules = replace(rules, noise=self.column.noise, unrepeatable=self.column.left_out)
+        rules = replace(rules, noise=self.column.known_gaps, unrepeatable=self.column.left_out, measures_all=measures)
         question = request(judge_traces, event.in_eager, event.shown, rules, None)
         return runner.ask(replace(alone, libraries=()), question, event.folder / "compared", self._checkers.timeout)
 
@@ -217,8 +220,3 @@ class Checker:
             with contextlib.suppress(OSError):
                 if file.stat().st_nlink == 1:
                     file.unlink()
-
-
-def _is_an_argument(path: str) -> bool:
-    """One itself, and not a part of an object, which may well hold a time or a path."""
-    return path.startswith(("args", "kwargs")) and "." not in path

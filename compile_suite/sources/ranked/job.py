@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -31,6 +32,7 @@ from compile_suite.sources.ranked.journal import PAUSE, Journal
 from compile_suite.sources.ranked.program import ScriptOnRanks
 from compile_suite.sources.script.checkers import Checkers
 
+_SILENT_SECONDS = 15
 _ELSEWHERE = "not compared: calls from another thread or process than a rank's main one"
 
 
@@ -40,7 +42,7 @@ class RankedJob:
         self.checker = Checker(program, self.journal, checkers, is_own)
         self._ranks = ranks_in(self.journal.folder, program.options.ranks)
         self._twin_ending, self._effects = "", list[Effect]()  # how the twin failed, if it did, and what it tried
-        self._hang = ""
+        self._hang, self._status, self._over_at = "", 0, math.inf  # of the script
         self.journal.shelf.mkdir()
 
     @property
@@ -51,7 +53,7 @@ class RankedJob:
     def calls(self) -> int:
         return max(self.journal.marked(f"calls-{rank.number}") or 0 for rank in self._ranks)
 
-    def run(self, most_calls: int, longest_call: float) -> Ended:
+    def run(self, most_calls: int, longest_call: float) -> None:
         """The twin goes first as far as its first call, so that it finds the files as the script will."""
         abandoned, runner = threading.Event(), ForkingRunner(self._checkers.launcher)
 
@@ -65,10 +67,13 @@ class RankedJob:
                 self._wait_for_twin(twin)
                 checking = threads.submit(patiently, self._check_all, twin)
                 ended = self._run_script(most_calls, longest_call)
-                if not ended.signals:
-                    self.journal.mark("over")
-                    checking.result()
-                return ended
+                if {*ended.signals} == {signal.SIGINT} and self.calls:  # it was meant for the script
+                    (self.journal.folder / "stopped").touch()
+                else:
+                    ended.raise_if_stopped()
+                self._status, self._over_at = ended.status * (not self.was_stopped), time.time()
+                self.journal.mark("over")
+                checking.result()
             finally:
                 abandoned.set()
                 self.journal.mark("closed")
@@ -124,26 +129,36 @@ class RankedJob:
         return run_in_foreground([*command, *own, *program.command], must_stop=hangs, env=variables)
 
     def _check_all(self, twin: Future[None]) -> None:
+        told = None
         try:
-            while not self.checker.column.red:
+            while not (self.checker.column.red or self.journal.marked("lost")):
                 check_patience()
-                is_last = twin.done() and (
-                    self.journal.marked("over") or any(it.has_ended for it in self.checker.unchecked())
-                )
-                if not self.checker.advance():
-                    if is_last or self.journal.marked("lost"):
-                        break
-                    time.sleep(PAUSE)
+                has_left, is_over = twin.done(), self._over_at < math.inf
+                if self.checker.advance():
+                    continue
+                owed = [it for it in self.checker.unchecked() if it.has_ended]
+                waited = time.time() - min([self._over_at, *(it.folder.stat().st_mtime for it in owed)])
+                waited = min(waited, time.monotonic() - self.checker.last_active)
+                # Of a script that failed, it matters whether the twin does too.
+                if (has_left and (owed or is_over)) or (is_over and not (owed or self._status or self._hang)):
+                    break
+                if waited > self._checkers.timeout:
+                    self._twin_ending = f"no answer in {self._checkers.timeout:g} s"
+                    break
+                if owed and waited > _SILENT_SECONDS and told != owed[0].title:
+                    told = owed[0].title
+                    self._checkers.progress.say(f"waiting for the eager twin to make {told}")
+                time.sleep(PAUSE)
         finally:
             self.journal.mark("closed")  # or the script would wait for ever
             self._checkers.close_standing()
 
-    def result(self, status: int) -> Result | str:
+    def result(self) -> Result | str:
         """The cell of the script's own run. Or else what to say of a failure that is not the compiler's."""
         checker = self.checker
         for rank in self._ranks:
             remember(self.journal.marked(f"secrets-{rank.number}") or {})
-        found = checker.column.red or self._lost() or self._of_failure(status) or self._green()
+        found = checker.column.red or self._lost() or self._of_failure() or self._green()
         if isinstance(found, Result):
             found.notes += [it for it in unlike_graphs(self._ranks) if it not in found.notes]
             found.sample = Sample(seen=self.calls, checked=max([found.calls, *checker.calls.values()]))
@@ -164,9 +179,9 @@ class RankedJob:
         conclude_confined(result, self._effects[-1:] if "Error: [Errno" in message else [], None, [])
         return result
 
-    def _of_failure(self, status: int) -> Result | str:
+    def _of_failure(self) -> Result | str:
         checker = self.checker
-        if not (status or self._hang) or (self.was_stopped and not self._hang):
+        if not (self._status or self._hang):
             return ""
         errors: list[Any] = [
             (rank.number, *it) for rank in self._ranks if (it := self.journal.marked(f"error-{rank.number}"))

@@ -10,7 +10,7 @@ from typing import Any
 from compile_suite.model import Evidence
 from compile_suite.model.point import Point
 
-PAUSE = 0.004  # seconds between two looks at a file
+PAUSE = 0.01  # seconds between two looks at a file
 
 
 @dataclass(eq=False)

@@ -61,8 +61,7 @@ class ScriptOnRanks(Source[RankedOrigin]):
         if self.follows:
             twin.run_again(twin.Twin(self.follows), self.command, self.seed)
         else:
-            events = self.events[int(os.environ["RANK"])]
-            twin.replay(driver, events, self.draws_as_inductor, self.command, self.seed)
+            twin.replay(driver, self.events, self.draws_as_inductor, self.command, self.seed)
 
     def secrets(self) -> Secrets:
         return known_secrets(own_arguments(self.command)[1:])

@@ -12,13 +12,12 @@ import numpy
 import torch
 
 from compile_suite.caches.store import cache_dir
-from compile_suite.comparison.differences import unequal_paths
 from compile_suite.comparison.snapshot import Observer, Sighting
-from compile_suite.comparison.trace import Trace
+from compile_suite.comparison.trace import Node, Trace
 from compile_suite.eager.tensors import awaited
 from compile_suite.execution.errors import describe
 from compile_suite.model.point import END
-from compile_suite.sources.ranked.journal import Event, load, save
+from compile_suite.sources.ranked.journal import Answer, Event, load, save
 from compile_suite.standalone.events import captured_by
 from compile_suite.standalone.interception import Compiled
 from compile_suite.standalone.optimizers import trained
@@ -26,6 +25,7 @@ from compile_suite.standalone.ranks import COLLECTIVES, collectives
 from compile_suite.standalone.reach import global_state, state_of
 from compile_suite.standalone.run import Names
 
+_ESSENTIAL = ("type", "length", "keys", "attributes", "dtype", "shape", "value")
 _OTHERS = "trained"  # the root of the weights that no call may reach, such as a head after compiled blocks
 
 
@@ -88,8 +88,8 @@ def _restore_generators(event: Event, when: str) -> None:
             torch.get_device_module(event.device).set_rng_state(torch.from_numpy(states[3]))
 
 
-def take_on(event: Event, own: Trace, seen: list[Sighting], every: bool = False) -> frozenset[str]:
-    """Give each tensor the values that the script's had before the call. Returns the paths that are still unlike.
+def take_on(event: Event, own: Trace, seen: list[Sighting], every: bool = False) -> Answer:
+    """Give each tensor the values that the script's had before the call.
 
     Otherwise rounding would let the two trainings drift apart, and each later call would be held against other weights.
     """
@@ -106,7 +106,18 @@ def take_on(event: Event, own: Trace, seen: list[Sighting], every: bool = False)
             with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
                 awaited(tensor).data.copy_(torch.cat([*wanted.tensors()]).view(wanted.shape))
                 ours[path].numbers = wanted
-    return unequal_paths(recorded.observations[0], own.observations[0])
+    pairs = {path: (theirs.get(path), ours.get(path)) for path in theirs | ours if not path.startswith(_OTHERS)}
+    unlike = {path: one or other for path, (one, other) in pairs.items() if _essence(one) != _essence(other)}
+    for path, node in unlike.items():
+        # An object may well hold a time or a path, and a float may come from a loss that has been rounded otherwise.
+        if path.startswith(("args", "kwargs")) and "." not in path and node and node.facts["type"] != "float":
+            return Answer(problem=f"at {event.title}, eager has another {path}")
+    return Answer(frozenset(path for path, node in unlike.items() if node and node.role != "gradient"))
+
+
+def _essence(node: Node | None) -> object:
+    """Without strides and storage, which a compiled call before it was free to choose."""
+    return node and ([node.facts.get(it) for it in _ESSENTIAL], node.numbers and node.numbers.digest)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch.utils._python_dispatch import _disable_current_modes
+
 from compile_suite.comparison.trace import Trace
 from compile_suite.files.places import is_harness
 from compile_suite.model.point import Point, backward_of
@@ -37,11 +39,13 @@ class Twin(Events):
         if not (event := self._scripts_own(Point(call=self.calls))):
             return compiled.real(*args, **kwargs)
         looks = Looks(event, event.in_eager, reference=_traces_of(event))
-        unlike = take_on(event, *looks.before(compiled, args, kwargs))
-        with self._answering(looks, Answer(unlike)), drawing_as_in(event, saves=True):
+        if (answer := take_on(event, *looks.before(compiled, args, kwargs))).problem:
+            save(event.folder / "answer", answer)
+            raise FarEnough
+        with self._answering(looks, answer), drawing_as_in(event, saves=True):
             result = compiled.real(*args, **kwargs)
         looks.returned(compiled, args, kwargs, result)
-        save(event.folder / "answer", Answer(unlike))
+        save(event.folder / "answer", answer)
         return result
 
     def on_backward(self, backward: Callable[[], Names]) -> None:
@@ -90,9 +94,14 @@ class Twin(Events):
 class Replay(Window):
     """Each call begins in the state that the script's own had. A rank with no events only serves the others."""
 
-    def __init__(self, driver: Driver, events: Sequence[Event], draws: bool) -> None:
+    def __init__(self, driver: Driver, of_ranks: Sequence[Sequence[Event]], draws: bool) -> None:
+        events, self._all_have_some = of_ranks[int(os.environ["RANK"])], all(of_ranks)
         super().__init__(driver, *((events[0].number, events[-1].number) if events else (0, 0)))
         self._events, self._draws = {event.number: event for event in events}, draws
+
+    def outside(self) -> contextlib.AbstractContextManager[Any]:
+        """A float64 run is quicker without its shadows. But every rank must send them, or none."""
+        return _disable_current_modes() if self._all_have_some else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def prepared(self, compiled: Compiled, args: Any, kwargs: Names) -> Iterator[None]:
@@ -106,8 +115,8 @@ class Replay(Window):
             yield
 
 
-def replay(driver: Driver, events: Sequence[Event], draws: bool, command: Sequence[str], seed: int) -> None:
-    window = Replay(driver, events, draws)
+def replay(driver: Driver, of_ranks: Sequence[Sequence[Event]], draws: bool, command: Sequence[str], seed: int) -> None:
+    window, events = Replay(driver, of_ranks, draws), of_ranks[int(os.environ["RANK"])]
     try:
         run_again(window, command, seed)
     except (Exception, SystemExit) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,8 @@ from compile_suite.model import Evidence, Mode, Result
 from compile_suite.model.comparison import MARGIN, MOST_DIFFERENCES, Comparison, Excuse, Gap, first_of
 from compile_suite.model.delegation import note_delegation
 
+_REMEMBERED = 16
+
 
 class Column:
     def __init__(self, mode: Mode) -> None:
@@ -19,6 +22,7 @@ class Column:
         self.graphs: set[int] = set()
         self.noise: dict[str, list[Gap]] = defaultdict(list)
         self.left_out: frozenset[str] = frozenset()  # paths
+        self._tolerated: dict[str, list[Gap]] = {}  # the latest, within the tolerance
         self._seen = Recording()
         self._uncompared: dict[str, set[str]] = defaultdict(set)  # for each reason, the paths
         self._notes: dict[str, None] = {}
@@ -59,6 +63,18 @@ class Column:
         for path, gap in comparison.gaps.items():
             self.noise[path].append(gap)
 
+    def note_tolerated(self, comparison: Comparison) -> None:
+        """Rounding that stays just inside the tolerance will leave it some day, and is then no news."""
+        for path, gap in comparison.tolerated.items():
+            if math.isfinite(gap.relative_rms):
+                self._tolerated[path] = [*self._tolerated.get(path, [])[1 - _REMEMBERED :], gap]
+
+    @property
+    def known_gaps(self) -> dict[str, list[Gap]]:
+        return {
+            path: [*self.noise.get(path, ()), *self._tolerated.get(path, ())] for path in self.noise | self._tolerated
+        }
+
     def leave_out(self, paths: frozenset[str], why: str) -> None:
         if new := paths - self.left_out:
             self.left_out |= new
@@ -76,6 +92,12 @@ class Column:
             result.notes.append(
                 f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of the calls by the float64 rule, and "
                 f"{self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} times as much as those"
+            )
+        elif self._beyond_tolerance:
+            result.excuses = [Excuse.NOISE.value]
+            result.notes.append(
+                f"accepted as rounding noise: {self._beyond_tolerance} of the calls and backward passes, which differ "
+                f"at most {MARGIN} times as much as earlier ones that were within the tolerance"
             )
 
 
