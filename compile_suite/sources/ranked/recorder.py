@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from compile_suite.dynamo.adapter import garbage_kept
 from compile_suite.dynamo.in_script import InScript
 from compile_suite.eager.passive import tensors_in
 from compile_suite.eager.tensors import generator_states
@@ -119,8 +118,7 @@ class Recorder(Events):
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
-            with garbage_kept():  # thousands of objects come and go, and none is in a cycle
-                yield
+            yield
         except Exception as error:
             self._has_failed = True
             with contextlib.suppress(OSError):

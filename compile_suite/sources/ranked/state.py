@@ -14,6 +14,7 @@ import torch
 from compile_suite.caches.store import cache_dir
 from compile_suite.comparison.snapshot import Observer, Sighting
 from compile_suite.comparison.trace import Node, Trace
+from compile_suite.dynamo.adapter import garbage_kept
 from compile_suite.eager.tensors import awaited
 from compile_suite.execution.errors import describe
 from compile_suite.model.point import END
@@ -35,6 +36,7 @@ class Looks:
     def __init__(self, event: Event, stem: Path, shelf: Path | None = None, reference: Trace | None = None) -> None:
         self.event, self._stem, self._observer = event, stem, Observer(stem, shelf=shelf, reference=reference)
 
+    @garbage_kept()  # thousands of objects come and go, and none is in a cycle
     def before(self, compiled: Compiled, args: Any, kwargs: Names) -> tuple[Trace, list[Sighting]]:
         seen = self._observer.observe(self.event.point, self._state(compiled, args, kwargs), {})
         if self.event.number == self.event.first_of_step:
@@ -47,6 +49,7 @@ class Looks:
         collectives()  # those before it are the script's own
         return trace, seen
 
+    @garbage_kept()
     def returned(self, compiled: Compiled, args: Any, kwargs: Names, result: Any) -> None:
         state = self._state(compiled, args, kwargs) | {COLLECTIVES: collectives()}
         self._observer.observe(self.event.point, state, {"out": result})
@@ -88,12 +91,11 @@ def _restore_generators(event: Event, when: str) -> None:
             torch.get_device_module(event.device).set_rng_state(torch.from_numpy(states[3]))
 
 
-def take_on(event: Event, own: Trace, seen: list[Sighting], every: bool = False) -> Answer:
+def take_on(event: Event, recorded: Trace, own: Trace, seen: list[Sighting], every: bool = False) -> Answer:
     """Give each tensor the values that the script's had before the call.
 
     Otherwise rounding would let the two trainings drift apart, and each later call would be held against other weights.
     """
-    recorded = Trace.load(event.before)
     theirs, ours = (
         {path: it for step in run.observations for path, it in step.nodes.items()} for run in (recorded, own)
     )

@@ -17,6 +17,7 @@ from typing import Any
 from torch.utils._python_dispatch import _disable_current_modes
 
 from compile_suite.comparison.trace import Trace
+from compile_suite.dynamo.adapter import garbage_kept
 from compile_suite.files.places import is_harness
 from compile_suite.model.point import Point, backward_of
 from compile_suite.recording.watching import Watcher
@@ -38,8 +39,8 @@ class Twin(Events):
     def on_call(self, compiled: Compiled, args: Any, kwargs: Names) -> Any:
         if not (event := self._scripts_own(Point(call=self.calls))):
             return compiled.real(*args, **kwargs)
-        looks = Looks(event, event.in_eager, reference=_traces_of(event))
-        if (answer := take_on(event, *looks.before(compiled, args, kwargs))).problem:
+        looks = Looks(event, event.in_eager, reference=(recorded := _traces_of(event)))
+        if (answer := take_on(event, recorded, *looks.before(compiled, args, kwargs))).problem:
             save(event.folder / "answer", answer)
             raise FarEnough
         with self._answering(looks, answer), drawing_as_in(event, saves=True):
@@ -109,8 +110,10 @@ class Replay(Window):
         if event.point != Point(call=self.calls):
             raise Invalid(f"when it is run again, the script does not come to {event.title}", uncheckable=True)
         with tempfile.TemporaryDirectory() as folder:
-            looks = Looks(event, Path(folder, "before"), reference=_traces_of(event))
-            take_on(event, *looks.before(compiled, args, kwargs), every=True)  # so that no shadow is left over
+            looks = Looks(event, Path(folder, "before"), reference=(recorded := _traces_of(event)))
+            take_on(
+                event, recorded, *looks.before(compiled, args, kwargs), every=True
+            )  # so that no shadow is left over
         with drawing_as_in(event, saves=False, as_inductor=self._draws):
             yield
 
@@ -148,10 +151,10 @@ def _save_through_python(module: types.ModuleType) -> None:
     vars(module)["serialize_file"] = to_a_copy
 
 
+@garbage_kept()
 def _traces_of(event: Event) -> Trace:
-    """An array that the script has stored is not stored again."""
-    stems = [stem for stem in (event.before, event.shown) if stem.with_suffix(".trace").exists()]
-    return Trace([step for stem in stems for step in Trace.load(stem).observations])
+    """The script's trace, whose arrays need not be stored again."""
+    return Trace.load(event.shown if event.point.backward else event.before)
 
 
 def _is_a_library(name: str) -> bool:
