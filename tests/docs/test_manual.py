@@ -56,9 +56,11 @@ def test_every_command_of_the_tutorial(project):
     assert statuses == [0, 1, 1, 0, 0, 0, 0]
 
 
-def test_the_readme_shows_output_of_the_tutorial():
-    (block,) = re.findall(r"```console\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
-    assert not [line for line in block.splitlines() if line.removesuffix(" ...") not in TUTORIAL]
+def test_the_readme_shows_output_of_the_manual():
+    blocks = re.findall(r"```console\n(.*?)```", README.read_text("utf-8"), re.DOTALL)
+    pages = [TUTORIAL, (ROOT / "docs" / "how-to" / "measure-speed.md").read_text("utf-8")]
+    for block, page in zip(blocks, pages, strict=True):
+        assert not [line for line in block.splitlines() if line.removesuffix(" ...") not in page]
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.relative_to(ROOT).as_posix())
