@@ -137,7 +137,7 @@ class Checking:
         failing = [cell for cell in failing if not cell.origin.get("artifact")]  # a file cannot be taken apart
         firsts = {(cell.scenario, cell.device): cell for cell in reversed(failing) if mode_named(cell.mode).compiles}
         commands = (source_of(cell).shrink_command(cell, self._json_as_typed) for cell in reversed(firsts.values()))
-        return [*dict.fromkeys(commands)]
+        return [*dict.fromkeys(filter(None, commands))]
 
     def _work(self, engine: Engine, numbered: tuple[int, Task]) -> Iterator[tuple[int, Result | str]]:
         """Each cell as it finishes, and last why the program was refused, or an empty string."""

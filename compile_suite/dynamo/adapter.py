@@ -136,7 +136,6 @@ class Dynamo(Adapter):
     def _counting(self, compiled: Callable[..., Any], foreign: ForeignCalls) -> Callable[..., Any]:
         number, executed = next(self._graphs), False
 
-        @functools.wraps(compiled, assigned=())  # torch looks for attributes on it
         def run_graph(*args: Any) -> Any:
             nonlocal executed
             self.evidence.graphs += not executed
@@ -144,7 +143,13 @@ class Dynamo(Adapter):
             foreign.note(self.evidence)
             return self._run_graph(compiled, *args)
 
-        return run_graph
+        return in_place_of(compiled, run_graph)
+
+
+def in_place_of(compiled: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch looks for attributes on what a backend returns. But by one of them, 2.9 would call past the wrapper."""
+    vars(functools.update_wrapper(wrapper, compiled, assigned=())).pop("_torchdynamo_orig_callable", None)
+    return wrapper
 
 
 def eager(graph: torch.fx.GraphModule, inputs: list[Any], **_: Any) -> Callable[..., Any]:

@@ -109,7 +109,7 @@ def enter_rank(job: Job) -> Reporter:
     if job.program.confined:
         from compile_suite.standalone.confinement import CONFINEMENT
 
-        CONFINEMENT[-1].admit_only_ranks()
+        CONFINEMENT[-1].admit_only_ranks(str(job.stem.with_name("copies")))
     reporter = become(job.rank)
     if not job.program.joins_ranks:
         join_ranks(torch.device(job.device).type)

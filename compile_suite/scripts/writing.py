@@ -144,8 +144,8 @@ def _program_parts(result: Result, focus: Focus, written: Written, compiler: Com
     beginning = [f"expect_ranks({ranks})"] if ranks else [CONFINING] * written.confined
     ending = beginning + _ending(f"in_another_process({eager})", setup, "run(compiler)", focus)
     if ranks:  # a confined rank could not start one that connects, so each run confines itself
-        meeting = 'meet_through(os.path.join(os.environ["REPRO_MEETING"], compiler.__name__))'
-        run[:0] = [meeting, "confine_script(for_ranks=True)" if written.confined else f"join_ranks({focus.device!r})"]
+        entering = 'confine_script(f"{meeting}-copies")' if written.confined else f"join_ranks({focus.device!r})"
+        run[:0] = ['meet_through(meeting := os.path.join(os.environ["REPRO_MEETING"], compiler.__name__))', entering]
     declares = "dynamic_shapes" in written.users_code and not compiler.stage
     blocks = (f"as_current(torch.device({focus.device!r}))",) * (":" in focus.device)
     code = [

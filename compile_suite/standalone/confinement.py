@@ -88,8 +88,12 @@ class Confinement:
         os.environ.update(self._variables)
         self._overlay.folder, self._journal, self._call = str(folder), str(journal), call
 
-    def admit_only_ranks(self) -> None:
-        """A filter binds one thread, and those that it starts. So an earlier one is left to connect process groups."""
+    def admit_only_ranks(self, copies: str) -> None:
+        """A filter binds one thread, and those that it starts. So an earlier one is left to connect process groups.
+
+        The ranks of a run see each other's ``copies``.
+        """
+        self._overlay.share(copies)
         c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
         connector, connect = ThreadPoolExecutor(1), c10d._new_process_group_helper
         connector.submit(int).result()
@@ -156,11 +160,11 @@ def _shared_memory() -> list[str]:
     return ["/dev/shm"] * all(name.startswith(("sem.", "torch_", "__KMP")) for name in names)
 
 
-def confine_script(for_ranks: bool = False) -> None:
+def confine_script(copies_of_ranks: str = "") -> None:
     os.makedirs(default_cache_dir(), exist_ok=True)  # a confined process can still remove a folder from there
     scratch = tempfile.mkdtemp(dir=default_cache_dir())
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     caches = {"TRITON_CACHE_DIR": os.path.join(scratch, "triton"), "TORCHINDUCTOR_CACHE_DIR": scratch}
-    confinement = Confinement(scratch, [os.environ.get("REPRO_MEETING", "")], caches, for_ranks)
-    if for_ranks:
-        confinement.admit_only_ranks()
+    confinement = Confinement(scratch, [os.environ.get("REPRO_MEETING", "")], caches, bool(copies_of_ranks))
+    if copies_of_ranks:
+        confinement.admit_only_ranks(copies_of_ranks)

@@ -10,10 +10,12 @@ import builtins
 import bz2
 import contextlib
 import errno
+import fcntl
 import functools
 import glob
 import io
 import itertools
+import json
 import os
 import pathlib
 import shutil
@@ -22,7 +24,7 @@ import tarfile
 import threading
 import tokenize
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
@@ -81,6 +83,42 @@ class Overlay:
         self._is_writable, self._note = is_writable, note
         self._copies: dict[str, str] = {}  # by the real path; where there is nothing, it has been removed
         self._numbers = itertools.count()
+        self._shared, self._seen = -1, 0  # the descriptor of the ranks' list of copies, and how far it has been read
+
+    def share(self, folder: str) -> None:
+        """With the other ranks of a run, since one often reads what another has written."""
+        os.makedirs(folder, exist_ok=True)
+        self.folder = folder
+        self._shared = os.open(os.path.join(folder, "list"), os.O_RDWR | os.O_CREAT | os.O_APPEND)
+
+    @contextlib.contextmanager
+    def _in_turn(self, is_locked: bool) -> Iterator[None]:
+        """Two ranks that make one folder or file at once must not each get their own."""
+        is_locked &= self._shared >= 0
+        if is_locked:
+            fcntl.lockf(self._shared, fcntl.LOCK_EX)
+        try:
+            self._catch_up()
+            yield
+        finally:
+            if is_locked:
+                fcntl.lockf(self._shared, fcntl.LOCK_UN)
+
+    def _place_at(self, path: str, copy: str | None) -> None:
+        if self._shared < 0:
+            return self._apply(path, copy)
+        os.write(self._shared, json.dumps([path, copy]).encode() + b"\n")
+        self._catch_up()
+
+    def _apply(self, path: str, copy: str | None) -> None:
+        self._copies.pop(path, None)
+        self._copies.update({path: copy} if copy else {})
+
+    def _catch_up(self) -> None:
+        if self._shared >= 0 and (more := os.fstat(self._shared).st_size - self._seen) > 0:
+            for line in os.pread(self._shared, more, self._seen).split(b"\n")[:-1]:
+                self._seen += len(line) + 1
+                self._apply(*json.loads(line))
 
     def install(self) -> None:
         changing = (os.chmod, os.chown, os.utime, os.truncate)
@@ -135,7 +173,8 @@ class Overlay:
 
             self.within.overlay = True
             try:
-                return way(call, path, *after, **kwargs)
+                with self._in_turn(is_locked=real.__name__ in ("mkdir", "open")):
+                    return way(call, path, *after, **kwargs)
             finally:
                 self.within.overlay = False
 
@@ -172,13 +211,16 @@ class Overlay:
 
     def _new_place(self, path: Any) -> str:
         os.makedirs(folder := os.path.join(self.folder, f"{os.getpid()}-{next(self._numbers)}"))
-        self._copies[_real(path)] = place = os.path.join(folder, os.path.basename(_real(path)))
+        self._place_at(_real(path), place := os.path.join(folder, os.path.basename(_real(path))))
         return place
 
     def _take_beneath(self, path: Any) -> dict[str, str]:
         """Forgets the copies within a folder, and returns them by the rest of their paths."""
         whole = _real(path)
-        return {it[len(whole) :]: self._copies.pop(it) for it in [*self._copies] if it.startswith(whole + os.sep)}
+        beneath = {it[len(whole) :]: copy for it, copy in self._copies.items() if it.startswith(whole + os.sep)}
+        for rest in beneath:
+            self._place_at(whole + rest, None)
+        return beneath
 
     def _to_write(self, path: Any, keeps: bool) -> Any:
         old = self._found(path)
@@ -249,7 +291,8 @@ class Overlay:
             self._hide("move", source)
             if self._is_free(destination) and os.path.isfile(replaced := self._found(destination)):
                 os.remove(replaced)
-        self._copies |= {_real(destination) + rest: copy for rest, copy in moved.items()}
+        for rest, copy in moved.items():
+            self._place_at(_real(destination) + rest, copy)
 
     def _for_folder(self, path: Any) -> Any:
         return self._found(path) if self._is_free(path) else self._new_place(path)

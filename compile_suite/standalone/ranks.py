@@ -70,6 +70,7 @@ def _dumps(**options: bool) -> Iterator[tuple[str, dict[str, Any]]]:
 def pending_collective() -> tuple[str, str]:
     """Its kind and its title, or two empty strings."""
     entries = (entry for _, log in _dumps(onlyActive=True) for entry in log.get("entries", ()))
+    entries = (entry for entry in entries if not entry["retired"])  # up to torch 2.13, gloo's never complete
     return next(map(_kind_and_title, entries), ("", ""))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from torch._dynamo.output_graph import OutputGraph
 from torch.profiler import ProfilerActivity, profile, supported_activities
 
-from compile_suite.dynamo.adapter import Dynamo
+from compile_suite.dynamo.adapter import Dynamo, in_place_of
 from compile_suite.dynamo.breaks import short_name
 from compile_suite.inductor.kernels import KernelLines, family_of, labelled
 from compile_suite.model import Evidence
@@ -60,7 +59,7 @@ def _labelling_graphs(lines: KernelLines) -> Iterator[None]:
     def with_label(output: OutputGraph, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         lines.note_operators(graph)
         compiled = call_backend(output, graph, inputs)
-        return functools.wraps(compiled, assigned=())(labelled(_GRAPH, compiled))  # torch looks for attributes on it
+        return in_place_of(compiled, labelled(_GRAPH, compiled))
 
     with mock.patch.object(OutputGraph, "call_user_compiler", with_label):
         yield

@@ -54,8 +54,28 @@ def test_a_lost_all_reduce_gets_a_script(project):
 
 def test_a_hang(project):
     ran, cell = script(project, TRAIN, "ddp", "split:loses_it_on_second_rank", "1", MARK=(token := uuid.uuid4().hex))
-    assert ran.status == 1 and not cell["ok"] and "all_reduce" in ran.output, ran.output
+    assert (ran.status, cell["outcome"]) == (1, "timeout"), ran.output
+    assert "rank 0 is waiting in all_reduce on ranks 0, 1, at " in cell["message"] and "train.py:" in cell["message"]
     assert not marked(token)
+
+
+def test_a_rank_that_pauses_beside_a_barrier_is_no_hang(project):
+    project.write(
+        "pause.py",
+        """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        plain = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+        torch.compile(plain, backend="eager")(torch.ones(2))
+        torch.compile(torch.sin, backend="eager")(torch.ones(2))
+        time.sleep(14 * dist.get_rank())
+        dist.barrier()
+        open(f"done{dist.get_rank()}", "w")
+        """,
+    )
+    ran, cell = script(project, "pause.py")
+    assert (project.folder / "done1").exists() and ran.status == 1, ran.output
+    assert cell["message"] == "no graph was executed in Sequential at pause.py:5"
 
 
 def test_a_rank_that_dies(project):

@@ -49,8 +49,8 @@ class Checker:
 
     def __init__(self, program: ScriptOnRanks, journal: Journal, checkers: Checkers, is_own: bool) -> None:
         self.program, self.journal, self._checkers = program, journal, checkers
-        self.column, self.device = Column(OWN if is_own else INDUCTOR), "cpu"
-        self.sites: dict[str, None] = {}
+        self.column, self.device = Column(OWN if is_own else INDUCTOR, "the ranks' calls and backward passes"), "cpu"
+        self.sites: dict[str, bool] = {}  # whether each has run a graph
         self.calls, self.backwards = Counter[int](), Counter[int]()  # by rank, those that were compared
         self.suppressed, self.last_active, self.is_busy = "", time.monotonic(), False
         self.held: list[list[Event]] = [[] for _ in range(program.options.ranks)]  # whose files are still there
@@ -80,7 +80,8 @@ class Checker:
 
     def note(self, event: Event) -> None:
         self.held[event.rank].append(event)
-        self.sites[event.site], self.suppressed = None, self.suppressed or event.suppressed
+        self.sites[event.site] = self.sites.get(event.site, False) or bool(event.sequence)
+        self.suppressed = self.suppressed or event.suppressed
         self.device = event.device if self.device == "cpu" else self.device
         self.column.mode = OWN if event.names_backend else self.column.mode
         for found in event.evidence.breaks:
@@ -174,8 +175,7 @@ class Checker:
         self.settle(seen)
 
     def _about(self, event: Event, result: Result) -> Result:
-        if self.sites.keys() - {event.site}:
-            result.notes.insert(0, f"call {event.point.call} is of {event.site}")
+        result.notes.insert(0, f"call {event.point.call} is of {event.site}")
         return result
 
     def _windows(self, event: Event, whole_step: bool = False) -> list[list[Event]]:

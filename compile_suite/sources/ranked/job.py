@@ -43,6 +43,7 @@ class RankedJob:
         self._ranks = ranks_in(self.journal.folder, program.options.ranks)
         self._twin_ending, self._effects = "", list[Effect]()  # how the twin failed, if it did, and what it tried
         self._hang, self._status, self._over_at = "", 0, math.inf  # of the script
+        self._told: list[str] = []  # of calls that take long
         self.journal.shelf.mkdir()
 
     @property
@@ -123,6 +124,9 @@ class RankedJob:
                 self._hang = f"the ranks hang: {deadlock.description}"
             elif any(time.time() - it.folder.stat().st_mtime > longest_call for it in running):
                 self._hang = f"no answer in {longest_call:g} s: {whereabouts(self._ranks)}"
+            elif running and quiet > _SILENT_SECONDS * 4 * (len(self._told) + 1) and not self.checker.is_busy:
+                self._told.append(f"{running[0].title} has taken {quiet:.0f} s: {whereabouts(self._ranks)}")
+                self._checkers.progress.say(self._told[-1] + "; --timeout ends such a call" * (not self._told[1:]))
             return bool(self._hang)
 
         command = [sys.executable, "-m", "torch.distributed.run", *launching, "-m", "compile_suite.sources.ranked"]
@@ -188,7 +192,7 @@ class RankedJob:
         ]
         number, kind, text, trace = min(errors, key=lambda it: is_of_a_peer(it[2]), default=(0, "", "", ""))
         is_error = bool(kind) and not (self._hang or is_of_a_peer(text))
-        words = f"rank {number} raises {kind}: {text.strip().partition(chr(10))[0][:400]}"
+        words = f"rank {number} raises {kind}: {' '.join(text.split())[:400]}"
         words = self._hang or (words if is_error else "a rank dies or exits with an error")
         unfinished = [it for it in checker.unchecked() if not it.has_ended or is_of_a_peer(it.raised)]
         unfinished = unfinished or [it for held in checker.held for it in held[-1:] if it.raised]
@@ -198,7 +202,7 @@ class RankedJob:
                 again = checker.replayed(event)
             if again and again.outcome.fails and EAGER.name not in again.beneath:
                 return again
-        if self._twin_ending or not checker.sites:
+        if (self._twin_ending and not is_of_a_peer(self._twin_ending)) or not checker.sites:
             return f"{words}; " + (
                 f"its eager twin fails too, with {self._twin_ending}" if checker.sites else "no call could be checked"
             )
@@ -217,6 +221,8 @@ class RankedJob:
         checker.column.conclude(result)
         result.calls, result.backwards = max(checker.calls.values()), max(checker.backwards.values(), default=0)
         result.recompiles = [*dict.fromkeys(result.recompiles)]
+        if idle := [site for site, has_graphs in checker.sites.items() if not has_graphs]:
+            result.outcome, result.message = Outcome.FALLBACK, f"no graph was executed in {', '.join(idle)}"
         if checker.suppressed:
             result.outcome = Outcome.FALLBACK
             result.message = f"suppress_errors sent code back to eager, since the backend raised {checker.suppressed}"

@@ -88,7 +88,7 @@ class ScriptOnRanks(Source[RankedOrigin]):
 
     @classmethod
     def shrink_command(cls, cell: Cell, results: str) -> str:
-        return Source.shrink_command(cell, results).replace("shrink", "repro").replace("shrunk", "repros")
+        return ""
 
     @classmethod
     def write_out(cls, origin: RankedOrigin, focus: Focus) -> Written:

@@ -16,8 +16,8 @@ _REMEMBERED = 16
 
 
 class Column:
-    def __init__(self, mode: Mode) -> None:
-        self.mode = mode
+    def __init__(self, mode: Mode, counted: str = "the calls") -> None:
+        self.mode, self._counted = mode, counted
         self.red: Result | None = None  # its first failure, after which it takes no more calls
         self.graphs: set[int] = set()
         self.noise: dict[str, list[Gap]] = defaultdict(list)
@@ -90,14 +90,15 @@ class Column:
         if self._arbitrated:
             result.excuses = [*self._excuses] or [Excuse.NOISE.value]
             result.notes.append(
-                f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of the calls by the float64 rule, and "
-                f"{self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} times as much as those"
+                f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of {self._counted} by the float64 "
+                f"rule, and {self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} times as much "
+                "as those"
             )
         elif self._beyond_tolerance:
             result.excuses = [Excuse.NOISE.value]
             result.notes.append(
-                f"accepted as rounding noise: {self._beyond_tolerance} of the calls and backward passes, which differ "
-                f"at most {MARGIN} times as much as earlier ones that were within the tolerance"
+                f"accepted as rounding noise: {self._beyond_tolerance} of {self._counted}, which differ at most "
+                f"{MARGIN} times as much as earlier ones that were within the tolerance"
             )
 
 
