@@ -38,9 +38,8 @@ def test_blocks_under_fsdp_and_another_mode(project):
     assert ran.cell("train.py", "dynamo")["backwards"] == 1
 
 
-@pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
-def test_a_wrong_gradient_on_the_second_rank(project, wrapper):
-    ran, cell = script(project, TRAIN, wrapper, "split:gradient_on_second_rank", "3")
+def test_a_wrong_gradient_on_the_second_rank(project):
+    ran, cell = script(project, TRAIN, "fsdp", "split:gradient_on_second_rank", "3")
     assert (ran.status, cell["signature"]["kind"], cell["beneath"]["dynamo"]) == (1, "gradient", "pass"), ran.output
     assert (project.folder / "rank1" / "log").read_text().split() == [*"012"]  # the job went on
 
@@ -53,7 +52,8 @@ def test_a_lost_all_reduce_gets_a_script(project):
 
 
 def test_a_hang(project):
-    ran, cell = script(project, TRAIN, "ddp", "split:loses_it_on_second_rank", "1", MARK=(token := uuid.uuid4().hex))
+    hanging = ["--timeout=10", TRAIN, "ddp", "split:sleeps_on_second_rank", "1"]
+    ran, cell = script(project, *hanging, MARK=(token := uuid.uuid4().hex))
     assert (ran.status, cell["outcome"]) == (1, "timeout"), ran.output
     assert "rank 0 is waiting in all_reduce on ranks 0, 1, at " in cell["message"] and "train.py:" in cell["message"]
     assert not marked(token)

@@ -90,9 +90,9 @@ class Column:
         if self._arbitrated:
             result.excuses = [*self._excuses] or [Excuse.NOISE.value]
             result.notes.append(
-                f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of {self._counted} by the float64 "
-                f"rule, and {self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} times as much "
-                "as those"
+                f"accepted as {' or '.join(result.excuses)}: {self._arbitrated} of {self._counted} by the "
+                f"float64 rule, and {self._beyond_tolerance - self._arbitrated} more that differ at most {MARGIN} "
+                "times as much as those"
             )
         elif self._beyond_tolerance:
             result.excuses = [Excuse.NOISE.value]
