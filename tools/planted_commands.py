@@ -70,6 +70,13 @@ FAULTS = {
         "for record in self.spool.under_way()[:0]:",
         "script/test_script.py",
     ),
+    "ranks": Fault(
+        "only the first rank's differences count",
+        "execution/merging.py",
+        "for number, it in enumerate(ranks) for",
+        "for number, it in enumerate(ranks[:1]) for",
+        "ranks/test_check.py",
+    ),
     "shrink": Fault(
         "a later line resets the exit status",
         "cli/shrink.py",
