@@ -21,7 +21,7 @@ from compile_suite.standalone.settings import own_settings
 
 MARK = "_compile_suite_compiled"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_ON_THE_WAY = tuple(_TORCH + name for name in ("__init__.py", "compiler", "_dynamo/eval_frame.py", "nn/modules"))
+_ON_THE_WAY = tuple(_TORCH + part for part in ("__init__.py", "compiler", "_dynamo/eval_frame.py", "nn/modules"))
 
 
 class Compiled(NamedTuple):
