@@ -42,7 +42,7 @@ ROW = """
         opt_in=True,
     ),
 )
-MODES ="""
+_PRESETS ="""
 MODEL = """
 import torch
 
@@ -73,7 +73,7 @@ BLOCKED = "raise ImportError('a script must not need this')"
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("extended"))
-    edit(copy_of_the_package(project) / "modes/__init__.py", "\n)\nMODES =", ROW)
+    edit(copy_of_the_package(project) / "modes/__init__.py", "\n)\n_PRESETS =", ROW)
     project.write("compile_suite/toy.py", ADAPTER)
     project.write("model.py", MODEL)
     return project

@@ -78,9 +78,17 @@ def test_a_rank_that_pauses_beside_a_barrier_is_no_hang(project):
     assert cell["message"] == "no graph was executed in Sequential at pause.py:5"
 
 
-def test_a_rank_that_dies(project):
-    ran, cell = script(project, TRAIN, "ddp", "split:dies_on_second_rank", "1", MARK=(token := uuid.uuid4().hex))
-    assert cell["outcome"] == "crash" and cell["message"].startswith("on rank 1"), ran.output
+def test_a_rank_that_leaves_inside_a_call_is_a_crash_even_with_status_0(project):
+    project.write(
+        "leaves.py",
+        """
+        import torch, faulty
+        torch.compile(torch.sin, backend="eager")(torch.ones(2))
+        torch.compile(torch.cos, backend=faulty.exit_zero)(torch.ones(2))
+        """,
+    )
+    ran, cell = script(project, "leaves.py", MARK=(token := uuid.uuid4().hex))
+    assert (ran.status, cell["outcome"]) == (1, "crash") and cell["message"].startswith("on rank"), ran.output
     assert not marked(token)
 
 

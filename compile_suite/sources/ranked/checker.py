@@ -17,6 +17,7 @@ from compile_suite.isolation.messages import request
 from compile_suite.isolation.patience import check_patience
 from compile_suite.model import Kind, Mode, Outcome, Result
 from compile_suite.model.comparison import Comparison
+from compile_suite.model.point import Backward
 from compile_suite.model.rank import ranks_in
 from compile_suite.modes import AOT, EAGER, INDUCTOR, OWN
 from compile_suite.sources.ranked import traces
@@ -54,6 +55,7 @@ class Checker:
         self.calls, self.backwards = Counter[int](), Counter[int]()  # by rank, those that were compared
         self.suppressed, self.last_active, self.is_busy = "", time.monotonic(), False
         self.held: list[list[Event]] = [[] for _ in range(program.options.ranks)]  # whose files are still there
+        self.cut_off: list[Event] = []  # those in which the script or its twin lost another rank
         self._agreed: set[tuple[int, ...]] = set()  # the sequences of graphs with which some step has
         self._other_draws: set[tuple[int, ...]] = set()
         self._next = [1] * program.options.ranks
@@ -114,42 +116,42 @@ class Checker:
             message = f"eager cannot follow rank {event.rank}, which may depend on the clock or on unseeded data: "
             message += answer.problem
             return self.settle(replace(self.unrun(self.column.mode, Outcome.INVALID, message), uncheckable=True))
-        if is_of_a_peer(event.raised) or (self._step_of(event) & self._other_draws and not event.raised):
+        if self._step_of(event) & self._other_draws and not event.raised:
             return None
         self.column.leave_out(answer.unlike, "it is not the same in the eager twin before the call")
         comparison = self._compared(event)
+        if is_of_a_peer(event.raised) or any(is_of_a_peer(it.detail) for it in comparison.red):
+            return self.cut_off.append(event)  # the rank that left should say why
         if (comparison.unsettled or comparison.red) and not self._is_rounding(event, comparison):
             return None
         self.column.count(Recording(), comparison)
         self.column.note_tolerated(comparison)
-        (self.backwards if event.point.backward else self.calls)[event.rank] += (
-            not event.raised and event.point.output == ""
-        )
-        self._agreed |= self._step_of(event) if event.point.backward or not event.raised else set()
+        if not event.raised and event.point.backward is not Backward.AGAIN:
+            (self.backwards if event.point.backward else self.calls)[event.rank] += 1
+            self._agreed |= self._step_of(event)
 
     def _compared(self, event: Event) -> Comparison:
-        runner, alone = (
-            self._checkers.standing(EAGER),
-            replace(self.program, options=replace(self.program.options, ranks=0)),
-        )
+        runner = self._checkers.standing(EAGER)
+        alone = replace(self.program, options=replace(self.program.options, ranks=0), libraries=())
         measures = event.point.call <= _MEASURED or event.point.call % _MEASURED == 0
         rules = Runs(runner, alone, event.device, 0).rules(self.column.mode)
         rules = replace(rules, noise=self.column.known_gaps, unrepeatable=self.column.left_out, measures_all=measures)
         question = request(judge_traces, event.in_eager, event.shown, rules, None)
-        return runner.ask(replace(alone, libraries=()), question, event.folder / "compared", self._checkers.timeout)
+        return runner.ask(alone, question, event.folder / "compared", self._checkers.timeout)
 
     def _is_rounding(self, event: Event, comparison: Comparison) -> bool:
         """Otherwise the cell is settled, or the step is set aside for its random numbers."""
-        if any(is_of_a_peer(it.detail) for it in comparison.red):  # another twin has failed, and its own event says why
-            return False
         windows = [[it for it in events if it.has_ended] for events in self._windows(event)]
-        program, engine = replace(self._with(windows), draws_as_inductor=True), self._checkers.engine
+        draws = any(it.draws_as_inductor for events in windows for it in events)
+        if not event.evidence.uses_inductor:  # it is quick, and a replay can then use the same float64 runs
+            self._checkers.warm_up(AOT)
+        program, engine = replace(self._with(windows), draws_as_inductor=draws), self._checkers.engine
         with doing(f"looking closer at {event.point.label}, for which the script runs again"):
             shown = self._checkers.launcher.new_stem()
             for rank, events in zip(ranks_in(shown.parent, len(windows)), windows, strict=True):
                 engine.ask(program, request(traces.join, [it.shown for it in events], rank.stem_like(shown)))
             seen, _ = engine.judge(program.cell(self.column.mode, event.device), program, shown, frozenset(), [])
-        if seen.outcome.agrees or (seen.uncheckable and event.raised and not comparison.red):
+        if windows[event.rank] and (seen.outcome.agrees or (seen.uncheckable and event.raised and not comparison.red)):
             self.column.accept_as_rounding(comparison, seen.excuses)
             return True
         self._fail(event, comparison, self._about(event, seen))

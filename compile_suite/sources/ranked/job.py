@@ -185,7 +185,8 @@ class RankedJob:
 
     def _of_failure(self) -> Result | str:
         checker = self.checker
-        if not (self._status or self._hang):
+        unfinished = [it for it in checker.unchecked() if not it.has_ended or is_of_a_peer(it.raised)]
+        if not (self._status or self._hang or (unfinished and not self.was_stopped)):  # a backend may exit with 0
             return ""
         errors: list[Any] = [
             (rank.number, *it) for rank in self._ranks if (it := self.journal.marked(f"error-{rank.number}"))
@@ -193,8 +194,7 @@ class RankedJob:
         number, kind, text, trace = min(errors, key=lambda it: is_of_a_peer(it[2]), default=(0, "", "", ""))
         is_error = bool(kind) and not (self._hang or is_of_a_peer(text))
         words = f"rank {number} raises {kind}: {' '.join(text.split())[:400]}"
-        words = self._hang or (words if is_error else "a rank dies or exits with an error")
-        unfinished = [it for it in checker.unchecked() if not it.has_ended or is_of_a_peer(it.raised)]
+        words = self._hang or (words if is_error else "a rank dies or exits early")
         unfinished = unfinished or [it for held in checker.held for it in held[-1:] if it.raised]
         for event in unfinished[:1] if not is_error else ():
             checker.note(event)
@@ -216,6 +216,9 @@ class RankedJob:
         checker = self.checker
         if not any(checker.calls.values()):
             return "it made no compiled call that returned, in the main thread of a rank"
+        if checker.cut_off and not self.was_stopped:
+            why = f"{checker.cut_off[0].title} was not compared, since a rank of the script or of its twin had left"
+            return checker.unrun(checker.column.mode, Outcome.INVALID, why)
         result = checker.unrun(checker.column.mode, Outcome.PASS, "")
         checker.column.note(*[_ELSEWHERE] * (self.journal.folder / "elsewhere").exists())
         checker.column.conclude(result)
